@@ -1,0 +1,195 @@
+"""Appends instructions to a block, folding them and reusing equal ones as it goes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from caulk._errors import Location
+from caulk._ir.fold import COMMUTATIVE, fold
+from caulk._ir.nodes import (
+    Block,
+    Constant,
+    Function,
+    If,
+    Instruction,
+    Loop,
+    Value,
+    Variable,
+    integer,
+    pointer_type,
+)
+from caulk._ir.opcodes import is_pure
+from caulk._ir.types import (
+    BOOL,
+    U32,
+    VOID,
+    Decoration,
+    Int,
+    Pointer,
+    Type,
+    lanes_of,
+    part_of,
+    vector_of,
+    width_of,
+)
+
+EXACT: tuple[Decoration, ...] = (("NoContraction",),)
+NO_WRAP: tuple[Decoration, ...] = (("NoSignedWrap",),)
+
+
+def word(value: int) -> Constant:
+    return integer(U32, value)
+
+
+def local_variable(type: Type, name: str = "") -> Variable:
+    return Variable(Pointer("Function", type), name)
+
+
+def split_constant(value: Value) -> tuple[Value, int]:
+    """`value` as another value plus a signed constant."""
+    if isinstance(value, Instruction) and value.op == "IAdd" and isinstance(value.type, Int):
+        base, addend = value.operands
+        if isinstance(addend, Constant) and base.type is value.type:
+            return base, addend.signed
+    return value, 0
+
+
+class Builder:
+    def __init__(self, block: Block | None = None) -> None:
+        self.block: Block = [] if block is None else block
+        self.location: Location | None = None
+        self._known: dict[tuple[Any, ...], Instruction] = {}  # pure instructions in scope, oldest first
+
+    def emit(self, op: str, type: Type, *operands: Any, decorations: tuple[Decoration, ...] = ()) -> Value:
+        if not is_pure(op):
+            return self.append(op, type, operands, decorations)
+        if op in COMMUTATIVE and isinstance(operands[0], Constant):
+            operands = operands[::-1]
+        if (folded := fold(op, type, operands)) is not None:
+            return folded
+        key = (op, type, operands, decorations)
+        found = self._known.get(key)
+        if found is None:
+            found = self._known[key] = self.append(op, type, operands, decorations)
+        return found
+
+    def append(
+        self, op: str, type: Type, operands: tuple[Any, ...], decorations: tuple[Decoration, ...] = ()
+    ) -> Instruction:
+        """Adds the instruction exactly as given."""
+        instruction = Instruction(op, type, operands, decorations, self.location)
+        self.block.append(instruction)
+        return instruction
+
+    def effect(self, op: str, *operands: Any) -> None:
+        self.append(op, VOID, operands)
+
+    @contextmanager
+    def inside(self, block: Block, *, detached: bool = False) -> Iterator[Block]:
+        """Builds into `block`, which is nested in the current one unless `detached`."""
+        outer_block, outer_known, count = self.block, self._known, len(self._known)
+        self.block = block
+        if detached:
+            self._known = {}
+        try:
+            yield block
+        finally:
+            self.block, self._known = outer_block, outer_known
+            while len(outer_known) > count:
+                outer_known.popitem()
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        with self.inside([]) as then:
+            yield
+        self.block.append(If(condition, then, []))
+
+    @contextmanager
+    def loop(self) -> Iterator[None]:
+        with self.inside([]) as body:
+            yield
+        self.block.append(Loop(body))
+
+    def break_if(self, condition: Value) -> None:
+        with self.when(condition):
+            self.effect("Break")
+
+    def apply(self, op: str, first: Value, *others: Value | int) -> Value:
+        """An instruction whose result has the type of `first`; ints become constants of that type."""
+        return self.emit(op, first.type, first, *(_like(first, other) for other in others))
+
+    def test(self, op: str, first: Value, *others: Value | int) -> Value:
+        """Like `apply`, for an instruction that gives a truth value."""
+        result = vector_of(BOOL, lanes_of(first.type))
+        return self.emit(op, result, first, *(_like(first, other) for other in others))
+
+    def add(self, a: Value, b: Value, decorations: tuple[Decoration, ...] = ()) -> Value:
+        """An integer sum with constants moved outermost, where they become offsets in an address."""
+        (a, first), (b, second) = split_constant(a), split_constant(b)
+        if isinstance(a, Constant):
+            a, b = b, a
+        if isinstance(b, Constant):
+            total, second = a, second + b.signed
+        else:
+            total = self.emit("IAdd", a.type, a, b, decorations=() if first or second else decorations)
+        return self.apply("IAdd", total, first + second)
+
+    def multiply(self, a: Value, b: Value, decorations: tuple[Decoration, ...] = ()) -> Value:
+        if isinstance(a, Constant):
+            a, b = b, a
+        base, addend = split_constant(a)
+        if addend and isinstance(b, Constant):
+            return self.apply("IAdd", self.apply("IMul", base, b), addend * b.signed)
+        return self.emit("IMul", a.type, a, b, decorations=decorations)
+
+    def select(self, condition: Value, yes: Value, no: Value | int) -> Value:
+        lanes = lanes_of(yes.type)
+        if lanes > lanes_of(condition.type):  # SPIR-V before 1.4 wants a condition for each lane
+            condition = self.splat(condition, lanes)
+        return self.emit("Select", yes.type, condition, yes, _like(yes, no))
+
+    def bitcast(self, value: Value, type: Type) -> Value:
+        return self.emit("Bitcast", type, value)
+
+    def resize(self, value: Value, type: Type, *, signed: bool = False) -> Value:
+        """An integer truncated or extended to `type`."""
+        if width_of(value.type) == width_of(type):
+            return self.bitcast(value, type)
+        if signed:
+            return self.emit("SConvert", type, value)
+        unsigned = vector_of(Int(width_of(type)), lanes_of(type))
+        return self.bitcast(self.emit("UConvert", unsigned, value), type)
+
+    def construct(self, type: Type, *parts: Value) -> Value:
+        return self.emit("CompositeConstruct", type, *parts)
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        return value if lanes == 1 else self.construct(vector_of(value.type, lanes), *[value] * lanes)
+
+    def extract(self, composite: Value, index: int) -> Value:
+        return self.emit("CompositeExtract", part_of(composite.type, index), composite, index)
+
+    def lanes(self, value: Value) -> list[Value]:
+        count = lanes_of(value.type)
+        return [value] if count == 1 else [self.extract(value, lane) for lane in range(count)]
+
+    def access(self, base: Value, *indexes: Value | int) -> Value:
+        pointer = pointer_type(base)
+        values = [word(index) if isinstance(index, int) else index for index in indexes]
+        pointee = pointer.pointee
+        for index in values:
+            pointee = part_of(pointee, index.bits if isinstance(index, Constant) else 0)
+        return self.emit("AccessChain", Pointer(pointer.storage, pointee), base, *values) if values else base
+
+    def load(self, pointer: Value, *memory_operands: Any) -> Value:
+        return self.append("Load", pointer_type(pointer).pointee, (pointer, *memory_operands))
+
+    def store(self, pointer: Value, value: Value, *memory_operands: Any) -> None:
+        self.effect("Store", pointer, value, *memory_operands)
+
+    def call(self, function: Function, *arguments: Value) -> Value:
+        return self.append("FunctionCall", function.type, (function, *arguments))
+
+
+def _like(model: Value, value: Value | int) -> Value:
+    return integer(model.type, value) if isinstance(value, int) else value

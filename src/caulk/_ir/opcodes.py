@@ -1,0 +1,62 @@
+"""What passes must know about opcodes that SPIR-V's grammar does not say.
+
+Caulk's own opcodes:
+
+    Break, Continue           leave, or go round, the innermost loop
+    BreakSwitch               leave the innermost switch
+    Argument                  a value that the front end has yet to place; never seen by a pass
+    WarpLoadMatrix            (shared pointer, transposed) four 8×8 matrices of 16-bit values into registers
+    WarpMultiply              (k, operand type, a words, b words, accumulator) one 16×8×k matrix product
+    AsyncCopy                 (shared pointer, buffer pointer, valid) copy one vector, or write zeros
+    AsyncCommit, AsyncWait    close a batch of copies; wait until at most n batches are in flight
+"""
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+JUMPS = names("Break Continue BreakSwitch Return ReturnValue Unreachable")
+
+INTEGER_COMPARISONS = names("""
+    IEqual INotEqual ULessThan ULessThanEqual UGreaterThan UGreaterThanEqual
+    SLessThan SLessThanEqual SGreaterThan SGreaterThanEqual
+""")
+
+ACCESS_CHAINS = names("AccessChain InBoundsAccessChain PtrAccessChain InBoundsPtrAccessChain")
+
+# Safe to evaluate on a path that would not have reached them, and cheap enough to be worth it.
+CHEAP = INTEGER_COMPARISONS | names("""
+    IAdd ISub IMul SNegate Not BitwiseAnd BitwiseOr BitwiseXor ShiftLeftLogical ShiftRightLogical
+    ShiftRightArithmetic FAdd FSub FMul FNegate FOrdEqual FUnordNotEqual FOrdLessThan FOrdLessThanEqual
+    FOrdGreaterThan FOrdGreaterThanEqual IsNan IsInf LogicalAnd LogicalOr LogicalNot LogicalEqual
+    LogicalNotEqual Select Bitcast UConvert SConvert FConvert ConvertFToS ConvertFToU ConvertSToF ConvertUToF
+    CompositeConstruct CompositeExtract CompositeInsert CopyObject BitCount AccessChain CL.fabs CL.fma
+""")
+
+_PURE = CHEAP | names("UDiv SDiv UMod SRem SMod FDiv UMulExtended Argument")
+_READS = names("Load CooperativeMatrixLoadKHR")
+
+
+def is_pure(op: str) -> bool:
+    """Whether the result depends on the operands alone, so that two equal instructions are one."""
+    return op in _PURE or op.startswith("CL.")
+
+
+def is_removable(op: str) -> bool:
+    """Whether the instruction can go when nothing uses its result."""
+    return op in _READS or is_pure(op)
+
+
+def is_atomic(op: str) -> bool:
+    return op.startswith("Atomic")
+
+
+def writes_first_operand(op: str) -> bool:
+    return op in ("Store", "CooperativeMatrixStoreKHR") or (is_atomic(op) and op != "AtomicLoad")
+
+
+# Scopes and memory semantics, as SPIR-V numbers them.
+DEVICE_SCOPE, GROUP_SCOPE, SUBGROUP_SCOPE = 1, 2, 3
+RELAXED, ACQUIRE_RELEASE, BUFFER_MEMORY, SHARED_MEMORY = 0, 0x8, 0x40, 0x100
+REDUCE, INCLUSIVE_SCAN, EXCLUSIVE_SCAN, CLUSTERED_REDUCE = range(4)

@@ -1,0 +1,149 @@
+"""The small interface behind which each back end hides.
+
+A driver owns one in-order queue: every operation sees the effects of all earlier ones, and only `download`,
+`synchronize` and `elapsed` must wait for the device. The caller serialises calls with a lock, but may make
+them from any thread. A driver reports every failure as a `DeviceError`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caulk._errors import DeviceError
+from caulk._target import Feature, Target
+
+Bytes = NDArray[np.uint8]  # one-dimensional and contiguous
+
+# What a driver hands out and takes back. Nothing else looks inside.
+Memory = Any
+Program = Any
+Replay = Any
+Timestamp = Any
+
+
+class OutOfMemoryError(DeviceError):
+    """An allocation failed, and the device is still usable."""
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device that can be opened."""
+
+    backend: str
+    index: int  # among the back end's devices
+    name: str
+    vendor: str
+    kind: Literal["gpu", "integrated", "cpu"]
+    pci_address: str | None  # such as 0000:03:00.0
+    driver: str  # its name and version
+    memory_bytes: int
+    _target: Target = field(repr=False)
+    _handle: Any = field(repr=False, compare=False, default=None)
+
+    @property
+    def spec(self) -> str:
+        """What selects this device in `ck.device` and `--device`."""
+        return f"{self.backend}:{self.index}"
+
+
+@dataclass(frozen=True)
+class Executable:
+    """A finished module, and how to call it.
+
+    Groups are one-dimensional. The kernel takes `buffers` buffers, then `scalar_bytes` of 32-bit words.
+    In SPIR-V these are bindings 0, 1, … of set 0 and the push constants; in C they are pointer parameters
+    followed by one struct passed by value, which is absent when there are no scalars.
+    """
+
+    entry: str
+    code: bytes | str
+    buffers: int
+    scalar_bytes: int
+    last_buffer_is_uniform: bool  # in SPIR-V, a uniform buffer rather than a storage buffer
+    group_items: int | None  # None where each dispatch chooses: in SPIR-V, by specialisation constant 0
+    dynamic_shared_bytes: int  # what a CUDA launch must add to the shared memory that the code declares
+    features: frozenset[Feature]  # those that the code uses
+
+
+class Dispatch(NamedTuple):
+    program: Program
+    buffers: Sequence[Memory]
+    scalars: bytes
+    groups: tuple[int, int, int]  # the fastest axis first; none is 0
+    group_items: int
+
+
+class Copy(NamedTuple):
+    """A copy of `size` > 0 bytes between ranges that do not overlap. Offsets need no alignment."""
+
+    destination: Memory
+    destination_offset: int
+    source: Memory
+    source_offset: int
+    size: int
+
+
+class Clear(NamedTuple):
+    """Zeroes the first `size` bytes, a positive multiple of 4."""
+
+    destination: Memory
+    size: int
+
+
+Command = Dispatch | Copy | Clear
+
+
+class Driver(ABC):
+    """An open device. Each back end's package has `discover() -> list[DeviceInfo]` and `connect(info)`."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> Memory:
+        """`size` bytes, a positive multiple of 256. Raises `OutOfMemoryError`. The caller does the pooling."""
+
+    @abstractmethod
+    def free(self, memory: Memory) -> None:
+        """Returns memory to the system. The caller has waited for the work that used it."""
+
+    @abstractmethod
+    def upload(self, memory: Memory, offset: int, data: Bytes) -> None:
+        """Queues a write. The caller may change `data` as soon as this returns."""
+
+    @abstractmethod
+    def download(self, memory: Memory, offset: int, into: Bytes) -> None:
+        """Waits for earlier work, and reads."""
+
+    @abstractmethod
+    def load(self, executable: Executable) -> Program:
+        """Compiles for this device, through the disk cache."""
+
+    @abstractmethod
+    def submit(self, command: Command) -> None:
+        """Starts a command without waiting for it."""
+
+    @abstractmethod
+    def record(self, commands: Sequence[Command]) -> Replay:
+        """Prepares at least one command to run many times. The caller keeps their memory alive."""
+
+    @abstractmethod
+    def replay(self, replay: Replay) -> None:
+        """Starts recorded commands, which may still be running from the last time."""
+
+    @abstractmethod
+    def release(self, replay: Replay) -> None:
+        """Frees a recording. The caller has waited for its last run."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits for all earlier work."""
+
+    @abstractmethod
+    def timestamp(self) -> Timestamp:
+        """Marks the device's time when all earlier work has finished."""
+
+    @abstractmethod
+    def elapsed(self, start: Timestamp, end: Timestamp) -> float:
+        """Waits for `end`, and gives the seconds between the two. Neither is used again."""

@@ -1,0 +1,19 @@
+"""What a device can do, as frozen data."""
+
+from caulk._target.catalogue import cuda_target, named_target, profile_names
+from caulk._target.features import Feature
+from caulk._target.model import Language, Limits, MatrixShape, Schedule, Target
+from caulk._target.profile_file import dump_profile
+
+__all__ = [
+    "Feature",
+    "Language",
+    "Limits",
+    "MatrixShape",
+    "Schedule",
+    "Target",
+    "cuda_target",
+    "dump_profile",
+    "named_target",
+    "profile_names",
+]

@@ -1,0 +1,69 @@
+"""Targets: the record of features and limits that a module is compiled against."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, NamedTuple
+
+from caulk._target.features import Feature
+
+Language = Literal["spirv", "opencl", "cuda"]
+
+# Which family of tile sizes suits the hardware: "small" is a GPU with few registers, such as a Pi's.
+Schedule = Literal["large", "small", "cpu"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Sizes that a kernel may not exceed, and the width of a subgroup."""
+
+    group_items: int
+    group_counts: tuple[int, int, int]  # groups in one dispatch, the fastest axis first
+    shared_bytes: int
+    storage_buffers: int
+    buffer_bytes: int
+    push_constant_bytes: int
+    subgroup_size: int
+
+
+class MatrixShape(NamedTuple):
+    """One multiply-accumulate of a matrix unit: (m, k) @ (k, n) + (m, n), with dtypes by name."""
+
+    m: int
+    n: int
+    k: int
+    operand: str
+    accumulator: str
+
+
+@dataclass(frozen=True, repr=False)
+class Target:
+    """Hardware to compile for, present or not."""
+
+    name: str
+    language: Language
+    version: tuple[int, int]  # the newest SPIR-V, the OpenCL C version, or the compute capability
+    features: frozenset[Feature]
+    limits: Limits
+    schedule: Schedule = "large"
+    matrices: tuple[MatrixShape, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Target {self.name}>"
+
+    def restricted_to(self, profile: "Target", label: str) -> "Target":
+        """This target with everything hidden that `profile` lacks, and with the profile's schedules."""
+        limits: dict[str, Any] = {
+            field.name: min(getattr(self.limits, field.name), getattr(profile.limits, field.name))
+            for field in fields(Limits)
+        }
+        limits["group_counts"] = tuple(map(min, self.limits.group_counts, profile.limits.group_counts))
+        limits["subgroup_size"] = self.limits.subgroup_size  # the one fact that cannot be hidden
+        same_language = self.language == profile.language
+        return replace(
+            self,
+            name=f"{self.name} (profile {label})",
+            version=min(self.version, profile.version) if same_language else self.version,
+            features=self.features & profile.features,
+            limits=Limits(**limits),
+            schedule=profile.schedule,
+            matrices=tuple(shape for shape in self.matrices if shape in profile.matrices),
+        )
