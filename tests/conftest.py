@@ -1,0 +1,24 @@
+import os
+import tempfile
+
+import pytest
+import support
+
+support.expose_installed_drivers()
+os.environ.setdefault("CAULK_DEBUG", "1")
+os.environ.pop("CAULK_PROFILE", None)
+if "CAULK_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="caulk-tests-")
+    os.environ["CAULK_CACHE_DIR"] = _cache.name
+
+
+def pytest_generate_tests(metafunc):
+    if "spec" in metafunc.fixturenames:
+        specs = support.SOFTWARE | support.gpu_specs()
+        metafunc.parametrize("spec", specs.values(), ids=specs.keys(), indirect=True)
+
+
+@pytest.fixture
+def spec(request):
+    """Each software driver, and each GPU that is present."""
+    return support.require_device(request.param)

@@ -1,0 +1,73 @@
+"""Finds the drivers and tools that the tests use."""
+
+import functools
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+DRIVERS = Path(os.environ.get("CAULK_DRIVERS", Path.home() / ".cache/caulk-drivers"))
+
+# Software drivers, which CI must have, and the spec that selects each.
+SOFTWARE = {"pocl": "opencl:pocl", "lavapipe": "vulkan:llvmpipe", "swiftshader": "vulkan:swiftshader"}
+
+
+def require(condition, reason):
+    """Skips the test, or fails it where every driver is meant to be installed."""
+    if not condition:
+        (pytest.fail if os.environ.get("CAULK_REQUIRE_DRIVERS") else pytest.skip)(reason)
+
+
+def tool(name):
+    path = shutil.which(name)
+    require(path, f"{name} is not installed; tools/drivers/setup provides it")
+    return path
+
+
+def expose_installed_drivers():
+    """Makes what tools/drivers/setup installed visible, unless the caller has chosen Vulkan drivers."""
+    if not (DRIVERS / "ready").exists():
+        return
+    os.environ["PATH"] = f"{DRIVERS / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    os.environ.setdefault("VK_LAYER_PATH", str(DRIVERS / "layers"))
+    if not {"VK_DRIVER_FILES", "VK_ICD_FILENAMES"} & os.environ.keys():
+        system = Path("/usr/share/vulkan/icd.d").glob("*.json")
+        manifests = [DRIVERS / "lavapipe.json", DRIVERS / "swiftshader.json"]
+        manifests += [path for path in system if not path.name.startswith("lvp_")]
+        os.environ["VK_DRIVER_FILES"] = os.environ["VK_ICD_FILENAMES"] = os.pathsep.join(map(str, manifests))
+
+
+@functools.cache
+def gpu_specs():
+    from caulk._runtime.discovery import list_devices
+
+    return {info.spec: info.spec for info in list_devices() if info.kind != "cpu"}
+
+
+def require_device(spec):
+    from caulk._errors import DeviceError
+    from caulk._runtime.discovery import select_device
+
+    try:
+        select_device(spec)
+    except DeviceError:
+        require(False, f"no {spec} device is installed; tools/drivers/setup provides it")
+    return spec
+
+
+def run_tool(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def validate_spirv(path, environment="vulkan1.3"):
+    run_tool(tool("spirv-val"), "--target-env", environment, path)
+
+
+def vendor_compile(gpu, *paths):
+    require((DRIVERS / "ready").exists(), "the vendors' compilers need tools/drivers/setup")
+    return run_tool(ROOT / "tools/drivers/vendor-compile", gpu, *paths)
