@@ -1,0 +1,166 @@
+"""The driver interface on a CUDA device's primary context. Its `Memory` is a device address."""
+
+import ctypes as c
+import struct
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from cuda.bindings import driver as cu
+
+from caulk._runtime.cuda.calls import checked
+from caulk._runtime.cuda.nvrtc import compile_cubin
+from caulk._runtime.cuda.staging import Downloader, Uploader
+from caulk._runtime.driver import (
+    Bytes,
+    Command,
+    Copy,
+    DeviceInfo,
+    Dispatch,
+    Driver,
+    Executable,
+    OutOfMemoryError,
+)
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+class Program:
+    """A kernel, and the block of parameters that each launch overwrites and CUDA copies."""
+
+    def __init__(self, function: Any, executable: Executable) -> None:
+        self.function = function
+        self.dynamic_shared_bytes = executable.dynamic_shared_bytes
+        self.layout = struct.Struct(f"={executable.buffers}Q{executable.scalar_bytes}s")
+        self.values = (c.c_uint64 * (self.layout.size // 8 + 1))()
+        count = executable.buffers + (executable.scalar_bytes > 0)
+        self._pointers = (c.c_void_p * count)(*(c.addressof(self.values) + 8 * i for i in range(count)))
+        self.parameters = c.addressof(self._pointers) if count else 0
+
+
+@dataclass
+class _Mark:
+    event: Any
+
+
+def _in_context(method: _Method) -> _Method:
+    """Restores the thread's context afterwards, since other libraries take their current device from it."""
+
+    @wraps(method)
+    def in_context(self: "CudaDriver", *arguments: Any, **options: Any) -> Any:
+        checked(cu.cuCtxPushCurrent(self.context))
+        try:
+            return method(self, *arguments, **options)
+        finally:
+            cu.cuCtxPopCurrent()
+
+    return cast(_Method, in_context)
+
+
+class CudaDriver(Driver):
+    def __init__(self, info: DeviceInfo) -> None:
+        self._target = info._target
+        self._spare_events: list[Any] = []
+        self.context = checked(cu.cuDevicePrimaryCtxRetain(info._handle))
+        self._open_stream()
+
+    @_in_context
+    def _open_stream(self) -> None:
+        self.stream = checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        self._uploader, self._downloader = Uploader(self.stream), Downloader(self.stream)
+
+    @_in_context
+    def allocate(self, size: int) -> int:
+        try:
+            return int(checked(cu.cuMemAlloc(size)))
+        except OutOfMemoryError:
+            raise OutOfMemoryError(f"the device has no room for {size:,} more bytes") from None
+
+    @_in_context
+    def free(self, memory: int) -> None:
+        checked(cu.cuMemFree(memory))
+
+    @_in_context
+    def upload(self, memory: int, offset: int, data: Bytes) -> None:
+        self._uploader.upload(memory + offset, data)
+
+    @_in_context
+    def download(self, memory: int, offset: int, into: Bytes) -> None:
+        self._downloader.download(memory + offset, into)
+
+    @_in_context
+    def load(self, executable: Executable) -> Program:
+        assert isinstance(executable.code, str)
+        module = checked(cu.cuModuleLoadData(compile_cubin(executable.code, self._target)))
+        function = checked(cu.cuModuleGetFunction(module, executable.entry.encode()))
+        if executable.dynamic_shared_bytes:
+            limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            checked(cu.cuFuncSetAttribute(function, limit, executable.dynamic_shared_bytes))
+        return Program(function, executable)
+
+    @_in_context
+    def submit(self, command: Command) -> None:
+        self._enqueue(command)
+
+    @_in_context
+    def record(self, commands: Sequence[Command]) -> Any:
+        checked(
+            cu.cuStreamBeginCapture(self.stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        )
+        try:
+            for command in commands:
+                self._enqueue(command)
+        except BaseException:
+            status, partial_graph = cu.cuStreamEndCapture(self.stream)
+            if not status:
+                cu.cuGraphDestroy(partial_graph)
+            raise
+        graph = checked(cu.cuStreamEndCapture(self.stream))
+        try:
+            return checked(cu.cuGraphInstantiate(graph, 0))
+        finally:
+            cu.cuGraphDestroy(graph)
+
+    @_in_context
+    def replay(self, replay: Any) -> None:
+        checked(cu.cuGraphLaunch(replay, self.stream))
+
+    @_in_context
+    def release(self, replay: Any) -> None:
+        checked(cu.cuGraphExecDestroy(replay))
+
+    @_in_context
+    def synchronize(self) -> None:
+        checked(cu.cuStreamSynchronize(self.stream))
+
+    @_in_context
+    def timestamp(self) -> _Mark:
+        mark = _Mark(self._spare_events.pop() if self._spare_events else checked(cu.cuEventCreate(0)))
+        weakref.finalize(mark, self._spare_events.append, mark.event)
+        checked(cu.cuEventRecord(mark.event, self.stream))
+        return mark
+
+    @_in_context
+    def elapsed(self, start: _Mark, end: _Mark) -> float:
+        checked(cu.cuEventSynchronize(end.event))
+        return float(checked(cu.cuEventElapsedTime(start.event, end.event))) * 1e-3
+
+    def _enqueue(self, command: Command) -> None:
+        if isinstance(command, Dispatch):
+            program, buffers, scalars, (x, y, z), items = command
+            program.layout.pack_into(program.values, 0, *buffers, scalars)
+            shared, parameters = program.dynamic_shared_bytes, program.parameters
+            checked(
+                cu.cuLaunchKernel(program.function, x, y, z, items, 1, 1, shared, self.stream, parameters, 0)
+            )
+        elif isinstance(command, Copy):
+            destination, destination_offset, source, source_offset, size = command
+            checked(
+                cu.cuMemcpyDtoDAsync(
+                    destination + destination_offset, source + source_offset, size, self.stream
+                )
+            )
+        else:
+            checked(cu.cuMemsetD32Async(command.destination, 0, command.size // 4, self.stream))

@@ -1,0 +1,73 @@
+"""Moves data between the host and device memory through pinned chunks.
+
+CUDA's own staging of pageable memory may wait for the stream, and it reads the caller's memory late if that
+happens to be pinned.
+"""
+
+import ctypes as c
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from caulk._runtime.cuda.calls import checked
+from caulk._runtime.driver import Bytes
+
+_CHUNK_BYTES = 4 << 20
+
+
+class _Chunk:
+    def __init__(self) -> None:
+        self.address = int(checked(cu.cuMemHostAlloc(_CHUNK_BYTES, 0)))
+        self.last_use = checked(cu.cuEventCreate(int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+
+
+class Uploader:
+    """Packs uploads one after another, so that small ones seldom wait for the device."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._filling, self._draining = _Chunk(), _Chunk()
+        self._used = 0
+
+    def upload(self, destination: int, data: Bytes) -> None:
+        source = data.ctypes.data
+        for done in range(0, data.size, _CHUNK_BYTES):
+            size = min(_CHUNK_BYTES, data.size - done)
+            staged = self._reserve(size)
+            c.memmove(staged, source + done, size)
+            checked(cu.cuMemcpyHtoDAsync(destination + done, staged, size, self._stream))
+
+    def _reserve(self, size: int) -> int:
+        if self._used + size > _CHUNK_BYTES:
+            checked(cu.cuEventRecord(self._filling.last_use, self._stream))
+            checked(cu.cuEventSynchronize(self._draining.last_use))
+            self._filling, self._draining, self._used = self._draining, self._filling, 0
+        address = self._filling.address + self._used
+        self._used += -(-size // 256) * 256
+        return address
+
+
+class Downloader:
+    """The host empties one chunk while the device fills the other."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._chunks = _Chunk(), _Chunk()
+
+    def download(self, source: int, into: Bytes) -> None:
+        destination = into.ctypes.data
+        pending = None
+        for turn, done in enumerate(range(0, into.size, _CHUNK_BYTES)):
+            chunk, size = self._chunks[turn % 2], min(_CHUNK_BYTES, into.size - done)
+            checked(cu.cuMemcpyDtoHAsync(chunk.address, source + done, size, self._stream))
+            checked(cu.cuEventRecord(chunk.last_use, self._stream))
+            if pending:
+                _deliver(*pending)
+            pending = chunk, destination + done, size
+        if pending:
+            _deliver(*pending)
+
+
+def _deliver(chunk: _Chunk, destination: int, size: int) -> None:
+    checked(cu.cuEventSynchronize(chunk.last_use))
+    c.memmove(destination, chunk.address, size)

@@ -1,0 +1,187 @@
+"""The driver interface on an OpenCL device."""
+
+import atexit
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+import pyopencl as cl
+
+from caulk._errors import DeviceError
+from caulk._runtime.driver import (
+    Bytes,
+    Command,
+    Copy,
+    DeviceInfo,
+    Dispatch,
+    Driver,
+    Executable,
+    OutOfMemoryError,
+)
+from caulk._runtime.opencl.build import build, require_linker
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+_Step = Callable[[], object]
+
+_LARGEST_QUEUED_UPLOAD = 1 << 20  # a larger one waits for the device instead of being copied
+_MOST_QUEUED_UPLOADS = 64
+_ZERO = np.zeros(1, np.uint32)
+
+
+class Program(NamedTuple):
+    built: Any
+    entry: str
+    kernel: Any
+
+
+def _reporting(method: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    @wraps(method)
+    def reporting(*arguments: _Parameters.args, **options: _Parameters.kwargs) -> _Result:
+        try:
+            return method(*arguments, **options)
+        except cl.Error as error:
+            raise DeviceError(f"OpenCL: {error}") from None
+
+    return reporting
+
+
+class OpenCLDriver(Driver):
+    @_reporting
+    def __init__(self, info: DeviceInfo) -> None:
+        require_linker(info)
+        self._info = info
+        self._context = cl.Context([info._handle])
+        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._uploads: deque[Any] = deque()  # events, each of which keeps its data alive
+        atexit.register(self._drain, os.getpid())
+
+    def allocate(self, size: int) -> Any:
+        if size > (largest := self._info._target.limits.buffer_bytes):
+            raise OutOfMemoryError(f"{size:,} bytes exceed the device's largest allocation of {largest:,}")
+        try:
+            buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+            # Drivers allocate at first use, which would report a full device too late.
+            undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
+            cl.enqueue_migrate_mem_objects(self._queue, [buffer], flags=undefined)
+        except cl.Error as error:
+            codes = cl.status_code
+            if error.code in (
+                codes.MEM_OBJECT_ALLOCATION_FAILURE,
+                codes.OUT_OF_RESOURCES,
+                codes.OUT_OF_HOST_MEMORY,
+            ):
+                raise OutOfMemoryError(f"the device has no room for {size:,} more bytes") from None
+            raise DeviceError(f"OpenCL: {error}") from None
+        return buffer
+
+    @_reporting
+    def free(self, memory: Any) -> None:
+        memory.release()
+
+    @_reporting
+    def upload(self, memory: Any, offset: int, data: Bytes) -> None:
+        if data.size > _LARGEST_QUEUED_UPLOAD:
+            cl._cl._enqueue_write_buffer(self._queue, memory, data, offset, None, True)
+        elif data.size:
+            if len(self._uploads) == _MOST_QUEUED_UPLOADS:
+                self._uploads.popleft().wait()
+            self._uploads.append(
+                cl._cl._enqueue_write_buffer(self._queue, memory, data.copy(), offset, None, False)
+            )
+
+    @_reporting
+    def download(self, memory: Any, offset: int, into: Bytes) -> None:
+        if into.size:
+            cl._cl._enqueue_read_buffer(self._queue, memory, into, offset, None, True)
+            self._uploads.clear()
+
+    @_reporting
+    def load(self, executable: Executable) -> Program:
+        assert isinstance(executable.code, str)
+        built = build(self._context, self._info, executable.code)
+        return Program(built, executable.entry, cl.Kernel(built, executable.entry))
+
+    @_reporting
+    def submit(self, command: Command) -> None:
+        if isinstance(command, Dispatch):
+            self._launch(_with_arguments(command.program.kernel, command), command)
+        else:
+            self._step(command)()
+        self._queue.flush()
+
+    @_reporting
+    def record(self, commands: Sequence[Command]) -> list[_Step]:
+        return [self._step(command) for command in commands]
+
+    @_reporting
+    def replay(self, replay: list[_Step]) -> None:
+        for step in replay:
+            step()
+        self._queue.flush()
+
+    def release(self, replay: list[_Step]) -> None:
+        replay.clear()
+
+    @_reporting
+    def synchronize(self) -> None:
+        self._queue.finish()
+        self._uploads.clear()
+
+    @_reporting
+    def timestamp(self) -> Any:
+        event = cl.enqueue_nd_range_kernel(self._queue, self._empty_kernel, (1,), (1,))
+        self._queue.flush()
+        return event
+
+    @_reporting
+    def elapsed(self, start: Any, end: Any) -> float:
+        cl.wait_for_events([start, end])
+        return float(end.profile.end - start.profile.end) * 1e-9
+
+    @cached_property
+    def _empty_kernel(self) -> Any:
+        """What a timestamp runs, since not every driver gives a marker a time."""
+        return cl.Kernel(build(self._context, self._info, "kernel void mark(void) {}"), "mark")
+
+    def _step(self, command: Command) -> _Step:
+        if isinstance(command, Dispatch):
+            own_kernel = cl.Kernel(command.program.built, command.program.entry)
+            return partial(self._launch, _with_arguments(own_kernel, command), command)
+        if isinstance(command, Copy):
+            destination, destination_offset, source, source_offset, size = command
+            copy = cl._cl._enqueue_copy_buffer
+            return partial(copy, self._queue, source, destination, size, source_offset, destination_offset)
+        return partial(cl._cl._enqueue_fill_buffer, self._queue, command.destination, _ZERO, 0, command.size)
+
+    def _launch(self, kernel: Any, dispatch: Dispatch) -> None:
+        (x, y, z), items = dispatch.groups, dispatch.group_items
+        try:
+            cl.enqueue_nd_range_kernel(self._queue, kernel, (x * items, y, z), (items, 1, 1))
+        except cl.Error as error:
+            # NVIDIA and AMD understate this size, so it explains a failure but cannot predict one.
+            safe = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._info._handle)
+            raise DeviceError(
+                f"{self._info.name} could not launch {dispatch.program.entry} in groups of {items} ({error})",
+                hint=f"The driver promises only groups of up to {safe} for this kernel."
+                if items > safe
+                else "",
+            ) from None
+
+    def _drain(self, owner: int) -> None:
+        """A driver's threads crash if its library is unloaded while they work. A forked child has none."""
+        if os.getpid() == owner:
+            with suppress(DeviceError):
+                self.synchronize()
+
+
+def _with_arguments(kernel: Any, dispatch: Dispatch) -> Any:
+    for index, buffer in enumerate(dispatch.buffers):
+        kernel.set_arg(index, buffer)
+    if dispatch.scalars:
+        kernel._set_arg_buf(len(dispatch.buffers), dispatch.scalars)
+    return kernel

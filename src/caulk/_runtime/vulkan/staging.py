@@ -1,0 +1,83 @@
+"""Moves data between the host and device memory through two small mapped buffers."""
+
+import ctypes as c
+
+from caulk._runtime.driver import Bytes
+from caulk._runtime.vulkan import api as vk
+from caulk._runtime.vulkan.device import Device
+from caulk._runtime.vulkan.memory import Block, Span
+from caulk._runtime.vulkan.queue import Queue
+
+_CHUNK_BYTES = 4 << 20
+_CHUNKS = 2  # the host works on one while the device works on the other
+_COHERENT = vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.MEMORY_PROPERTY_HOST_COHERENT_BIT
+_CACHED = vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.MEMORY_PROPERTY_HOST_CACHED_BIT
+_BEFORE_HOST_READS = c.byref(
+    vk.MemoryBarrier(srcAccessMask=vk.ACCESS_TRANSFER_WRITE_BIT, dstAccessMask=vk.ACCESS_HOST_READ_BIT)
+)
+
+
+class Uploader:
+    """Packs uploads one after another, so that small ones seldom wait for the device."""
+
+    def __init__(self, device: Device, queue: Queue) -> None:
+        self._calls, self._queue = device.calls, queue
+        self._block = Block(device, _CHUNKS * _CHUNK_BYTES, [_COHERENT])
+        self._address = self._block.map()
+        self._last_reader = [0] * _CHUNKS
+        self._chunk = self._used = 0
+
+    def upload(self, span: Span, offset: int, data: Bytes) -> None:
+        source = data.ctypes.data
+        for done in range(0, data.size, _CHUNK_BYTES):
+            size = min(_CHUNK_BYTES, data.size - done)
+            place = self._reserve(size)
+            c.memmove(self._address + place, source + done, size)
+            region = vk.BufferCopy(place, span.offset + offset + done, size)
+            self._calls.vkCmdCopyBuffer(
+                self._queue.begin(), self._block.buffer, span.buffer, 1, c.byref(region)
+            )
+            self._last_reader[self._chunk] = self._queue.finish()
+
+    def _reserve(self, size: int) -> int:
+        if self._used + size > _CHUNK_BYTES:
+            following = (self._chunk + 1) % _CHUNKS
+            self._queue.wait(self._last_reader[following])
+            self._chunk, self._used = following, 0
+        place = self._chunk * _CHUNK_BYTES + self._used
+        self._used += -(-size // 256) * 256
+        return place
+
+
+class Downloader:
+    def __init__(self, device: Device, queue: Queue) -> None:
+        self._device, self._queue = device, queue
+        # Reading uncached memory is many times slower.
+        self._block = Block(device, _CHUNKS * _CHUNK_BYTES, [_CACHED | _COHERENT, _CACHED, _COHERENT])
+        self._address = self._block.map()
+
+    def download(self, span: Span, offset: int, into: Bytes) -> None:
+        destination = into.ctypes.data
+        pending = None
+        for done in range(0, into.size, _CHUNK_BYTES):
+            size, place = min(_CHUNK_BYTES, into.size - done), done % self._block.size
+            submission = self._fetch(span.buffer, vk.BufferCopy(span.offset + offset + done, place, size))
+            if pending:
+                self._deliver(*pending)
+            pending = submission, place, destination + done, size
+        if pending:
+            self._deliver(*pending)
+
+    def _fetch(self, buffer: int, region: vk.BufferCopy) -> int:
+        calls, commands = self._device.calls, self._queue.begin()
+        calls.vkCmdCopyBuffer(commands, buffer, self._block.buffer, 1, c.byref(region))
+        stages = vk.PIPELINE_STAGE_TRANSFER_BIT, vk.PIPELINE_STAGE_HOST_BIT
+        calls.vkCmdPipelineBarrier(commands, *stages, 0, 1, _BEFORE_HOST_READS, 0, None, 0, None)
+        return self._queue.finish()
+
+    def _deliver(self, submission: int, place: int, destination: int, size: int) -> None:
+        self._queue.wait(submission)
+        if not self._block.properties & vk.MEMORY_PROPERTY_HOST_COHERENT_BIT:
+            chunk = vk.MappedMemoryRange(memory=self._block.allocation, offset=place, size=_CHUNK_BYTES)
+            self._device.calls.vkInvalidateMappedMemoryRanges(self._device.handle, 1, c.byref(chunk))
+        c.memmove(destination, self._address + place, size)
