@@ -1,0 +1,74 @@
+import errno
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from caulk._runtime import cache
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAULK_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_content_is_made_once():
+    answers = iter([b"first", b"second"])
+    assert [cache.cached("kind", ["key"], answers.__next__) for _ in range(2)] == [b"first", b"first"]
+
+
+def test_empty_content_is_a_hit():
+    cache.store("kind", ["key"], b"")
+    assert cache.cached("kind", ["key"], lambda: b"remade") == b""
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"), [("other", ["ab", "c", 1]), ("kind", ["a", "bc", 1]), ("kind", ["ab", "c", 2])]
+)
+def test_any_difference_in_the_key_is_a_miss(kind, key):
+    cache.store("kind", ["ab", "c", 1], b"content")
+    assert cache.load(kind, key) is None
+
+
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda old: old[:-1], lambda old: old[:-1] + b"?"])
+def test_a_damaged_entry_is_replaced(folder, damage):
+    cache.store("kind", ["key"], b"content")
+    (entry,) = folder.glob("kind/*")
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert cache.cached("kind", ["key"], lambda: b"remade") == b"remade"
+    assert cache.load("kind", ["key"]) == b"remade"
+
+
+def test_an_unusable_directory_is_skipped(folder):
+    folder.write_text("a file where the directory should be")
+    assert cache.cached("kind", ["key"], lambda: b"content") == b"content"
+    assert cache.load("kind", ["key"]) is None
+
+
+def test_a_failed_write_keeps_the_old_entry_and_leaves_nothing_behind(folder, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    cache.store("kind", ["key"], b"old")
+    monkeypatch.setattr(os, "replace", full)
+    cache.store("kind", ["key"], b"new")
+    assert cache.load("kind", ["key"]) == b"old"
+    assert len(list(folder.glob("kind/*"))) == 1
+
+
+def test_readers_see_whole_entries_while_others_write():
+    versions = [bytes([tag]) * 200_000 for tag in range(40)]
+
+    def write_then_read(content):
+        cache.store("kind", ["key"], content)
+        return cache.load("kind", ["key"])
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(write_then_read, versions)) <= set(versions)
+
+
+def test_the_default_is_the_platforms_cache_directory(monkeypatch, tmp_path):
+    monkeypatch.delenv("CAULK_CACHE_DIR")
+    monkeypatch.setattr("platformdirs.user_cache_dir", lambda name, **_: str(tmp_path / name))
+    assert cache.directory() == tmp_path / "caulk"
