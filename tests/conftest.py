@@ -4,6 +4,8 @@ import tempfile
 import pytest
 import support
 
+import caulk as ck
+
 support.expose_installed_drivers()
 os.environ.setdefault("CAULK_DEBUG", "1")
 os.environ.pop("CAULK_PROFILE", None)
@@ -22,3 +24,21 @@ def pytest_generate_tests(metafunc):
 def spec(request):
     """Each software driver, and each GPU that is present."""
     return support.require_device(request.param)
+
+
+@pytest.fixture(params=[None, "minimal"], ids=["native", "minimal"])
+def device(spec, request):
+    """Each driver as it is, and with every optional feature hidden."""
+    return ck.device(spec, request.param)
+
+
+@pytest.fixture
+def native(spec):
+    """Each driver as it is."""
+    return ck.device(spec)
+
+
+@pytest.fixture
+def any_device():
+    """One driver, for tests of what does not depend on the driver."""
+    return ck.device(support.require_device(next(iter(support.gpu_specs()), support.SOFTWARE["pocl"])))

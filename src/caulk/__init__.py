@@ -1,0 +1,113 @@
+"""Write a GPU kernel once in Python; whatever the device lacks, Caulk fills in.
+
+The public interface is the names in `__all__` here and in `caulk.onnx`. Whatever has a name that begins with
+an underscore, or lives in such a package, may change in any release.
+"""
+
+from ml_dtypes import bfloat16
+from numpy import bool, float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
+
+from caulk._errors import CaulkError, CompileError, DeviceError, KernelError, UnsupportedError
+from caulk._lang.builtins.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_exchange,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xor,
+)
+from caulk._lang.builtins.bits import bitcast, clz, popcount, random
+from caulk._lang.builtins.maths import fma
+from caulk._lang.builtins.memory import barrier, fence, private, shared
+from caulk._lang.builtins.position import global_id, global_size, group_id, group_size, local_id
+from caulk._lang.builtins.subgroups import (
+    subgroup_all,
+    subgroup_any,
+    subgroup_ballot,
+    subgroup_lane,
+    subgroup_max,
+    subgroup_min,
+    subgroup_shuffle,
+    subgroup_size,
+    subgroup_sum,
+)
+from caulk._lang.library.groups import group_max, group_min, group_scan, group_sum
+from caulk._lang.source import func
+from caulk._lang.values import Const
+from caulk._runtime.array import Array
+from caulk._runtime.compiler import CompiledKernel
+from caulk._runtime.device import Device, device, devices
+from caulk._runtime.kernel import Kernel, kernel
+from caulk._target import Target
+from caulk._target import named_target as target
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "CaulkError",
+    "CompileError",
+    "CompiledKernel",
+    "Const",
+    "Device",
+    "DeviceError",
+    "Kernel",
+    "KernelError",
+    "Target",
+    "UnsupportedError",
+    "atomic_add",
+    "atomic_and",
+    "atomic_cas",
+    "atomic_exchange",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_xor",
+    "barrier",
+    "bfloat16",
+    "bitcast",
+    "bool",
+    "clz",
+    "device",
+    "devices",
+    "fence",
+    "float16",
+    "float32",
+    "float64",
+    "fma",
+    "func",
+    "global_id",
+    "global_size",
+    "group_id",
+    "group_max",
+    "group_min",
+    "group_scan",
+    "group_size",
+    "group_sum",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "kernel",
+    "local_id",
+    "popcount",
+    "private",
+    "random",
+    "shared",
+    "subgroup_all",
+    "subgroup_any",
+    "subgroup_ballot",
+    "subgroup_lane",
+    "subgroup_max",
+    "subgroup_min",
+    "subgroup_shuffle",
+    "subgroup_size",
+    "subgroup_sum",
+    "target",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+]

@@ -34,7 +34,7 @@ from caulk._ir.types import (
 )
 
 EXACT: tuple[Decoration, ...] = (("NoContraction",),)
-NO_WRAP: tuple[Decoration, ...] = (("NoSignedWrap",),)
+NO_WRAP: tuple[Decoration, ...] = (("CannotOverflow",),)  # Caulk's own, as a hint to C compilers
 
 
 def word(value: int) -> Constant:
@@ -58,6 +58,7 @@ class Builder:
     def __init__(self, block: Block | None = None) -> None:
         self.block: Block = [] if block is None else block
         self.location: Location | None = None
+        self.nesting = 0
         self._known: dict[tuple[Any, ...], Instruction] = {}  # pure instructions in scope, oldest first
 
     def emit(self, op: str, type: Type, *operands: Any, decorations: tuple[Decoration, ...] = ()) -> Value:
@@ -89,12 +90,14 @@ class Builder:
         """Builds into `block`, which is nested in the current one unless `detached`."""
         outer_block, outer_known, count = self.block, self._known, len(self._known)
         self.block = block
+        self.nesting += 1
         if detached:
             self._known = {}
         try:
             yield block
         finally:
             self.block, self._known = outer_block, outer_known
+            self.nesting -= 1
             while len(outer_known) > count:
                 outer_known.popitem()
 

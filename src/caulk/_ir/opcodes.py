@@ -5,6 +5,7 @@ Caulk's own opcodes:
     Break, Continue           leave, or go round, the innermost loop
     BreakSwitch               leave the innermost switch
     Argument                  a value that the front end has yet to place; never seen by a pass
+    MultiplyHigh              the high word of the product of two unsigned words
     WarpLoadMatrix            (shared pointer, transposed) four 8×8 matrices of 16-bit values into registers
     WarpMultiply              (k, operand type, a words, b words, accumulator) one 16×8×k matrix product
     AsyncCopy                 (shared pointer, buffer pointer, valid) copy one vector, or write zeros
@@ -31,16 +32,17 @@ CHEAP = INTEGER_COMPARISONS | names("""
     ShiftRightArithmetic FAdd FSub FMul FNegate FOrdEqual FUnordNotEqual FOrdLessThan FOrdLessThanEqual
     FOrdGreaterThan FOrdGreaterThanEqual IsNan IsInf LogicalAnd LogicalOr LogicalNot LogicalEqual
     LogicalNotEqual Select Bitcast UConvert SConvert FConvert ConvertFToS ConvertFToU ConvertSToF ConvertUToF
-    CompositeConstruct CompositeExtract CompositeInsert CopyObject BitCount AccessChain CL.fabs CL.fma
+    CompositeConstruct CompositeExtract CompositeInsert CopyObject BitCount AccessChain GLSL.FAbs GLSL.Fma
 """)
 
-_PURE = CHEAP | names("UDiv SDiv UMod SRem SMod FDiv UMulExtended Argument")
+_PURE = CHEAP | names("UDiv SDiv UMod SRem SMod FDiv MultiplyHigh Argument")
+_WRITE_THROUGH_POINTER = names("GLSL.Modf GLSL.Frexp")
 _READS = names("Load CooperativeMatrixLoadKHR")
 
 
 def is_pure(op: str) -> bool:
     """Whether the result depends on the operands alone, so that two equal instructions are one."""
-    return op in _PURE or op.startswith("CL.")
+    return op in _PURE or (op.startswith(("CL.", "GLSL.")) and op not in _WRITE_THROUGH_POINTER)
 
 
 def is_removable(op: str) -> bool:

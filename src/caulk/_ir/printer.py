@@ -13,7 +13,9 @@ def print_module(module: Module) -> str:
 
 
 def _annotations(decorations: tuple[Decoration, ...]) -> str:
-    return "".join(f" @{name}" + (f"({', '.join(map(str, rest))})" if rest else "") for name, *rest in decorations)
+    return "".join(
+        f" @{name}" + (f"({', '.join(map(str, rest))})" if rest else "") for name, *rest in decorations
+    )
 
 
 class _Printer:
@@ -58,7 +60,9 @@ class _Printer:
                 parts = [("loop", node.body), ("continuing", node.continuing)]
             else:
                 parts = [(f"switch {self.name(node.selector)}", [])]
-                parts += [(f"case {case.values}{' or default' * case.is_default}", case.body) for case in node.cases]
+                parts += [
+                    (f"case {case.values}{' or default' * case.is_default}", case.body) for case in node.cases
+                ]
             for position, (heading, inner) in enumerate(parts):
                 if inner or position == 0 or heading.startswith("case"):
                     yield f"{indent}{heading}:"

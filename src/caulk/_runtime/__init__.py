@@ -1,0 +1,1 @@
+"""Devices, arrays and launches, over one small driver interface."""

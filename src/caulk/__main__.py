@@ -1,0 +1,3 @@
+from caulk._cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""The `caulk` command: argument parsing and display, nothing else."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import caulk
+from caulk._cli import devices
+from caulk._errors import CaulkError
+
+app = typer.Typer(
+    help="Write a GPU kernel once; whatever the device lacks, Caulk fills in.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("devices")(devices.devices)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        print(f"caulk {caulk.__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app(prog_name="caulk")
+    except CaulkError as error:
+        print(f"caulk: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Prints lowered IR as C: one printer, with dialects for OpenCL and CUDA."""

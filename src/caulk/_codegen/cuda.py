@@ -1,0 +1,160 @@
+"""CUDA C++ that needs no headers. A 16-bit float is held as its bits."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from caulk._codegen.printer import CPrinter
+from caulk._ir.nodes import Instruction, Variable
+from caulk._ir.types import BF16, F32, Array, Type, Vector, natural_size
+
+_MOST_STATIC_SHARED = 48 * 1024
+_SHARED_ALIGNMENT = 128
+_ATOMICS = {
+    "IAdd": "Add",
+    "FAddEXT": "Add",
+    "SMin": "Min",
+    "UMin": "Min",
+    "SMax": "Max",
+    "UMax": "Max",
+    "And": "And",
+    "Or": "Or",
+    "Xor": "Xor",
+    "Exchange": "Exch",
+    "CompareExchange": "CAS",
+}
+_BUILTINS = {
+    "LocalInvocationId": "Vec<uint, 3>{threadIdx.x, 0, 0}",
+    "WorkgroupId": "Vec<uint, 3>{blockIdx.x, blockIdx.y, blockIdx.z}",
+    "SubgroupLocalInvocationId": "(threadIdx.x % 32)",
+    "SubgroupId": "(threadIdx.x / 32)",
+}
+# A swap is emitted only where the whole warp is known to take part.
+_WARP_FUNCTIONS = {
+    "GroupNonUniformShuffle": "__shfl_sync(__activemask(), {0}, {1})",
+    "GroupNonUniformShuffleXor": "__shfl_xor_sync(0xffffffffu, {0}, {1})",
+    "GroupNonUniformAny": "__any_sync(__activemask(), {0})",
+    "GroupNonUniformAll": "__all_sync(__activemask(), {0})",
+    "GroupNonUniformBallot": "Vec<uint, 4>{{__ballot_sync(__activemask(), {0}), 0, 0, 0}}",
+}
+_PRELUDE = """typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef unsigned long long uint64;
+typedef long long int64;
+#define DEVICE static __device__ __forceinline__
+template <class T, int N> struct alignas(N == 3 ? sizeof(T) : sizeof(T) * N > 16 ? 16 : sizeof(T) * N) Vec { T s[N]; };
+template <class T, class U> DEVICE T bitcast(U from) { T to; memcpy(&to, &from, sizeof to); return to; }
+"""
+
+
+def _conversion(name: str, result: str, source: str, instruction: str) -> str:
+    constraints = {"float": "f", "ushort": "h"}
+    return (
+        f"DEVICE {result} {name}({source} x) {{ {result} y; "
+        f'asm("{instruction} %0, %1;" : "={constraints[result]}"(y) : "{constraints[source]}"(x)); return y; }}\n'
+    )
+
+
+class CudaPrinter(CPrinter):
+    templates: ClassVar[dict[str, str]] = {
+        "BitCount": "__popc({0})",
+        "GLSL.FindUMsb": "31 - __clz({0})",
+        "MultiplyHigh": "__umulhi({0}, {1})",
+        "f16_to_f32": "half_to_float({0})",
+        "f32_to_f16": "float_to_half({0})",
+        "bf16_to_f32": "__uint_as_float((uint){0} << 16)",
+        "f32_to_bf16": "float_to_bfloat({0})",
+    }
+    function_qualifier = "DEVICE"
+    buffer_qualifier = ""
+    restrict = "__restrict__"
+    long_suffix = "ull"
+
+    def prelude(self) -> str:
+        text = _PRELUDE
+        if any(each.op == "FConvert" for each in self.contents.instructions):
+            text += _conversion("half_to_float", "float", "ushort", "cvt.f32.f16")
+            text += _conversion("float_to_half", "ushort", "float", "cvt.rn.f16.f32")
+            text += _conversion("float_to_bfloat", "ushort", "float", "cvt.rn.bf16.f32") * (
+                BF16 in self.contents.types
+            )
+        return text
+
+    def kernel_heading(self, group_items: int | None) -> str:
+        return f'extern "C" __global__ void __launch_bounds__({group_items or 1024})'
+
+    def declare_shared(self, variables: list[Variable]) -> Iterator[str]:
+        sizes = [-(-natural_size(each.type.pointee) // 16) * 16 for each in variables]
+        if sum(sizes) <= _MOST_STATIC_SHARED:
+            yield from (f"__shared__ __align__(16) {self.declaration(variable)};" for variable in variables)
+            return
+        yield f"extern __shared__ __align__({_SHARED_ALIGNMENT}) uchar dynamic_shared[];"
+        for variable, size in zip(variables, sizes, strict=True):
+            assert isinstance(variable.type.pointee, Array)
+            element = self.type(variable.type.pointee.element)
+            yield f"{element}* const {self.text(variable)} = ({element}*)(dynamic_shared + {self.dynamic_shared_bytes});"
+            self.dynamic_shared_bytes += size
+
+    def vector_type(self, type: Vector) -> str:
+        return f"Vec<{self.type(type.element)}, {type.length}>"
+
+    def make_vector(self, type: Type, lanes: list[str]) -> str:
+        assert isinstance(type, Vector)
+        element = self.type(type.element)
+        return f"{self.type(type)}{{{', '.join(lane if lane.isidentifier() else f'({element})({lane})' for lane in lanes)}}}"
+
+    def lane(self, vector: str, index: int) -> str:
+        return f"{vector}.s[{index}]"
+
+    def bitcast(self, text: str, type: Type) -> str:
+        return f"bitcast<{self.type(type)}>({text})"
+
+    def builtin(self, name: str, type: Type) -> str:
+        return _BUILTINS[name]
+
+    def math_function(self, name: str, type: Type) -> str:
+        return name + "f" * (type is F32)
+
+    def atomic(self, instruction: Instruction) -> str:
+        element, values = self.atomic_parts(instruction)
+        if instruction.op == "AtomicLoad":
+            return "*" + self.address(instruction.operands[0], element, "volatile ")
+        arguments = [self.address(instruction.operands[0], element), *values]
+        return f"atomic{_ATOMICS[instruction.op[6:]]}({', '.join(arguments)})"
+
+    def special(self, instruction: Instruction) -> str | None:
+        op, operands = instruction.op, instruction.operands
+        if op in _WARP_FUNCTIONS:
+            return _WARP_FUNCTIONS[op].format(*map(self.text, operands[1:]))
+        if op.startswith(("Warp", "Async")):
+            return self._assembly(instruction)
+        return {"ControlBarrier": "__syncthreads()", "MemoryBarrier": "__threadfence()"}.get(op)
+
+    def _assembly(self, instruction: Instruction) -> str:
+        op, operands = instruction.op, instruction.operands
+        if op == "AsyncCommit":
+            return 'asm volatile("cp.async.commit_group;")'
+        if op == "AsyncWait":
+            return f'asm volatile("cp.async.wait_group {operands[0]};" ::: "memory")'
+        if op == "WarpMultiply":
+            return self._multiply(instruction)
+        shared = f'"r"((uint)__cvta_generic_to_shared(&{self.text(operands[0])}))'
+        if op == "AsyncCopy":
+            source, valid = map(self.text, operands[1:])
+            return (
+                'asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: '
+                f'{shared}, "l"(&{source}), "r"({valid} ? 16 : 0))'
+            )
+        outputs = ", ".join(f'"=r"(r.s[{lane}])' for lane in range(4))
+        text = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * operands[1]}.shared.b16 {{%0, %1, %2, %3}}, [%4];"
+        return f'[&] {{ Vec<uint, 4> r; asm volatile("{text}" : {outputs} : {shared}); return r; }}()'
+
+    def _multiply(self, instruction: Instruction) -> str:
+        depth, operand, *words, accumulator = instruction.operands
+        places = iter(range(4, 4 + len(words)))
+        a, b = (", ".join(f"%{next(places)}" for _ in range(count)) for count in (depth // 4, depth // 8))
+        sums = "{%0, %1, %2, %3}"
+        text = f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{operand}.{operand}.f32 {sums}, {{{a}}}, {{{b}}}, {sums};"
+        outputs = ", ".join(f'"+f"(r.s[{lane}])' for lane in range(4))
+        inputs = ", ".join(f'"r"({self.text(word)})' for word in words)
+        return f'[&] {{ Vec<float, 4> r = {self.text(accumulator)}; asm volatile("{text}" : {outputs} : {inputs}); return r; }}()'

@@ -1,0 +1,102 @@
+"""OpenCL C 1.2."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from caulk._codegen.printer import FLOAT_OPERATORS, CPrinter
+from caulk._ir import opcodes
+from caulk._ir.nodes import Instruction, Variable
+from caulk._ir.types import BOOL, F16, F64, U64, Type, Vector, lanes_of, width_of
+
+_ATOMICS = {
+    "IAdd": "add",
+    "ISub": "sub",
+    "SMin": "min",
+    "UMin": "min",
+    "SMax": "max",
+    "UMax": "max",
+    "And": "and",
+    "Or": "or",
+    "Xor": "xor",
+    "Exchange": "xchg",
+    "CompareExchange": "cmpxchg",
+}
+_HALF_CONVERSIONS = """
+inline float half_to_float(ushort bits) { return vload_half(0, (const __private half*)&bits); }
+inline ushort float_to_half(float x) { ushort bits; vstore_half_rte(x, 0, (__private half*)&bits); return bits; }
+"""
+
+
+class OpenCLPrinter(CPrinter):
+    templates: ClassVar[dict[str, str]] = {
+        "BitCount": "popcount({0})",
+        "GLSL.FindUMsb": "31 - clz({0})",
+        "MultiplyHigh": "mul_hi({0}, {1})",
+        "f16_to_f32": "half_to_float({0})",
+        "f32_to_f16": "float_to_half({0})",
+    }
+    function_qualifier = "static inline __attribute__((always_inline))"
+    buffer_qualifier = "__global "
+    restrict = "restrict"
+    long_suffix = "ul"
+
+    def prelude(self) -> str:
+        types, extensions = self.contents.types, []
+        if F64 in types:
+            extensions.append("fp64")
+        if any(
+            opcodes.is_atomic(each.op) and width_of(each.type) == 64 for each in self.contents.instructions
+        ):
+            extensions += ["int64_base_atomics", "int64_extended_atomics"]
+        text = "".join(f"#pragma OPENCL EXTENSION cl_khr_{name} : enable\n" for name in extensions)
+        if U64 in types:
+            text += "typedef long int64;\ntypedef ulong uint64;\n"
+        return text + _HALF_CONVERSIONS.replace("inline", self.function_qualifier) * (F16 in types)
+
+    def kernel_heading(self, group_items: int | None) -> str:
+        size = f"__attribute__((reqd_work_group_size({group_items}, 1, 1))) " if group_items else ""
+        return f"__kernel {size}void"
+
+    def declare_shared(self, variables: list[Variable]) -> Iterator[str]:
+        return (f"__local {self.declaration(variable)};" for variable in variables)
+
+    def vector_type(self, type: Vector) -> str:
+        element = (
+            "int" if type.element is BOOL else "ulong" if type.element is U64 else self.type(type.element)
+        )
+        return f"{element}{type.length}"
+
+    def make_vector(self, type: Type, lanes: list[str]) -> str:
+        return f"(({self.type(type)})({', '.join(lanes)}))"
+
+    def lane(self, vector: str, index: int) -> str:
+        return f"{vector}.s{index:x}"
+
+    def bitcast(self, text: str, type: Type) -> str:
+        return f"as_{'ulong' if type is U64 else self.type(type)}({text})"
+
+    def builtin(self, name: str, type: Type) -> str:
+        function = {"LocalInvocationId": "get_local_id", "WorkgroupId": "get_group_id"}[name]
+        return self.make_vector(type, [f"(uint){function}({axis})" for axis in range(3)])
+
+    def atomic(self, instruction: Instruction) -> str:
+        pointer = instruction.operands[0]
+        element, values = self.atomic_parts(instruction)
+        space = "volatile __local " if self.is_shared(pointer) else "volatile __global "
+        if instruction.op == "AtomicLoad":
+            return "*" + self.address(pointer, element, space)
+        name = ("atom_" if width_of(instruction.type) == 64 else "atomic_") + _ATOMICS[instruction.op[6:]]
+        return f"{name}({', '.join([self.address(pointer, element, space), *values])})"
+
+    def special(self, instruction: Instruction) -> str | None:
+        op, operands = instruction.op, instruction.operands
+        if op in ("ControlBarrier", "MemoryBarrier"):
+            flags = "CLK_LOCAL_MEM_FENCE" + " | CLK_GLOBAL_MEM_FENCE" * bool(
+                operands[-1].bits & opcodes.BUFFER_MEMORY
+            )
+            return f"{'barrier' if op == 'ControlBarrier' else 'mem_fence'}({flags})"
+        if lanes_of(instruction.type) > 1 and op in FLOAT_OPERATORS:
+            return f" {FLOAT_OPERATORS[op]} ".join(map(self.text, operands))
+        if lanes_of(instruction.type) > 1 and op == "GLSL.Fma":  # a true fma() is slow where it is not native
+            return "{} * {} + {}".format(*map(self.text, operands))
+        return None

@@ -1,0 +1,1 @@
+"""The one intermediate representation: SPIR-V's opcodes inside structured regions."""

@@ -1,0 +1,194 @@
+"""Which optional features a module uses."""
+
+from collections.abc import Iterator
+
+from caulk._errors import Location
+from caulk._ir.contents import Contents, contents_of
+from caulk._ir.nodes import Instruction, Module, Value, pointer_type
+from caulk._ir.opcodes import ACCESS_CHAINS, CLUSTERED_REDUCE, is_atomic, names
+from caulk._ir.types import (
+    BF16,
+    F16,
+    F64,
+    Array,
+    Float,
+    Int,
+    Opaque,
+    Pointer,
+    Struct,
+    Type,
+    decoration,
+    nested_types,
+    scalar_of,
+    width_of,
+)
+from caulk._target import Feature
+
+Needs = dict[Feature, Location | None]  # each with a line that needs it, where one is known
+
+_SUBGROUP_PREFIX = "GroupNonUniform"
+_SUBGROUP_OPS = {
+    op: feature
+    for feature, ops in {
+        Feature.SUBGROUP_BASIC: "Elect",
+        Feature.SUBGROUP_VOTE: "All Any AllEqual",
+        Feature.SUBGROUP_BALLOT: """Broadcast BroadcastFirst Ballot InverseBallot BallotBitExtract
+            BallotBitCount BallotFindLSB BallotFindMSB""",
+        Feature.SUBGROUP_SHUFFLE: "Shuffle ShuffleXor",
+        Feature.SUBGROUP_SHUFFLE_RELATIVE: "ShuffleUp ShuffleDown",
+        Feature.SUBGROUP_QUAD: "QuadBroadcast QuadSwap",
+        Feature.SUBGROUP_ARITHMETIC: """IAdd FAdd IMul FMul SMin UMin FMin SMax UMax FMax BitwiseAnd BitwiseOr
+            BitwiseXor LogicalAnd LogicalOr LogicalXor""",
+    }.items()
+    for op in (_SUBGROUP_PREFIX + name for name in ops.split())
+}
+SUBGROUP_BUILTINS = {
+    **dict.fromkeys(("SubgroupSize", "NumSubgroups", "SubgroupId"), Feature.SUBGROUP_BASIC),
+    "SubgroupLocalInvocationId": Feature.SUBGROUP_BASIC,
+    **{f"Subgroup{order}Mask": Feature.SUBGROUP_BALLOT for order in ("Eq", "Ge", "Gt", "Le", "Lt")},
+}
+_DECLARED = {
+    "PhysicalStorageBufferAddresses": Feature.BUFFER_ADDRESS,
+    "VariablePointersStorageBuffer": Feature.VARIABLE_POINTERS,
+    "VariablePointers": Feature.SHARED_VARIABLE_POINTERS,
+}
+MODE_FEATURES = {
+    ("SignedZeroInfNanPreserve", 32): Feature.FLOAT_CONTROLS,
+    ("SignedZeroInfNanPreserve", 64): Feature.FLOAT64_CONTROLS,
+    ("RoundingModeRTE", 16): Feature.FLOAT16_ROUNDING,
+}
+_BY_PREFIX = {
+    "CooperativeMatrix": Feature.COOPERATIVE_MATRIX,
+    "Warp": Feature.WARP_MATRIX,
+    "Async": Feature.ASYNC_COPY,
+    "CL.": Feature.MATH_LIBRARY,
+    "MultiplyHigh": Feature.MULTIPLY_HIGH,
+}
+_FLOAT_ATOMIC_KINDS = {"AtomicFAddEXT": "add", "AtomicFMinEXT": "min_max", "AtomicFMaxEXT": "min_max"}
+
+# What a device with narrow storage, but no narrow arithmetic, can do with a narrow value.
+_MOVES = names("Load Store CopyObject") | ACCESS_CHAINS
+_CONVERSIONS = names("UConvert SConvert FConvert")
+
+
+def needs_of(module: Module, contents: Contents | None = None) -> Needs:
+    contents = contents or contents_of(module)
+    needs: Needs = {}
+    for feature, location in _all_needs(module, contents):
+        if needs.get(feature) is None:
+            needs[feature] = location
+    return needs
+
+
+def arithmetic_feature(type: Type) -> Feature | None:
+    """The feature that computing with a scalar type takes."""
+    if isinstance(type, Int) and type.width in (8, 16, 64):
+        return Feature(f"int{type.width}")
+    return _FLOAT_FEATURES.get(type)
+
+
+_FLOAT_FEATURES: dict[Type, Feature] = {F16: Feature.FLOAT16, BF16: Feature.BFLOAT16, F64: Feature.FLOAT64}
+
+
+def memory_kind(pointer: Pointer) -> str | None:
+    """For a variable or an address that the host lays out: "storage", "uniform" or "push_constant"."""
+    if pointer.storage == "Uniform":
+        block = pointer.pointee.element if isinstance(pointer.pointee, Array) else pointer.pointee
+        is_storage = isinstance(block, Struct) and decoration(block.decorations, "BufferBlock") is not None
+        return "storage" if is_storage else "uniform"
+    kinds = {"StorageBuffer": "storage", "PhysicalStorageBuffer": "storage", "PushConstant": "push_constant"}
+    return kinds.get(pointer.storage)
+
+
+def atomic_feature(instruction: Instruction) -> Feature | None:
+    pointer = pointer_type(instruction.operands[0])
+    where, type = "shared" if pointer.storage == "Workgroup" else "buffer", scalar_of(pointer.pointee)
+    if not isinstance(type, Float):
+        return Feature(f"{where}_int64_atomics") if width_of(type) == 64 else None
+    if type.width == 16:
+        return Feature(f"{where}_float16_atomics")
+    return Feature(f"{where}_float{type.width}_atomic_{_FLOAT_ATOMIC_KINDS.get(instruction.op, 'exchange')}")
+
+
+def subgroup_feature(instruction: Instruction) -> Feature | None:
+    feature = _SUBGROUP_OPS.get(instruction.op)
+    clustered = feature is Feature.SUBGROUP_ARITHMETIC and instruction.operands[1] == CLUSTERED_REDUCE
+    return Feature.SUBGROUP_CLUSTERED if clustered else feature
+
+
+def is_extended_type(type: Type) -> bool:
+    """Whether subgroup operations on the type are a feature of their own."""
+    return width_of(type) not in (0, 32) and scalar_of(type) is not F64
+
+
+def _all_needs(module: Module, contents: Contents) -> Iterator[tuple[Feature, Location | None]]:
+    yield from ((_DECLARED[name], None) for name in module.capabilities & _DECLARED.keys())
+    if module.memory_model == "Vulkan":
+        yield Feature.MEMORY_MODEL, None
+    for entry in module.entry_points:
+        yield from ((MODE_FEATURES[mode], None) for mode in entry.modes if mode in MODE_FEATURES)
+    for variable in contents.variables:
+        if variable.builtin in SUBGROUP_BUILTINS:
+            yield SUBGROUP_BUILTINS[variable.builtin], None
+    if any(isinstance(type, Opaque) and type.op == "TypeCooperativeMatrixKHR" for type in contents.types):
+        yield Feature.COOPERATIVE_MATRIX, None
+    yield from _operation_needs(contents)
+    if any(map(arithmetic_feature, contents.types)):
+        yield from _type_needs(contents)
+
+
+def _operation_needs(contents: Contents) -> Iterator[tuple[Feature, Location | None]]:
+    examples = {instruction.op: instruction for instruction in reversed(contents.instructions)}
+    for op, example in examples.items():
+        yield from ((feature, example.location) for key, feature in _BY_PREFIX.items() if op.startswith(key))
+    varied = {op for op in examples if is_atomic(op) or op in _SUBGROUP_OPS}
+    for instruction in contents.instructions if varied else ():
+        if instruction.op not in varied:
+            continue
+        if feature := subgroup_feature(instruction):
+            yield feature, instruction.location
+            yield Feature.SUBGROUP_BASIC, instruction.location
+            if any(isinstance(each, Value) and is_extended_type(each.type) for each in instruction.operands):
+                yield Feature.SUBGROUP_EXTENDED_TYPES, instruction.location
+        elif feature := atomic_feature(instruction):
+            yield feature, instruction.location
+
+
+def _type_needs(contents: Contents) -> Iterator[tuple[Feature, Location | None]]:
+    inside = {
+        type: features
+        for type in contents.types
+        if (features := _features_in(type)) and not isinstance(type, Pointer)
+    }
+    for type in contents.types:
+        if (feature := arithmetic_feature(type)) and (width_of(type) == 64 or type is BF16):
+            yield feature, next((each.location for each in contents.instructions if each.type is type), None)
+    narrow = {type: features - {Feature.INT64, Feature.FLOAT64} for type, features in inside.items()}
+    narrow = {type: features for type, features in narrow.items() if features}
+    if not narrow:
+        return
+    addresses = [each for each in contents.types if getattr(each, "storage", "") == "PhysicalStorageBuffer"]
+    for pointer in [*(variable.type for variable in contents.variables), *addresses]:
+        assert isinstance(pointer, Pointer)
+        kind = memory_kind(pointer)
+        for feature in narrow.get(pointer.pointee, ()):
+            yield (Feature(f"{kind}{8 if feature is Feature.INT8 else 16}") if kind else feature), None
+    held: list[Value] = [*contents.constants, *contents.functions]
+    held += [parameter for function in contents.functions for parameter in function.parameters]
+    for instruction in contents.instructions:
+        types = [each.type for each in (instruction, *instruction.operands) if isinstance(each, Value)]
+        touched = [type for type in types if type in narrow]
+        if touched and not _only_moves(instruction.op, touched):
+            yield from ((feature, instruction.location) for type in touched for feature in narrow[type])
+    yield from ((feature, None) for value in held for feature in narrow.get(value.type, ()))
+
+
+def _features_in(type: Type) -> set[Feature]:
+    found = map(arithmetic_feature, nested_types(type, through_pointers=False))
+    return {feature for feature in found if feature}
+
+
+def _only_moves(op: str, narrow_types: list[Type]) -> bool:
+    if not all(map(width_of, narrow_types)):
+        return False
+    return op in _MOVES or (op in _CONVERSIONS and len(narrow_types) == 1)

@@ -1,0 +1,143 @@
+"""Indexing, loads and stores."""
+
+from functools import reduce
+from typing import Any
+
+from caulk._errors import CompileError
+from caulk._ir import types
+from caulk._ir.builder import NO_WRAP
+from caulk._ir.nodes import Value, Variable
+from caulk._ir.types import Array, Member, Pointer, Struct
+from caulk._lang import dtypes, operators
+from caulk._lang.context import Context
+from caulk._lang.convert import as_number, cast
+from caulk._lang.dtypes import BOOL, INT32, UINT8, UINT32, DType
+from caulk._lang.values import ArrayRef, Host, Typed, describe, is_weak_float
+
+
+def stored_dtype(dtype: DType, space: str) -> DType:
+    """A bool is a byte in a buffer, as in NumPy, and a word where only the kernel sees it."""
+    if dtype != BOOL:
+        return dtype
+    return UINT8 if space == "StorageBuffer" else UINT32
+
+
+def element_type(dtype: DType, lanes: int, space: str) -> types.Type:
+    return types.vector_of(dtypes.IR_TYPES[stored_dtype(dtype, space)], lanes)
+
+
+def packed_strides(context: Context, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    strides: list[Any] = [1]
+    for size in reversed(shape[1:]):
+        strides.insert(0, operators.binary(context, "*", size, strides[0]))
+    return tuple(strides[: len(shape)])
+
+
+def attribute(context: Context, array: ArrayRef, name: str) -> Any:
+    if name in ("shape", "dtype"):
+        return getattr(array, name)
+    if name == "ndim":
+        return len(array.shape)
+    if name == "size":
+        return reduce(lambda size, axis: operators.binary(context, "*", axis, size), array.shape, 1)
+    if name == "T":
+        shape, strides = array.shape[::-1], array.strides[::-1]
+        return ArrayRef(array.storage, array.dtype, shape, strides, array.offset, array.lanes, array.argument)
+    raise CompileError(f"an array in a kernel has no .{name}", hint="It has shape, dtype, ndim, size and T.")
+
+
+def _indexes(index: Any) -> tuple[Any, ...]:
+    return index if isinstance(index, tuple) else (index,)
+
+
+def _position(context: Context, index: Any, size: Any) -> Value:
+    if isinstance(index, slice) or index is None or index is ...:
+        raise CompileError(
+            "an array in a kernel is indexed by integers only", hint="Slice it before the launch."
+        )
+    index = as_number(index)
+    if is_weak_float(index) or (isinstance(index, Typed) and not dtypes.is_integer(index.dtype)):
+        raise CompileError(
+            f"an index must be an integer, not {describe(index)}", hint="Convert it with int(…)."
+        )
+    if isinstance(index, int):
+        if isinstance(size, int) and not -size <= index < size:
+            raise CompileError(f"index {index} is out of bounds for an axis of size {size}")
+        if index < 0:
+            index = operators.binary(context, "+", size, index)
+    return cast(context, index, INT32).value
+
+
+def _offset(context: Context, array: ArrayRef, indexes: tuple[Any, ...]) -> Value:
+    builder = context.builder
+    offset = cast(context, array.offset, INT32).value
+    for index, size, stride in zip(indexes, array.shape, array.strides, strict=False):
+        step = builder.multiply(_position(context, index, size), cast(context, stride, INT32).value, NO_WRAP)
+        offset = builder.add(offset, step, NO_WRAP)
+    return offset
+
+
+def pointer_to(context: Context, array: ArrayRef, index: Any) -> Value:
+    """One index more than the array has axes picks a lane of a vector element."""
+    indexes, rank = _indexes(index), len(array.shape)
+    if len(indexes) != rank and not (array.lanes > 1 and len(indexes) == rank + 1):
+        raise CompileError(f"this array has {rank} dimension(s), but {len(indexes)} index(es) are given")
+    path = [
+        _offset(context, array, indexes),
+        *(_position(context, lane, array.lanes) for lane in indexes[rank:]),
+    ]
+    storage = array.storage
+    element = element_type(array.dtype, array.lanes, storage.space)
+    if element not in storage.views:
+        block = Struct([Member(Array(element, None, types.natural_size(element)), 0)], (("Block",),))
+        storage.views[element] = Variable(Pointer(storage.space, block), storage.name)
+    if storage.space == "StorageBuffer":
+        return context.builder.access(storage.views[element], 0, *path)
+    return context.builder.access(storage.views[element], *path)
+
+
+def pointer_to_write(context: Context, array: ArrayRef, index: Any) -> Value:
+    if array.argument is not None:
+        context.kernel.written.add(array.argument)
+    return pointer_to(context, array, index)
+
+
+def read(context: Context, array: ArrayRef, index: Any) -> Typed | ArrayRef:
+    """An element, or with too few indexes a view."""
+    used = len(_indexes(index))
+    if used < len(array.shape):
+        offset = Typed(_offset(context, array, _indexes(index)), INT32)
+        shape, strides = array.shape[used:], array.strides[used:]
+        return ArrayRef(array.storage, array.dtype, shape, strides, offset, array.lanes, array.argument)
+    stored = Typed(
+        context.builder.load(pointer_to(context, array, index)),
+        stored_dtype(array.dtype, array.storage.space),
+    )
+    return cast(context, cast(context, stored, UINT32), BOOL) if array.dtype == BOOL else stored
+
+
+def write(context: Context, array: ArrayRef, index: Any, value: Any) -> None:
+    pointer = pointer_to_write(context, array, index)
+    typed = cast(context, value, array.dtype)
+    if array.dtype == BOOL:
+        typed = cast(context, cast(context, typed, UINT32), stored_dtype(BOOL, array.storage.space))
+    assert isinstance(pointer.type, Pointer)
+    lanes = types.lanes_of(pointer.type.pointee)
+    if typed.lanes not in (1, lanes):
+        raise CompileError(f"a vector of {typed.lanes} cannot be stored in an element of {lanes}")
+    context.builder.store(
+        pointer, typed.value if typed.lanes == lanes else context.builder.splat(typed.value, lanes)
+    )
+
+
+def static_shape(shape: Any) -> tuple[int, ...]:
+    sizes = tuple(as_number(size) for size in _indexes(shape))
+    sizes = tuple(getattr(size.value, "bits", size) if isinstance(size, Typed) else size for size in sizes)
+    if any(isinstance(size, Host | Typed) for size in sizes) or not all(type(size) is int for size in sizes):
+        raise CompileError(
+            "this shape must be made of integers that are known while compiling",
+            hint="Use a literal, a constant from the enclosing scope, or a parameter annotated ck.Const.",
+        )
+    if not all(0 < size < 2**31 for size in sizes):
+        raise CompileError(f"{sizes} is not a possible shape")
+    return sizes

@@ -1,0 +1,1 @@
+"""Functions that the compiler implements itself."""

@@ -1,0 +1,64 @@
+"""Atomic operations. Each gives the element's old value, and orders nothing else."""
+
+from typing import Any
+
+from caulk._errors import CompileError, UnsupportedError
+from caulk._ir import opcodes
+from caulk._ir.builder import word
+from caulk._lang import arrays, dtypes
+from caulk._lang.builtins.memory import require_array
+from caulk._lang.context import Builtin, Context
+from caulk._lang.convert import cast
+from caulk._lang.values import Typed
+
+# For signed integers, unsigned integers and floats.
+_OPCODES = {
+    "add": ("AtomicIAdd", "AtomicIAdd", "AtomicFAddEXT"),
+    "min": ("AtomicSMin", "AtomicUMin", "AtomicFMinEXT"),
+    "max": ("AtomicSMax", "AtomicUMax", "AtomicFMaxEXT"),
+    "and": ("AtomicAnd", "AtomicAnd", None),
+    "or": ("AtomicOr", "AtomicOr", None),
+    "xor": ("AtomicXor", "AtomicXor", None),
+    "exchange": ("AtomicExchange",) * 3,
+    "cas": ("AtomicCompareExchange",) * 3,
+}
+
+
+def _atomic(context: Context, name: str, array: Any, index: Any, *operands: Any) -> Typed:
+    array = require_array(array, f"atomic_{name}")
+    dtype, space = array.dtype, array.storage.space
+    op = _OPCODES[name][2 if dtypes.is_float(dtype) else not dtypes.is_signed(dtype)]
+    if op is None:
+        raise CompileError(f"atomic_{name}() needs an array of integers, not of {dtype}")
+    if space == "Function":
+        raise CompileError("a private array has no other users, so it has no atomic operations")
+    if dtype.itemsize < 4:
+        raise UnsupportedError(f"atomic_{name}() needs 32- or 64-bit elements, not {dtype}")
+    pointer = arrays.pointer_to_write(context, array, index)
+    values = [cast(context, operand, dtype).value for operand in operands]
+    scope = word(opcodes.GROUP_SCOPE if space == "Workgroup" else opcodes.DEVICE_SCOPE)
+    semantics = [word(opcodes.RELAXED)] * len(operands)  # a comparison has one for failure too
+    return Typed(context.builder.emit(op, values[0].type, pointer, scope, *semantics, *values), dtype)
+
+
+def _read_modify_write(name: str, summary: str) -> Builtin:
+    def expand(context: Context, array: Any, index: Any, value: Any) -> Typed:
+        return _atomic(context, name, array, index, value)
+
+    expand.__doc__ = f"atomic_{name}(array, index, value): {summary}, and gives the element's old value."
+    return Builtin(expand, f"atomic_{name}")
+
+
+atomic_add = _read_modify_write("add", "adds to an element")
+atomic_min = _read_modify_write("min", "keeps the smaller, ignoring NaN")
+atomic_max = _read_modify_write("max", "keeps the larger, ignoring NaN")
+atomic_and = _read_modify_write("and", "clears the bits that value lacks")
+atomic_or = _read_modify_write("or", "sets the bits that value has")
+atomic_xor = _read_modify_write("xor", "flips the bits that value has")
+atomic_exchange = _read_modify_write("exchange", "replaces an element")
+
+
+@Builtin
+def atomic_cas(context: Context, array: Any, index: Any, expected: Any, value: Any) -> Typed:
+    """atomic_cas(array, index, expected, value): replaces an element whose bits are `expected`'s."""
+    return _atomic(context, "cas", array, index, value, expected)

@@ -1,0 +1,60 @@
+"""What calling an object means in a kernel."""
+
+import inspect
+from types import MethodType
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from caulk._errors import CompileError
+from caulk._lang import dtypes
+from caulk._lang.builtins.maths import MATH_FUNCTIONS
+from caulk._lang.builtins.python import PYTHON_FUNCTIONS
+from caulk._lang.context import Builtin, Context
+from caulk._lang.convert import cast, checked_dtype
+from caulk._lang.source import Func
+from caulk._lang.values import describe, is_static
+
+_IMPLEMENTED: dict[Any, Builtin] = {**MATH_FUNCTIONS, **PYTHON_FUNCTIONS}
+_AT_COMPILE_TIME = (np.dtype, np.iinfo, np.finfo, ml_dtypes.finfo)
+
+
+def call_object(
+    context: Context, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], *, trusted: bool
+) -> Any:
+    """A `trusted` caller, which is library code, may run any Python function while compiling."""
+    if isinstance(function, MethodType) and isinstance(function.__func__, Func):
+        function, arguments = function.__func__, (function.__self__, *arguments)
+    if isinstance(function, Func):
+        return context.call(function, *arguments, **keywords)
+    if dtypes.is_dtype(function):
+        if len(arguments) != 1 or keywords:
+            raise CompileError("a conversion takes exactly one value")
+        return cast(context, arguments[0], checked_dtype(function))
+    if not callable(function):
+        raise CompileError(f"{describe(function)} cannot be called")
+    if builtin := function if isinstance(function, Builtin) else _IMPLEMENTED.get(function):
+        return _expand(context, builtin, arguments, keywords)
+    name = getattr(function, "__name__", None) or repr(function)
+    is_record = isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields")
+    is_math = getattr(function, "__module__", None) == "math"
+    if not (trusted or is_record or ((is_math or function in _AT_COMPILE_TIME) and is_static(arguments))):
+        is_python = inspect.isfunction(function) or hasattr(function, "over")
+        hint = "Decorate it with @ck.func." if is_python else "docs/language.md lists the functions that can."
+        raise CompileError(f"{name}() cannot be called from a kernel", hint=hint)
+    try:
+        return function(*arguments, **keywords)
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise CompileError(f"{name}(): {error}") from error
+
+
+def _expand(context: Context, builtin: Builtin, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    try:
+        return builtin.expand(context, *arguments, **keywords)
+    except TypeError:
+        try:
+            inspect.signature(builtin.expand).bind(context, *arguments, **keywords)
+        except TypeError as mismatch:
+            raise CompileError(f"{builtin.__name__}(): {mismatch}") from None
+        raise

@@ -1,0 +1,66 @@
+"""The state of one translation, shared by every function that is inlined into it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from caulk._errors import CompileError, Location
+from caulk._ir.builder import Builder
+from caulk._lang.host import HostProgram
+from caulk._lang.source import Func
+from caulk._lang.values import ArrayRef
+from caulk._target import Target
+
+if TYPE_CHECKING:
+    from caulk._lang.grid import Grid
+
+
+@dataclass
+class KernelState:
+    """What a kernel has and a routine does not."""
+
+    target: Target
+    host: HostProgram
+    grid: "Grid"
+    debug: bool
+    fault_cell: ArrayRef
+    written: set[int] = field(default_factory=set)  # arguments
+    faults: dict[int, tuple[str, Location | None]] = field(default_factory=dict)  # by their codes
+    cooperative: bool = False  # whether items wait for each other, so that none may be a mere filler
+    fenced: bool = False  # whether items of different groups talk through buffers
+
+
+class Context:
+    """`invoke` inlines or calls a function of the language; it lets built-ins be written in it."""
+
+    def __init__(
+        self, builder: Builder, invoke: Callable[..., Any], kernel: KernelState | None = None
+    ) -> None:
+        self.builder = builder
+        self.depth = 0  # of inlined calls
+        self._invoke = invoke
+        self._kernel = kernel
+
+    @property
+    def kernel(self) -> KernelState:
+        if self._kernel is None:
+            raise CompileError("this is available only inside a kernel")
+        return self._kernel
+
+    def call(self, function: Func, *args: Any, **kwargs: Any) -> Any:
+        return self._invoke(self, function, args, kwargs)
+
+
+class Builtin:
+    """A function that the compiler implements. `expand` takes the context, then the call's arguments."""
+
+    def __init__(self, expand: Callable[..., Any], name: str = "") -> None:
+        self.expand = expand
+        self.__name__ = name or expand.__name__
+        self.__doc__ = expand.__doc__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(f"{self.__name__}() works only inside a kernel, which runs as kernel.over(size)(…)")
+
+    def __repr__(self) -> str:
+        return f"<kernel built-in {self.__name__}>"

@@ -1,0 +1,168 @@
+"""Conversions between dtypes, and from weak numbers to typed ones."""
+
+from typing import Any
+
+import numpy as np
+
+from caulk._errors import CompileError, RangeError
+from caulk._ir import types
+from caulk._ir.builder import Builder
+from caulk._ir.nodes import Constant, Value
+from caulk._ir.types import lanes_of, vector_of
+from caulk._lang import dtypes
+from caulk._lang.context import Context
+from caulk._lang.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, IR_TYPES, UINT64, DType
+from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, describe, is_weak, is_weak_float
+
+
+def as_number(value: Any) -> Any:
+    """A weak or typed number. NumPy scalars are typed; subclasses of int, such as enums, are plain ints."""
+    if isinstance(value, Typed) or is_weak(value):
+        return value
+    if isinstance(value, np.generic):
+        dtype = checked_dtype(value.dtype)
+        return Typed(dtypes.constant(value, dtype), dtype)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    hint = "Index it to get one element." if describe(value) == "an array" else ""
+    raise CompileError(f"a number is needed here, not {describe(value)}", hint=hint)
+
+
+def checked_dtype(value: Any) -> DType:
+    try:
+        return dtypes.as_dtype(value)
+    except TypeError as error:
+        raise CompileError(str(error)) from None
+
+
+def weak_fits(context: Context, value: Any, dtype: DType) -> bool:
+    """Whether a weak int is sure to fit."""
+    if isinstance(value, Host):
+        return context.kernel.host.is_within(value, *dtypes.integer_range(dtype))
+    return dtypes.fits(dtype, *((value.least, value.most) if isinstance(value, WeakInt) else (value, value)))
+
+
+def default_dtype(context: Context, value: Any) -> DType:
+    """A number's dtype; for a weak one, the dtype that it takes when it meets no other."""
+    if isinstance(value, Typed):
+        return value.dtype
+    if is_weak_float(value):
+        return FLOAT32
+    if type(value.value if isinstance(value, Host) else value) is bool:
+        return BOOL
+    return INT32 if weak_fits(context, value, INT32) else INT64
+
+
+def to_typed(context: Context, value: Any) -> Typed:
+    value = as_number(value)
+    return value if isinstance(value, Typed) else cast(context, value, default_dtype(context, value))
+
+
+def cast(context: Context, value: Any, dtype: DType) -> Typed:
+    """Any number as `dtype`. A weak int that is known not to fit is an error."""
+    value, builder = as_number(value), context.builder
+    if isinstance(value, WeakInt) and value.truncates and dtypes.is_integer(dtype):
+        value = value.truncates
+    if isinstance(value, WeakInt):
+        needs_all_bits = dtype.itemsize == 8 or not dtypes.is_integer(dtype)
+        value = Typed(value.wide, INT64) if value.wide and needs_all_bits else Typed(value.low, INT32)
+    elif isinstance(value, WeakFloat):
+        value = Typed(value.double, FLOAT64) if dtype == FLOAT64 else Typed(value.single, FLOAT32)
+    if isinstance(value, Typed):
+        return Typed(convert(builder, value.value, value.dtype, dtype), dtype)
+    if not is_weak_float(value):
+        _check_range(context, value, dtype)
+    if isinstance(value, Host):
+        return Typed(context.kernel.host.on_device(value, dtype), dtype)
+    return Typed(dtypes.constant(value, dtype), dtype)
+
+
+def _check_range(context: Context, value: Any, dtype: DType) -> None:
+    number = value.value if isinstance(value, Host) else value
+    if dtypes.is_integer(dtype) and not weak_fits(context, value, dtype):
+        shown = f"{number:,}" if abs(number) < 2**200 else "the result"
+        raise RangeError(
+            f"{shown} does not fit in {dtype}", hint="Convert the other operand to a wider type."
+        )
+    if dtypes.is_float(dtype) and abs(number) > dtypes.integer_range(UINT64)[1]:
+        raise RangeError("this integer needs more than 64 bits", hint="Write it as a float.")
+
+
+def truth(context: Context, value: Any) -> bool | Value:
+    """Python's idea of whether a value is true."""
+    if value is None or isinstance(value, str | tuple | int | float):
+        return bool(value)
+    condition = cast(context, value, BOOL).value
+    if lanes_of(condition.type) != 1:
+        raise CompileError("a vector is neither true nor false")
+    return bool(condition.bits) if isinstance(condition, Constant) else condition
+
+
+def literal(builder: Builder, value: Any, dtype: DType, like: Value) -> Value:
+    """A constant with as many lanes as `like`."""
+    return builder.splat(dtypes.constant(value, dtype), lanes_of(like.type))
+
+
+def convert(builder: Builder, value: Value, source: DType, result: DType) -> Value:
+    if source == result:
+        return value
+    type = vector_of(IR_TYPES[result], lanes_of(value.type))
+    if isinstance(value, Constant) and isinstance(value.bits, int):
+        number = dtypes.constant_value(value, source)
+        if isinstance(number, float) or abs(number) <= 2**53:  # else a Python float would round it twice
+            return dtypes.constant(number, result)
+    if dtypes.is_half(source) and result != FLOAT32:
+        return convert(builder, convert(builder, value, source, FLOAT32), FLOAT32, result)
+    if source == BOOL:
+        return builder.select(value, literal(builder, 1, result, value), literal(builder, 0, result, value))
+    if result == BOOL:
+        op = "FUnordNotEqual" if dtypes.is_float(source) else "INotEqual"
+        return builder.test(op, value, literal(builder, 0, source, value))
+    if dtypes.is_half(result) and source != FLOAT32:
+        single = (
+            round_to_odd(builder, value) if source == FLOAT64 else convert(builder, value, source, FLOAT32)
+        )
+        return convert(builder, single, FLOAT32, result)
+    if dtypes.is_integer(source):
+        if dtypes.is_integer(result):
+            return builder.resize(value, type, signed=dtypes.is_signed(source))
+        if source.itemsize < 4:
+            return convert(builder, convert(builder, value, source, INT32), INT32, result)
+        return builder.emit("ConvertSToF" if dtypes.is_signed(source) else "ConvertUToF", type, value)
+    if dtypes.is_float(result):
+        return builder.emit("FConvert", type, value, decorations=(("NoContraction",),))
+    return _saturate(builder, value, source, result)
+
+
+def round_to_odd(builder: Builder, double: Value) -> Value:
+    """A float32 that rounds to a narrower float as `double` does: truncated, and made odd if inexact."""
+    single = builder.emit("FConvert", types.F32, double)
+    # Comparing magnitudes as integers keeps a driver from folding the conversion and its inverse away.
+    back = builder.emit("FConvert", types.F64, single, decorations=(("NoContraction",),))
+    exact, rounded = (builder.bitcast(each, types.U64) for each in (double, back))
+    bits = builder.bitcast(single, types.U32)
+    truncated = builder.select(
+        builder.test("UGreaterThan", rounded, exact), builder.apply("ISub", bits, 1), bits
+    )
+    inexact = builder.apply(
+        "LogicalAnd", builder.test("INotEqual", rounded, exact), builder.test("FOrdEqual", single, single)
+    )
+    return builder.bitcast(builder.select(inexact, builder.apply("BitwiseOr", truncated, 1), bits), types.F32)
+
+
+def _saturate(builder: Builder, value: Value, source: DType, result: DType) -> Value:
+    least, most = dtypes.integer_range(result)
+    wide = result if result.itemsize >= 4 else INT32
+    # Both bounds are 0 or a power of two, so they are exact as floats. NaN fails every comparison.
+    too_high = builder.test("FOrdGreaterThanEqual", value, literal(builder, most + 1, source, value))
+    too_low = builder.test("FOrdLessThanEqual", value, literal(builder, least, source, value))
+    outside = builder.apply(
+        "LogicalOr", builder.apply("LogicalOr", too_high, too_low), builder.test("IsNan", value)
+    )
+    safe = builder.select(outside, literal(builder, 0, source, value), value)
+    op = "ConvertFToS" if dtypes.is_signed(wide) else "ConvertFToU"
+    converted = builder.emit(op, vector_of(IR_TYPES[wide], lanes_of(value.type)), safe)
+    converted = builder.select(too_low, literal(builder, least, wide, value), converted)
+    return convert(
+        builder, builder.select(too_high, literal(builder, most, wide, value), converted), wide, result
+    )

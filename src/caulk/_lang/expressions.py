@@ -1,0 +1,329 @@
+"""Evaluates Python's expressions."""
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from caulk._errors import CaulkError, CompileError
+from caulk._ir.nodes import Constant, Value
+from caulk._lang import arrays, dtypes, merge, operators, syntax, weak_ops
+from caulk._lang.calls import call_object
+from caulk._lang.context import Context
+from caulk._lang.convert import as_number, truth
+from caulk._lang.dtypes import BOOL
+from caulk._lang.flow import Flow, Names
+from caulk._lang.source import Source
+from caulk._lang.values import (
+    ArrayRef,
+    Host,
+    RunTime,
+    Typed,
+    Unusable,
+    WeakInt,
+    describe,
+    is_static,
+    is_weak,
+    is_weak_float,
+)
+
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+    ast.LShift: "<<",
+    ast.RShift: ">>",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.BitXor: "^",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+}
+_NEGATED = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_CHOSEN = "<chosen>"
+
+
+class Expressions(Flow, ABC):
+    def __init__(self, context: Context, source: Source, names: Names) -> None:
+        super().__init__(context, names)
+        self.source = source
+        self._compared: dict[ast.Compare, tuple[Any, Any]] = {}
+
+    @abstractmethod
+    def assign(self, target: ast.expr, value: Any) -> None: ...
+
+    def visit(self, node: ast.expr | ast.stmt) -> Any:
+        """Errors point at the innermost node that is the user's."""
+        try:
+            method = getattr(self, "on_" + type(node).__name__, None)
+            if method is None:
+                raise self.unsupported(node)
+            return method(node)
+        except CaulkError as error:
+            if error.location is None and not self.source.is_library:
+                error.location = self.source.location(node)
+            raise
+
+    def unsupported(self, node: ast.AST) -> CompileError:
+        message, hint = syntax.unsupported(node)
+        return CompileError(message, hint=hint)
+
+    def values(self, nodes: Iterable[ast.expr]) -> tuple[Any, ...]:
+        found: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                found += self.items(self.visit(node.value))
+            else:
+                found.append(self.visit(node))
+        return tuple(found)
+
+    def items(self, value: Any) -> tuple[Any, ...]:
+        if isinstance(value, Typed) and value.lanes > 1:
+            return tuple(Typed(lane, value.dtype) for lane in self.builder.lanes(value.value))
+        if not isinstance(value, tuple | range):
+            raise CompileError(f"a tuple is needed here, not {describe(value)}")
+        return tuple(value)
+
+    def on_Constant(self, node: ast.Constant) -> Any:
+        if isinstance(node.value, complex | bytes):
+            raise CompileError(f"{type(node.value).__name__} values are not supported in a kernel")
+        return node.value
+
+    def on_Name(self, node: ast.Name) -> Any:
+        if node.id in self.scope:
+            value = self.scope[node.id]
+            if isinstance(value, Unusable):
+                raise value.error(node.id)
+            return value
+        if node.id in self.source.function.__code__.co_varnames:
+            raise merge.UNASSIGNED.error(node.id)
+        if node.id not in self.source.enclosing:
+            raise CompileError(f"{node.id} is not defined")
+        return self.source.enclosing[node.id]
+
+    def on_Tuple(self, node: ast.Tuple) -> Any:
+        return self.values(node.elts)
+
+    def on_GeneratorExp(self, node: ast.GeneratorExp) -> Any:
+        """Unrolled into a tuple. This is for the library, and no part of the public language."""
+        if not self.source.is_library:
+            raise self.unsupported(node)
+        outer, found = self.scope, []
+
+        def expand(clauses: list[ast.comprehension]) -> None:
+            if not clauses:
+                found.append(self.visit(node.elt))
+                return
+            for item in self.items(self.visit(clauses[0].iter)):
+                self.assign(clauses[0].target, item)
+                if all(self.condition(test) is True for test in clauses[0].ifs):
+                    expand(clauses[1:])
+
+        self.names = dict(outer)
+        expand(node.generators)
+        self.names = outer
+        return tuple(found)
+
+    def on_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        value = self.visit(node.value)
+        self.assign(node.target, value)
+        return value
+
+    def on_Slice(self, node: ast.Slice) -> Any:
+        return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
+
+    def on_Attribute(self, node: ast.Attribute) -> Any:
+        owner = self.visit(node.value)
+        if isinstance(owner, ArrayRef):
+            return arrays.attribute(self.context, owner, node.attr)
+        if isinstance(owner, Typed) and node.attr == "dtype":
+            return owner.dtype
+        if isinstance(owner, RunTime) or not hasattr(owner, node.attr):
+            raise CompileError(f"{ast.unparse(node.value)} is {describe(owner)}, which has no .{node.attr}")
+        return getattr(owner, node.attr)
+
+    def on_Subscript(self, node: ast.Subscript) -> Any:
+        return self.subscript(self.visit(node.value), self.visit(node.slice))
+
+    def subscript(self, owner: Any, index: Any) -> Any:
+        if isinstance(owner, ArrayRef):
+            return arrays.read(self.context, owner, index)
+        if isinstance(owner, Typed) and owner.lanes > 1 and isinstance(index, int):
+            return Typed(self.builder.extract(owner.value, index), owner.dtype)
+        if isinstance(owner, tuple) and owner and isinstance(index, RunTime):
+            chosen = owner[-1]
+            for position in reversed(range(len(owner) - 1)):
+                found = truth(self.context, operators.compare(self.context, "==", index, position))
+                chosen = self.choose(found, lambda at=position: owner[at], lambda rest=chosen: rest)
+            return chosen
+        if isinstance(owner, np.ndarray) or hasattr(owner, "numpy"):
+            raise CompileError("this array is not an argument of the kernel", hint="Pass it as one.")
+        if isinstance(owner, RunTime) or not is_static(index):
+            raise CompileError(f"{describe(owner)} cannot be indexed")
+        try:
+            return owner[index]
+        except (LookupError, TypeError) as error:
+            raise CompileError(f"{describe(owner)} has no item {index!r}") from error
+
+    def on_Call(self, node: ast.Call) -> Any:
+        function, arguments = self.visit(node.func), self.values(node.args)
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise CompileError("** arguments are not supported in a kernel")
+        keywords = {str(keyword.arg): self.visit(keyword.value) for keyword in node.keywords}
+        return call_object(self.context, function, arguments, keywords, trusted=self.source.is_library)
+
+    def symbol(self, operator: ast.operator) -> str:
+        if type(operator) not in OPERATORS:
+            raise self.unsupported(operator)
+        return OPERATORS[type(operator)]
+
+    def on_BinOp(self, node: ast.BinOp) -> Any:
+        return operators.binary(
+            self.context, self.symbol(node.op), self.visit(node.left), self.visit(node.right)
+        )
+
+    def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not):
+            return self._negate(self.condition(node.operand))
+        value = as_number(self.visit(node.operand))
+        if isinstance(node.op, ast.UAdd):
+            return value
+        return operators.unary(self.context, "-" if isinstance(node.op, ast.USub) else "~", value)
+
+    def _negate(self, condition: bool | Value) -> Any:
+        if isinstance(condition, bool):
+            return not condition
+        return Typed(self.builder.apply("LogicalNot", condition), BOOL, python_bool=True)
+
+    def choose(self, condition: bool | Value, yes: Callable[..., Any], no: Callable[..., Any]) -> Any:
+        """Evaluates only the alternative that the condition picks."""
+        if isinstance(condition, bool):
+            return yes() if condition else no()
+
+        def keep(alternative: Callable[..., Any]) -> None:
+            value = alternative()
+            self.scope[_CHOSEN] = value
+
+        self.branch(condition, lambda: keep(yes), lambda: keep(no))
+        chosen = self.scope.pop(_CHOSEN)
+        if isinstance(chosen, Unusable):
+            raise chosen.error("this value")
+        return chosen
+
+    def on_IfExp(self, node: ast.IfExp) -> Any:
+        return self.choose(
+            self.condition(node.test),
+            lambda: self._assuming(node.test, True, lambda: self.visit(node.body)),
+            lambda: self._assuming(node.test, False, lambda: self.visit(node.orelse)),
+        )
+
+    def _assuming(self, test: ast.expr, outcome: bool, then: Callable[[], Any]) -> Any:
+        self.assume(test, outcome)
+        return then()
+
+    def on_BoolOp(self, node: ast.BoolOp) -> Any:
+        return self._short_circuit(node.values, isinstance(node.op, ast.And), self.visit)
+
+    def _short_circuit(
+        self, operands: list[ast.expr], is_and: bool, evaluate: Callable[[ast.expr], Any]
+    ) -> Any:
+        first = evaluate(operands[0])
+        if len(operands) == 1:
+            return first
+
+        def rest() -> Any:
+            self.assume(operands[0], is_and)
+            return self._short_circuit(operands[1:], is_and, evaluate)
+
+        return self.choose(
+            truth(self.context, first), *((rest, lambda: first) if is_and else (lambda: first, rest))
+        )
+
+    def condition(self, node: ast.expr) -> bool | Value:
+        if not isinstance(node, ast.BoolOp):
+            return truth(self.context, self.visit(node))
+
+        def as_bool(operand: ast.expr) -> Any:
+            found = self.condition(operand)
+            return found if isinstance(found, bool) else Typed(found, BOOL, python_bool=True)
+
+        return truth(self.context, self._short_circuit(node.values, isinstance(node.op, ast.And), as_bool))
+
+    def assume(self, test: ast.expr, outcome: bool) -> None:
+        """Narrows the ranges of weak ints by a test just evaluated, so that `while k < n` stays 32-bit."""
+        if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) == outcome:
+            for operand in test.values:
+                self.assume(operand, outcome)
+        elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            self.assume(test.operand, not outcome)
+        elif isinstance(test, ast.Compare) and test in self._compared and type(test.ops[0]) in OPERATORS:
+            symbol = OPERATORS[type(test.ops[0])]
+            symbol = symbol if outcome else _NEGATED[symbol]
+            left, right = self._compared[test]
+            self._narrow(test.left, left, symbol, right)
+            self._narrow(test.comparators[0], right, operators.MIRRORED[symbol], left)
+
+    def _narrow(self, node: ast.expr, value: Any, symbol: str, other: Any) -> None:
+        current = self.scope.get(node.id) if isinstance(node, ast.Name) else None
+        if not isinstance(value, WeakInt) or not isinstance(current, WeakInt) or current.low is not value.low:
+            return
+        if isinstance(other, Typed) and dtypes.is_integer(other.dtype):
+            bounds = dtypes.integer_range(other.dtype)
+        elif is_weak(other) and not is_weak_float(other):
+            bounds = weak_ops.range_of(self.context, other)
+        else:
+            return
+        assert isinstance(node, ast.Name)
+        self.scope[node.id] = weak_ops.narrowed(current, symbol, bounds)
+
+    def on_Compare(self, node: ast.Compare) -> Any:
+        def chain(left: Any, position: int) -> Any:
+            right = self.visit(node.comparators[position])
+            if len(node.ops) == 1:
+                self._compared[node] = left, right
+            result = self._compare(node.ops[position], left, right)
+            if position + 1 == len(node.ops):
+                return result
+            return self.choose(
+                truth(self.context, result), lambda: chain(right, position + 1), lambda: result
+            )
+
+        return chain(self.visit(node.left), 0)
+
+    def _compare(self, operator: ast.cmpop, left: Any, right: Any) -> Any:
+        if isinstance(operator, ast.Is | ast.IsNot):
+            if isinstance(left, Typed | Host) and isinstance(right, RunTime | int | float):
+                raise CompileError("`is` cannot compare numbers", hint="Use ==.")
+            same = left == right if dtypes.is_dtype(left) and dtypes.is_dtype(right) else left is right
+            return bool(same) == isinstance(operator, ast.Is)
+        if isinstance(operator, ast.In | ast.NotIn):
+            missing = self._all(self._compare(ast.NotEq(), left, item) for item in self.items(right))
+            return missing if isinstance(operator, ast.NotIn) else self._negate(truth(self.context, missing))
+        symbol = OPERATORS[type(operator)]
+        if isinstance(left, tuple) and isinstance(right, tuple) and symbol in ("==", "!="):
+            pairs = zip(left, right, strict=False)
+            equal = len(left) == len(right) and self._all(self._compare(ast.Eq(), *pair) for pair in pairs)
+            return equal if symbol == "==" else self._negate(truth(self.context, equal))
+        if all(is_static(side) and not isinstance(side, int | float | np.generic) for side in (left, right)):
+            return bool(operators.PYTHON_COMPARISONS[symbol](left, right))
+        return operators.compare(self.context, symbol, left, right)
+
+    def _all(self, results: Iterable[Any]) -> Any:
+        combined: Value = dtypes.constant(True, BOOL)
+        for result in results:
+            condition = truth(self.context, result)
+            condition = dtypes.constant(condition, BOOL) if isinstance(condition, bool) else condition
+            combined = self.builder.apply("LogicalAnd", combined, condition)
+        return (
+            bool(combined.bits) if isinstance(combined, Constant) else Typed(combined, BOOL, python_bool=True)
+        )

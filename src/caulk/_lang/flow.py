@@ -1,0 +1,228 @@
+"""Run-time control flow: builds branches and loops, and carries Python's names through them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from caulk._errors import CompileError
+from caulk._ir.builder import local_variable
+from caulk._ir.nodes import FALSE, TRUE, Block, If, Instruction, Loop, Value
+from caulk._ir.opcodes import CHEAP
+from caulk._ir.types import BOOL
+from caulk._lang import merge
+from caulk._lang.context import Context
+from caulk._lang.merge import UNASSIGNED, FixedKind, Kind, Slot
+from caulk._lang.values import Fragment, Unusable, WeakInt
+
+Names = dict[str, Any]
+RESULT = "<result>"
+_MOST_SPECULATED = 12  # instructions in both arms of a branch that becomes selects
+
+
+class Edge(NamedTuple):
+    """The end of a path that continues elsewhere. With `jumps`, the block's last node is the jump."""
+
+    block: Block
+    names: Names
+    jumps: bool = True
+
+
+@dataclass
+class _LoopEdges:
+    breaks: list[Edge] = field(default_factory=list)
+    continues: list[Edge] = field(default_factory=list)
+
+
+class Flow:
+    """The names of one function call. `names` is None where control cannot reach."""
+
+    def __init__(self, context: Context, names: Names) -> None:
+        self.context = context
+        self.builder = context.builder
+        self.names: Names | None = names
+        self._loops: list[_LoopEdges] = []
+        self._returns: list[Edge] = []
+        self._has_returned = local_variable(BOOL, "returned")
+
+    @property
+    def scope(self) -> Names:
+        assert self.names is not None
+        return self.names
+
+    def branch(
+        self, condition: bool | Value, on_true: Callable[[], None], on_false: Callable[[], None]
+    ) -> None:
+        if isinstance(condition, bool):
+            return on_true() if condition else on_false()
+        before, arms = self.scope, []
+        for run in (on_true, on_false):
+            self.names = dict(before)
+            with self.builder.inside([]) as block:
+                run()
+            arms.append((block, self.names))
+        (then, yes), (otherwise, no) = arms
+        if yes is None or no is None:
+            # What survives follows the branch, where its values stay in scope.
+            self.builder.block.append(
+                If(condition, [] if yes is not None else then, [] if no is not None else otherwise)
+            )
+            self.names = no if yes is None else yes
+            self.builder.block += [] if self.names is None else otherwise if yes is None else then
+        elif _can_speculate(then + otherwise, yes, no):
+            self.builder.block += then + otherwise
+            self.names = {name: self._select(condition, name, yes, no, before) for name in yes | no}
+        else:
+            self.builder.block.append(If(condition, then, otherwise))
+            self._meet([Edge(then, yes, False), Edge(otherwise, no, False)], before)
+        return None
+
+    def jump(self, op: str) -> None:
+        """`op` is "Break" or "Continue"."""
+        edges = self._loops[-1]
+        self._leave(op, edges.breaks if op == "Break" else edges.continues, self.scope)
+
+    def loop(self, assigned: Iterable[str], body: Callable[[], None], *, runs_once: bool = False) -> None:
+        """`body` begins with the exit test. With `runs_once`, names first assigned in it outlive it."""
+        before, returns_before = self.scope, len(self._returns)
+        kinds = {name: self._joined([before[name]]) for name in sorted(assigned) if name in before}
+        while True:  # until the kinds at the end of the body are those assumed at its start
+            slots = {name: Slot(name, kind) for name, kind in kinds.items()}
+            self._loops.append(edges := _LoopEdges())
+            with self.builder.inside([]) as block:
+                self.names = before | {name: slot.load(self.context) for name, slot in slots.items()}
+                body()
+                if self.names is not None:
+                    self.jump("Continue")
+            self._loops.pop()
+            entry = Edge([], before, False)
+            settled = {
+                name: self._carry(name, slot, [entry, *edges.continues]) for name, slot in slots.items()
+            }
+            if settled == kinds:
+                break
+            kinds = settled
+            del self._returns[returns_before:]
+        if runs_once and edges.continues:
+            self._carry_out([name for name in sorted(assigned) if name not in before], edges)
+        if isinstance(block[-1], Instruction) and block[-1].op == "Continue":
+            block.pop()
+        self.builder.block += [*entry.block, Loop(block)]
+        if len(self._returns) > returns_before:
+            self.builder.break_if(self.builder.load(self._has_returned))
+        self._meet(edges.breaks, before)
+        if self.names is None:
+            self.builder.effect("Unreachable")
+
+    def return_early(self, value: Any) -> None:
+        if self._loops:
+            self.builder.store(self._has_returned, TRUE)
+        self._leave("Break", self._returns, {RESULT: value})
+
+    def with_early_returns(self, body: Callable[[], None]) -> Any:
+        """Runs an inlined function in a loop that each return leaves, and gives its result."""
+        with self.builder.inside([]) as block:
+            self.builder.store(self._has_returned, FALSE)
+            body()
+            if self.names is not None:
+                self.return_early(None)
+        if len(self._returns) == 1 and self._returns[0].block is block:
+            self.builder.block += block[:-1]
+            return self._returns[0].names[RESULT]
+        self.builder.block.append(Loop(block))
+        self._meet(self._returns, {})
+        return None if self.names is None else self.names[RESULT]
+
+    def _leave(self, op: str, edges: list[Edge], names: Names) -> None:
+        edges.append(Edge(self.builder.block, names))
+        self.builder.effect(op)
+        self.names = None
+
+    def _on_edge(self, edge: Edge, build: Callable[..., Any], *arguments: Any) -> Any:
+        with self.builder.inside([], detached=True) as added:
+            result = build(self.context, *arguments)
+        end = len(edge.block) - edge.jumps
+        edge.block[end:end] = added
+        return result
+
+    def _joined(self, values: list[Any], start: Kind = None) -> Kind:
+        try:
+            kind = merge.common_kind(self.context, values)
+            return merge.widen(kind if start is None else merge.join(start, kind))
+        except CompileError as error:
+            return FixedKind(_conflict(error))
+
+    def _carry(self, name: str, slot: Slot, edges: list[Edge]) -> Kind:
+        """Stores a name on every path to the top of a loop, or gives the kind that this would need."""
+        kind = self._joined([edge.names.get(name, UNASSIGNED) for edge in edges], slot.kind)
+        try:
+            for edge in edges if kind == slot.kind else ():
+                self._on_edge(edge, slot.store, edge.names.get(name))
+        except CompileError as error:
+            return FixedKind(_conflict(error))
+        return kind
+
+    def _carry_out(self, names: list[str], edges: _LoopEdges) -> None:
+        exit_test = edges.breaks[0]
+        for name in names:
+            slot = self._store_on(name, edges.continues)
+            exit_test.names[name] = self._on_edge(exit_test, slot.load)
+
+    def _store_on(self, name: str, edges: list[Edge]) -> Slot:
+        values = [edge.names.get(name, UNASSIGNED) for edge in edges]
+        if all(merge.is_same(value, values[0]) for value in values) and merge.is_placeless(values[0]):
+            return Slot(name, FixedKind(values[0]))
+        try:
+            slot = Slot(name, merge.common_kind(self.context, values))
+            if not merge.is_placeless(_fixed_parts(slot.kind)):
+                raise CompileError("it is a view made inside a branch or loop")
+            for edge, value in zip(edges, values, strict=True):
+                self._on_edge(edge, slot.store, value)
+        except CompileError as error:
+            return Slot(name, FixedKind(_conflict(error)))
+        return slot
+
+    def _meet(self, edges: list[Edge], before: Names) -> None:
+        self.names = {} if edges else None
+        for name in dict.fromkeys(name for edge in edges for name in edge.names):
+            if name in before and all(_is_unchanged(edge.names.get(name), before[name]) for edge in edges):
+                self.scope[name] = before[name]
+            else:
+                self.scope[name] = self._store_on(name, edges).load(self.context)
+
+    def _select(self, condition: Value, name: str, yes: Names, no: Names, before: Names) -> Any:
+        values = yes.get(name, UNASSIGNED), no.get(name, UNASSIGNED)
+        if name in before and all(_is_unchanged(value, before[name]) for value in values):
+            return before[name]
+        try:
+            return merge.choose(self.context, condition, *values)
+        except CompileError as error:
+            return _conflict(error)
+
+
+def _conflict(error: CompileError) -> Unusable:
+    return Unusable(f"cannot be carried to here: {error.message}", error.hint)
+
+
+def _fixed_parts(kind: Kind) -> Any:
+    if isinstance(kind, tuple):
+        return tuple(map(_fixed_parts, kind))
+    return kind.value if isinstance(kind, FixedKind) else None
+
+
+def _is_unchanged(value: Any, original: Any) -> bool:
+    """A condition may have narrowed a weak int's range without changing it."""
+    if isinstance(value, WeakInt) and isinstance(original, WeakInt) and value.low is original.low:
+        return (
+            value.wide in (None, original.wide)
+            and original.least <= value.least
+            and value.most <= original.most
+        )
+    return value is original
+
+
+def _can_speculate(nodes: Block, yes: Names, no: Names) -> bool:
+    return (
+        len(nodes) <= _MOST_SPECULATED
+        and all(isinstance(node, Instruction) and node.op in CHEAP for node in nodes)
+        and not any(isinstance(value, Fragment) and value is not no.get(name) for name, value in yes.items())
+    )

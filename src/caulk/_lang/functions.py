@@ -1,0 +1,147 @@
+"""Calls to functions of the language: inlining them, or compiling them once as routines."""
+
+from functools import cache
+from typing import Annotated, Any, get_origin
+
+from caulk._errors import CompileError
+from caulk._ir.builder import Builder
+from caulk._ir.dead_code import remove_dead_code
+from caulk._ir.nodes import Function, Parameter, Value
+from caulk._ir.types import vector_of
+from caulk._lang import dtypes, merge
+from caulk._lang.context import Context
+from caulk._lang.convert import as_number, cast, checked_dtype, to_typed
+from caulk._lang.dtypes import DType
+from caulk._lang.merge import Kind, TypedKind
+from caulk._lang.source import Func, Routine, Source
+from caulk._lang.statements import Frame
+from caulk._lang.values import COMPILE_TIME, ArrayRef, Typed, describe, is_weak_float, rebuild_tuple
+
+_DEEPEST_CALL = 40
+
+
+def is_const(annotation: Any) -> bool:
+    return get_origin(annotation) is Annotated and COMPILE_TIME in annotation.__metadata__
+
+
+def annotated_dtype(annotation: Any) -> DType | None:
+    if get_origin(annotation) is Annotated:
+        annotation = annotation.__metadata__[0]
+    return checked_dtype(annotation) if dtypes.is_dtype(annotation) else None
+
+
+def invoke(context: Context, function: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    source = function._source
+    names = _bind(source, args, kwargs)
+    for name, annotation in source.annotations.items():
+        names[name] = _checked(context, source, name, names[name], annotation)
+    if isinstance(function, Routine):
+        return _call_routine(context, function, list(names.values()))
+    if context.depth >= _DEEPEST_CALL:
+        raise CompileError(
+            f"{source.name}() calls itself without end", hint="Kernels cannot recurse; use a loop."
+        )
+    context.depth += 1
+    try:
+        return Frame(context, source, names).run_function()
+    except RecursionError:
+        raise CompileError(
+            f"calls to {source.name}() nest too deeply", hint="Kernels cannot recurse."
+        ) from None
+    finally:
+        context.depth -= 1
+
+
+def _bind(source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    code = source.function.__code__
+    if not kwargs and len(args) == code.co_argcount == len(source.signature.parameters):
+        return dict(zip(code.co_varnames, args, strict=False))
+    try:
+        bound = source.signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise CompileError(f"{source.name}(): {error}") from None
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def _checked(context: Context, source: Source, name: str, value: Any, annotation: Any) -> Any:
+    if annotation is Any:
+        return value
+    subject = f"{name} of {source.name}()"
+    if is_const(annotation) and not merge.is_constant(value):
+        raise CompileError(f"{subject} is a ck.Const, so it must be known while compiling")
+    dtype = annotated_dtype(annotation)
+    if dtype is None:
+        return value
+    value = value if isinstance(value, ArrayRef) else as_number(value)
+    if isinstance(value, ArrayRef | Typed):
+        if value.dtype != dtype:
+            raise CompileError(f"{subject} must be {dtype}, not {value.dtype}")
+        return value
+    if is_weak_float(value) and not dtypes.is_float(dtype):
+        raise CompileError(f"{subject} must be {dtype}, not {describe(value)}")
+    return cast(context, value, dtype)
+
+
+def _settle(context: Context, value: Any) -> Any:
+    """Gives every weak number in `value` its default dtype."""
+    if isinstance(value, tuple):
+        return rebuild_tuple(value, [_settle(context, item) for item in value])
+    typed = to_typed(context, value)
+    return Typed(typed.value, typed.dtype)
+
+
+def _pack(context: Context, value: Any, kind: Kind) -> Value:
+    """A number as itself, or a tuple of numbers of one width as a vector."""
+    leaves = merge.flatten(context, value, kind)
+    return (
+        leaves[0]
+        if len(leaves) == 1
+        else context.builder.construct(vector_of(leaves[0].type, len(leaves)), *leaves)
+    )
+
+
+def _unpack(builder: Builder, value: Value, kind: Kind) -> Any:
+    return merge.restore(kind, iter(builder.lanes(value) if isinstance(kind, tuple) else [value]))
+
+
+def _call_routine(context: Context, routine: Routine, arguments: list[Any]) -> Any:
+    arguments = [_settle(context, argument) for argument in arguments]
+    kinds = tuple(merge.kind_of(context, argument) for argument in arguments)
+    function, result_kind = _compile_routine(routine, kinds)
+    packed = [_pack(context, *pair) for pair in zip(arguments, kinds, strict=True)]
+    return _unpack(context.builder, context.builder.call(function, *packed), result_kind)
+
+
+@cache
+def _compile_routine(routine: Routine, kinds: tuple[Kind, ...]) -> tuple[Function, Kind]:
+    source = routine._source
+    function = Function(source.name)
+    builder = Builder(function.body)
+    context, names = Context(builder, invoke), {}
+    for name, kind in zip(source.signature.parameters, kinds, strict=True):
+        leaves = merge.leaf_types(kind)
+        function.parameters.append(Parameter(vector_of(leaves[0], len(leaves)), name))
+        names[name] = _unpack(builder, function.parameters[-1], kind)
+    result = _settle(context, Frame(context, source, names).run_function())
+    result_kind = merge.kind_of(context, result)
+    packed = _pack(context, result, result_kind)
+    function.type = packed.type
+    builder.effect("ReturnValue", packed)
+    remove_dead_code(function)
+    return function, result_kind
+
+
+@cache
+def routine_function(routine: Routine, *parameters: DType) -> Function:
+    """The IR of a routine, for a pass to call. Without `parameters`, its annotations give their types."""
+    kinds = tuple(map(TypedKind, parameters)) or tuple(
+        map(_annotated_kind, routine._source.annotations.values())
+    )
+    return _compile_routine(routine, kinds)[0]
+
+
+def _annotated_kind(annotation: Any) -> Kind:
+    if (dtype := annotated_dtype(annotation)) is not None:
+        return TypedKind(dtype)
+    return annotation(*map(_annotated_kind, annotation.__annotations__.values()))

@@ -1,0 +1,180 @@
+"""Arithmetic on scalar arguments and shapes, which the host does at launch exactly as Python would.
+
+Each such number reaches the device as 32-bit words, in the type that it meets. Where compiling relied on its
+range, a guard records that, and a launch that breaks a guard compiles another variant.
+"""
+
+import math
+import struct
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from caulk._ir.builder import Builder
+from caulk._ir.nodes import Instruction, Value
+from caulk._ir.types import F32, PAIR, U32
+from caulk._lang import dtypes
+from caulk._lang.dtypes import DType
+from caulk._lang.values import Host
+
+# Packs the scalars of one dispatch, given the flattened arguments and the grid; None if a guard fails.
+Packer = Callable[[Any, Any], bytes | None]
+
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # what rounds to infinity
+
+
+def _ieee(function: Callable[..., Any], fallback: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, giving what a kernel would where Python raises or leaves the real numbers."""
+
+    def call(*arguments: Any) -> Any:
+        try:
+            result = function(*arguments)
+            if not isinstance(result, complex):
+                return result
+        except (ArithmeticError, ValueError):
+            pass
+        with np.errstate(all="ignore"):
+            return fallback(*arguments)
+
+    return call
+
+
+def _by_zero(ufunc: Any) -> Callable[[Any, Any], Any]:
+    return lambda a, b: float(ufunc(float(a), float(b))) if float in (type(a), type(b)) else 0
+
+
+def integer_power(base: int, exponent: int) -> int:
+    if exponent < 0:
+        return base ** (exponent & 1) if abs(base) == 1 else 0
+    return int(base ** min(exponent, 128 + exponent % 2))  # already far past 64 bits, where it is refused
+
+
+def _power(a: Any, b: Any) -> Any:
+    return a**b if float in (type(a), type(b)) else integer_power(a, b)
+
+
+def _math(name: str) -> Callable[..., Any]:
+    def limit(*arguments: Any) -> float:
+        ufunc = getattr(
+            np, name.replace("a", "arc", 1) if name.startswith("a") else name.replace("pow", "power")
+        )
+        return float(ufunc(*map(float, arguments)))
+
+    return _ieee(getattr(math, name), limit)
+
+
+HELPERS: dict[str, Any] = {
+    "inf": math.inf,
+    "nan": math.nan,
+    "divide": _ieee(lambda a, b: a / b, lambda a, b: float(np.divide(float(a), float(b)))),
+    "floor_divide": _ieee(lambda a, b: a // b, _by_zero(np.floor_divide)),
+    "remainder": _ieee(lambda a, b: a % b, _by_zero(np.remainder)),
+    "power": _ieee(_power, lambda a, b: float(np.power(float(a), float(b)))),
+    "shift_left": lambda a, b: a << b if 0 <= b < 64 else 0,
+    "shift_right": lambda a, b: a >> (b if b >= 0 else 64),
+    "minimum": lambda a, b: a if a <= b or a != a else b,
+    "maximum": lambda a, b: a if a >= b or a != a else b,
+    "math_function": _math,
+    "single": lambda x: math.copysign(math.inf, x) if abs(x) >= _FLOAT32_OVERFLOW else x,
+    "float_bits": dtypes.float_bits,
+    "saturate": dtypes.saturate,
+    **{dtype.name: dtype for dtype in dtypes.IR_TYPES if dtype != dtypes.BOOL},
+    "double_bits": lambda x: int.from_bytes(struct.pack("<d", x), "little"),
+}
+
+
+@dataclass
+class Word:
+    """One 32-bit scalar parameter. `placeholder` becomes its load once the live ones are known."""
+
+    placeholder: Instruction
+    source: str
+    host: Host
+
+
+class HostProgram:
+    """The host's part of one kernel."""
+
+    def __init__(self, prologue: Builder, arguments: Any, grid: Any) -> None:
+        self.words: list[Word] = []
+        self._prologue = prologue
+        self._scope = {**HELPERS, "arguments": arguments, "grid": grid}
+        self._by_source: dict[str, Host] = {}
+        self._on_device: dict[tuple[Host, DType], Value] = {}
+        self._guards: dict[Host, tuple[float, float]] = {}
+
+    def compute(self, template: str, *operands: Any, always_within: tuple[int, int] | None = None) -> Host:
+        """The number that `template` gives, with each {} replaced by a constant or an earlier number."""
+        source = template.format(
+            *(each.name if isinstance(each, Host) else f"({each!r})" for each in operands)
+        )
+        if source not in self._by_source:
+            name = f"h{len(self._by_source)}"
+            value = self._scope[name] = eval(source, self._scope)
+            inputs = tuple(each for each in operands if isinstance(each, Host))
+            self._by_source[source] = Host(name, source, value, inputs, always_within)
+        return self._by_source[source]
+
+    def is_within(self, host: Host, least: int, most: int) -> bool:
+        """Whether an int lies in the range, for this launch and every other that uses this variant."""
+        if host.always_within and least <= host.always_within[0] and host.always_within[1] <= most:
+            return True
+        bounds = (-math.inf, least - 1) if host.value < least else (least, most)
+        bounds = (most + 1, math.inf) if host.value > most else bounds
+        low, high = self._guards.get(host, bounds)
+        self._guards[host] = max(low, bounds[0]), min(high, bounds[1])
+        return least <= host.value <= most
+
+    def on_device(self, host: Host, dtype: DType) -> Value:
+        """The number converted to `dtype`. An int is truncated, so the caller checks its range."""
+        if (host, dtype) not in self._on_device:
+            self._on_device[host, dtype] = self._pass(host, dtype)
+        return self._on_device[host, dtype]
+
+    def _pass(self, host: Host, dtype: DType) -> Value:
+        builder, type, name = self._prologue, dtypes.IR_TYPES[dtype], host.name
+        if dtype == dtypes.BOOL:
+            return builder.test("INotEqual", self._word(host, f"1 if {name} else 0"), 0)
+        if dtype == dtypes.FLOAT32:
+            return self._word(host, f"single({name})", F32)
+        if dtype == dtypes.FLOAT64:
+            host = self.compute("double_bits({})", host)
+        elif dtypes.is_half(dtype):
+            host = self.compute(f"float_bits({{}}, {dtype.name})", host)
+        elif isinstance(host.value, float):
+            host = self.compute(f"saturate({{}}, {dtype.name})", host)
+        is_unsigned = host.always_within is not None and host.always_within[0] >= 0
+        low = self._word(host, host.name if is_unsigned else f"{host.name} & 0xFFFFFFFF")
+        if dtype.itemsize == 8:
+            high = self._word(host, f"{host.name} >> 32 & 0xFFFFFFFF")
+            return builder.bitcast(builder.construct(PAIR, low, high), type)
+        return builder.bitcast(builder.resize(low, dtypes.IR_TYPES[np.dtype(f"u{dtype.itemsize}")]), type)
+
+    def _word(self, host: Host, source: str, type: Any = U32) -> Value:
+        known = next((word for word in self.words if word.source == source), None)
+        if known is None:
+            known = Word(self._prologue.append("Argument", type, ()), source, host)
+            self.words.append(known)
+        return known.placeholder
+
+    def packer(self, words: list[Word]) -> Packer:
+        lines = ["def pack(arguments, grid):"]
+        for host in self._with_inputs([*self._guards, *(word.host for word in words)]):
+            lines.append(f"    {host.name} = {host.source}")
+            if host in self._guards:
+                least, most = self._guards[host]
+                lines.append(f"    if not {least} <= {host.name} <= {most}: return None")
+        lines.append(f"    return pack_words({', '.join(word.source for word in words)})")
+        layout = "".join("f" if word.placeholder.type is F32 else "I" for word in words)
+        scope = {**HELPERS, "pack_words": struct.Struct("<" + layout).pack}
+        exec("\n".join(lines), scope)
+        return scope["pack"]  # type: ignore[no-any-return]
+
+    def _with_inputs(self, wanted: Iterable[Host]) -> list[Host]:
+        needed = set(wanted)
+        for host in reversed(self._by_source.values()):
+            if host in needed:
+                needed.update(host.inputs)
+        return [host for host in self._by_source.values() if host in needed]

@@ -1,0 +1,142 @@
+"""Functions written in the kernel language, and their source."""
+
+import ast
+import builtins
+import functools
+import inspect
+import linecache
+import sys
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from caulk._errors import CompileError, Location
+
+_PACKAGE = __name__.partition(".")[0] + "."
+
+
+class Source:
+    """A Python function's syntax tree and the constants around it, each read when first needed."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"a kernel is made from a Python function, not from {type(function).__name__}")
+        self.function = function
+        self.name = function.__name__
+        self.is_library = (function.__module__ or "").startswith(_PACKAGE)
+        self._filename = function.__code__.co_filename
+        if not self.is_library:
+            linecache.checkcache(self._filename)
+        self._lines = _lines_of(function)  # now, since the file may be edited before the first launch
+
+    @cached_property
+    def tree(self) -> ast.FunctionDef:
+        code = self.function.__code__
+        found = _definitions("".join(self._lines)).get((code.co_firstlineno, code.co_name))
+        if found is None:
+            raise CompileError(
+                f"the source of {self.name} cannot be read from {self._filename}",
+                hint="Define it with def, in a file or a notebook.",
+            )
+        return found
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def enclosing(self) -> dict[str, Any]:
+        """The outer names that the function mentions, as they stand at its first use."""
+        function = self.function
+        outer = vars(builtins) | function.__globals__
+        found = {name: outer[name] for name in _names_in(function.__code__) if name in outer}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            try:
+                found[name] = cell.cell_contents
+            except ValueError:
+                found.pop(name, None)
+        return {name: _frozen(value) for name, value in found.items()}
+
+    @cached_property
+    def annotations(self) -> dict[str, Any]:
+        found = inspect.get_annotations(self.function)
+        return {name: self.resolve(found[name]) for name in found if name in self.signature.parameters}
+
+    def resolve(self, annotation: Any) -> Any:
+        if not isinstance(annotation, str):
+            return annotation
+        try:
+            return eval(annotation, self.function.__globals__, dict(self.enclosing))
+        except Exception as error:
+            message = f"the annotation {annotation!r} cannot be evaluated: {error}"
+            raise CompileError(message, location=self.location(self.tree)) from None
+
+    def location(self, node: ast.stmt | ast.expr) -> Location:
+        text = self._lines[node.lineno - 1].rstrip("\r\n")
+        column = node.col_offset if text.isascii() else len(text.encode()[: node.col_offset].decode())
+        return Location(self._filename, node.lineno, column, text)
+
+
+class Func:
+    """A function that kernels can call. It is compiled into each caller, for the types that it is given."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._source = Source(function)
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._source.function(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<func {self._source.name}>"
+
+
+class Routine(Func):
+    """A library function of numbers alone. It is compiled once for each signature, and kept as a call."""
+
+
+def func(function: Callable[..., Any]) -> Func:
+    """Makes a Python function callable from kernels."""
+    return Func(function)
+
+
+def routine(function: Callable[..., Any]) -> Routine:
+    return Routine(function)
+
+
+def _lines_of(function: FunctionType) -> list[str]:
+    filename = function.__code__.co_filename
+    if filename == "<string>" and sys.argv[:1] == ["-c"]:
+        return sys.orig_argv[-len(sys.argv)].removeprefix("-c").splitlines(keepends=True)
+    return linecache.getlines(filename, function.__globals__)
+
+
+@functools.lru_cache(maxsize=64)
+def _definitions(text: str) -> dict[tuple[int, str], ast.FunctionDef]:
+    try:
+        statements = list(ast.parse(text).body)
+    except SyntaxError:
+        return {}
+    found = {}
+    while statements:
+        node = statements.pop()
+        if isinstance(node, ast.FunctionDef):
+            found[min(each.lineno for each in (node, *node.decorator_list)), node.name] = node
+        for part in ("body", "orelse", "handlers", "finalbody", "cases"):
+            statements += getattr(node, part, ())
+    return found
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if type(value) in (list, tuple) else value

@@ -1,0 +1,198 @@
+"""Runs Python's statements."""
+
+import ast
+from typing import Any
+
+from caulk._errors import CompileError
+from caulk._lang import arrays, dtypes, operators, syntax
+from caulk._lang.builtins.faults import fault
+from caulk._lang.convert import cast, checked_dtype
+from caulk._lang.expressions import Expressions
+from caulk._lang.flow import RESULT
+from caulk._lang.ranges import Counter, Range
+from caulk._lang.values import ArrayRef, Unusable, describe
+
+
+class Frame(Expressions):
+    """One call of a function, or the body of a kernel."""
+
+    _returning = "kernel"  # or "last", where each return ends the body, or "early"
+    _unrolling = False
+
+    def run_kernel(self) -> None:
+        self.run(self.source.tree.body)
+
+    def run_function(self) -> Any:
+        body, returns_last = syntax.with_tail_returns(self.source.tree)
+        self._returning = "last" if returns_last else "early"
+        if returns_last:
+            self.scope[RESULT] = None
+            self.run(body)
+            result = None if self.names is None else self.names[RESULT]
+        else:
+            result = self.with_early_returns(lambda: self.run(body))
+        if self.names is None and (returns_last or not self._returns):
+            raise CompileError(f"{self.source.name}() never returns")
+        if isinstance(result, Unusable):
+            raise result.error(f"the result of {self.source.name}()")
+        return result
+
+    def run(self, statements: list[ast.stmt]) -> None:
+        outer = self.builder.location
+        for statement in statements:
+            if self.names is None:
+                break
+            if not self.source.is_library:
+                self.builder.location = self.source.location(statement)
+            self.visit(statement)
+        self.builder.location = outer
+
+    def on_Pass(self, node: ast.Pass) -> None:
+        pass
+
+    def on_Expr(self, node: ast.Expr) -> None:
+        self.visit(node.value)
+
+    def on_Assign(self, node: ast.Assign) -> None:
+        value = self.visit(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def on_AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value is not None:
+            value = self.visit(node.value)
+            annotation = self._annotation(node.annotation)
+            if dtypes.is_dtype(annotation):
+                value = cast(self.context, value, checked_dtype(annotation))
+            self.assign(node.target, value)
+
+    def _annotation(self, node: ast.expr) -> Any:
+        """Python never evaluates a local's annotation, so its names are not among the function's own."""
+        first = next((each.id for each in ast.walk(node) if isinstance(each, ast.Name)), None)
+        return self.visit(node) if first in self.scope else self.source.resolve(ast.unparse(node))
+
+    def on_AugAssign(self, node: ast.AugAssign) -> None:
+        symbol, target = self.symbol(node.op), node.target
+        if isinstance(target, ast.Subscript):
+            owner, index = self.visit(target.value), self.visit(target.slice)
+            current = self.subscript(owner, index)
+            self._store(owner, index, operators.binary(self.context, symbol, current, self.visit(node.value)))
+        else:
+            self.assign(
+                target, operators.binary(self.context, symbol, self.visit(target), self.visit(node.value))
+            )
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.scope[target.id] = value
+        elif isinstance(target, ast.Subscript):
+            self._store(self.visit(target.value), self.visit(target.slice), value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            self._unpack(target.elts, list(self.items(value)))
+        else:
+            raise CompileError("only names and array elements can be assigned to in a kernel")
+
+    def _unpack(self, targets: list[ast.expr], items: list[Any]) -> None:
+        star = next((at for at, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+        if star is not None and len(items) >= len(targets) - 1:
+            end = len(items) - (len(targets) - star - 1)
+            items[star:end] = [tuple(items[star:end])]
+        if len(items) != len(targets):
+            raise CompileError(f"{len(items)} value(s) cannot be unpacked into {len(targets)} name(s)")
+        for target, item in zip(targets, items, strict=True):
+            self.assign(target.value if isinstance(target, ast.Starred) else target, item)
+
+    def _store(self, owner: Any, index: Any, value: Any) -> None:
+        if not isinstance(owner, ArrayRef):
+            raise CompileError(
+                f"{describe(owner)} cannot be written to",
+                hint="A kernel writes to its array arguments, to ck.shared(…) and to ck.private(…).",
+            )
+        arrays.write(self.context, owner, index, value)
+
+    def on_If(self, node: ast.If) -> None:
+        def arm(outcome: bool, statements: list[ast.stmt]) -> None:
+            self.assume(node.test, outcome)
+            self.run(statements)
+
+        self.branch(self.condition(node.test), lambda: arm(True, node.body), lambda: arm(False, node.orelse))
+
+    def on_While(self, node: ast.While) -> None:
+        def trip() -> None:
+            self.branch(
+                self.condition(node.test), lambda: self.assume(node.test, True), lambda: self.jump("Break")
+            )
+            self.run(node.body)
+
+        self._refuse_else(node)
+        self._loop(node, trip)
+
+    def on_For(self, node: ast.For) -> None:
+        steps = self.visit(node.iter)
+        self._refuse_else(node)
+        if isinstance(steps, tuple):
+            outer, self._unrolling = self._unrolling, True
+            for item in steps:
+                if self.names is not None:
+                    self.assign(node.target, item)
+                    self.run(node.body)
+            self._unrolling = outer
+            return
+        if not isinstance(steps, range | Range):
+            raise CompileError(
+                f"a kernel loops over range(…) or a tuple, not over {describe(steps)}",
+                hint="For an array, write `for i in range(len(a))`.",
+            )
+        counter = Counter(self.context, steps)
+
+        def trip() -> None:
+            self.branch(counter.is_running(), lambda: None, lambda: self.jump("Break"))
+            self.assign(node.target, counter.advance())
+            self.run(node.body)
+
+        self._loop(node, trip, runs_once=isinstance(steps, range) and bool(steps))
+
+    def _refuse_else(self, node: ast.For | ast.While) -> None:
+        if node.orelse:
+            raise CompileError("`else` after a loop is not supported in a kernel")
+
+    def _loop(self, node: ast.For | ast.While, trip: Any, *, runs_once: bool = False) -> None:
+        outer, self._unrolling = self._unrolling, False
+        self.loop(syntax.assigned_names(node), trip, runs_once=runs_once)
+        self._unrolling = outer
+
+    def on_Break(self, node: ast.Break | ast.Continue) -> None:
+        op = type(node).__name__
+        if self._unrolling:
+            raise CompileError(
+                f"`{op.lower()}` is not supported in a loop over a tuple", hint="Loop over a range."
+            )
+        self.jump(op)
+
+    on_Continue = on_Break
+
+    def on_Return(self, node: ast.Return) -> None:
+        value = node.value and self.visit(node.value)
+        if self._returning == "last":
+            self.names = {RESULT: value}
+        elif self._returning == "early":
+            self.return_early(value)
+        elif value is not None:
+            raise CompileError("a kernel returns nothing", hint="Write the result to an array argument.")
+        else:
+            self.builder.effect("Return")
+            self.names = None
+
+    def on_Assert(self, node: ast.Assert) -> None:
+        detail = node.msg.value if isinstance(node.msg, ast.Constant) else ast.unparse(node.test)
+        message, names = f"assertion failed: {detail}", dict(self.scope)
+        always_reached = self.builder.nesting == 0
+        with self.builder.inside([]) as check:
+            holds = self.condition(node.test)
+            if holds is False and always_reached:
+                raise CompileError(message)
+            if holds is not True and self.context.kernel.debug:
+                self.branch(holds, lambda: None, lambda: fault.expand(self.context, message))
+        if self.context.kernel.debug:
+            self.builder.block += check
+        self.names = names

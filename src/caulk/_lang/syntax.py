@@ -1,0 +1,83 @@
+"""Questions about syntax trees, and the rewrite that moves returns to the end of a function."""
+
+import ast
+from collections.abc import Iterator
+from copy import copy
+from functools import lru_cache
+
+_NAMES: dict[type[ast.AST], str] = {
+    ast.List: "a list",
+    ast.ListComp: "a list comprehension",
+    ast.Dict: "a dict",
+    ast.DictComp: "a dict comprehension",
+    ast.Set: "a set",
+    ast.SetComp: "a set comprehension",
+    ast.GeneratorExp: "a generator expression",
+    ast.JoinedStr: "an f-string",
+    ast.FunctionDef: "a nested function",
+    ast.ClassDef: "a class definition",
+    ast.ImportFrom: "`import`",
+    ast.Delete: "`del`",
+    ast.YieldFrom: "`yield from`",
+    ast.MatMult: "`@`",
+    ast.Starred: "`*` here",
+}
+_HINTS = {
+    "a list": "Use a tuple, or ck.private(shape, dtype) for something to write to.",
+    "a nested function": "Define it outside, with @ck.func.",
+    "`raise`": "Use assert.",
+}
+
+
+def unsupported(node: ast.AST) -> tuple[str, str]:
+    """The message and the hint for Python that kernels lack."""
+    name = _NAMES.get(type(node), f"`{type(node).__name__.lower()}`")
+    return f"{name} is not supported in a kernel", _HINTS.get(name, "")
+
+
+@lru_cache(maxsize=1024)
+def assigned_names(node: ast.AST) -> frozenset[str]:
+    names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+    return frozenset(name.id for name in names if isinstance(name.ctx, ast.Store))
+
+
+@lru_cache(maxsize=1024)
+def with_tail_returns(function: ast.FunctionDef) -> tuple[list[ast.stmt], bool]:
+    """The body with `if c: return x` followed by the rest turned into an if/else, and whether every return
+    is then the last thing that the function does."""
+    body = _nest(function.body)
+    returns = sum(isinstance(node, ast.Return) for statement in body for node in ast.walk(statement))
+    return body, returns == sum(1 for _ in _tail_returns(body))
+
+
+def _nest(statements: list[ast.stmt]) -> list[ast.stmt]:
+    for position, statement in enumerate(statements):
+        rest = statements[position + 1 :]
+        if isinstance(statement, ast.Return):
+            return statements[: position + 1]
+        if not isinstance(statement, ast.If):
+            continue
+        then_returns, else_returns = _always_returns(statement.body), _always_returns(statement.orelse)
+        if then_returns or else_returns or not rest:
+            nested = copy(statement)
+            nested.body = _nest(statement.body + ([] if then_returns else rest))
+            nested.orelse = _nest(statement.orelse + ([] if else_returns else rest))
+            return [*statements[:position], nested]
+    return statements
+
+
+def _always_returns(statements: list[ast.stmt]) -> bool:
+    return any(
+        isinstance(each, ast.Return)
+        or (isinstance(each, ast.If) and _always_returns(each.body) and _always_returns(each.orelse))
+        for each in statements
+    )
+
+
+def _tail_returns(statements: list[ast.stmt]) -> Iterator[ast.Return]:
+    last = statements[-1] if statements else None
+    if isinstance(last, ast.Return):
+        yield last
+    elif isinstance(last, ast.If):
+        yield from _tail_returns(last.body)
+        yield from _tail_returns(last.orelse)

@@ -1,0 +1,192 @@
+"""Turns a kernel and the types of its arguments into an IR module, with the way to call it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, Literal, NamedTuple
+
+from caulk._errors import Location
+from caulk._ir import types
+from caulk._ir.builder import Builder, word
+from caulk._ir.contents import contents_of
+from caulk._ir.dead_code import remove_dead_code
+from caulk._ir.nodes import EntryPoint, Function, Global, Module, Value, Variable, root_of
+from caulk._ir.opcodes import ACCESS_CHAINS, writes_first_operand
+from caulk._ir.types import U32, Member, Pointer, Struct, Vector
+from caulk._lang import arrays, dtypes
+from caulk._lang.context import Context, KernelState
+from caulk._lang.convert import cast
+from caulk._lang.dtypes import DType
+from caulk._lang.functions import invoke
+from caulk._lang.grid import SIZE_RANGE, Geometry, Grid
+from caulk._lang.host import HostProgram, Packer, Word
+from caulk._lang.source import Source
+from caulk._lang.statements import Frame
+from caulk._lang.values import ArrayRef, Storage, Typed, rebuild_tuple
+from caulk._target import Target
+
+FAULT_SLOT = -1
+_INT32_RANGE = dtypes.integer_range(dtypes.INT32)
+
+
+class ArrayType(NamedTuple):
+    """What a kernel is specialised on for an array. Sizes, strides and the offset are read at each launch."""
+
+    dtype: DType
+    rank: int
+    layout: Literal["packed", "rows", "strided"]  # "rows": only the last stride is known, and is 1
+    has_offset: bool
+
+
+class ArrayParameter(NamedTuple):
+    argument: int
+    type: ArrayType
+    slot: int  # arrays in one buffer share a slot
+
+
+class ScalarParameter(NamedTuple):
+    argument: int
+    dtype: DType | None  # None for a weak number
+    python_type: type
+
+
+@dataclass(frozen=True)
+class ConstParameter:
+    value: Any = field(compare=False)
+    key: Any
+
+
+@dataclass
+class Translation:
+    module: Module
+    slots: list[int]  # the slot that each storage binding takes
+    written: set[int]  # array arguments
+    pack_scalars: Packer
+    scalar_bytes: int
+    scalars_in_buffer: bool  # too many for push constants, so in a uniform buffer after the other bindings
+    cooperative: bool
+    faults: dict[int, tuple[str, Location | None]] = field(default_factory=dict)
+
+
+def translate(
+    source: Source,
+    parameters: dict[str, Any],
+    arguments: Sequence[Any],
+    geometry: Geometry,
+    grid: Any,
+    target: Target,
+    *,
+    debug: bool = False,
+) -> Translation:
+    """`parameters` gives each name a parameter as above, or a tuple of them; they index `arguments`."""
+    function = Function(source.name)
+    prologue, builder = Builder(), Builder()
+    host = HostProgram(prologue, arguments, grid)
+    buffers = {FAULT_SLOT: Storage("fault", "StorageBuffer")}
+    fault_cell = ArrayRef(buffers[FAULT_SLOT], dtypes.UINT32, (1,), (1,))
+    state = KernelState(target, host, Grid(prologue, host, geometry), debug, fault_cell)
+    context = Context(builder, invoke, state)
+    names = {name: _receive(context, name, parameter, buffers) for name, parameter in parameters.items()}
+    Frame(context, source, names).run_kernel()
+    state.grid.finish(state.cooperative)
+    function.body = prologue.block + builder.block
+    remove_dead_code(function)
+
+    contents = contents_of(function)
+    live: set[Value] = {*contents.variables, *contents.instructions}
+    used = {slot: storage for slot, storage in buffers.items() if not live.isdisjoint(storage.views.values())}
+    _bind_buffers(list(used.values()), contents.instructions, state)
+    words = [each for each in host.words if each.placeholder in live]
+    scalars_in_buffer = 4 * len(words) > target.limits.push_constant_bytes
+    _place_scalars(function, words, len(used) if scalars_in_buffer else None)
+    return Translation(
+        _module(function, geometry),
+        list(used),
+        state.written,
+        host.packer(words),
+        4 * len(words),
+        scalars_in_buffer,
+        state.cooperative,
+        state.faults,
+    )
+
+
+def _receive(context: Context, name: str, parameter: Any, buffers: dict[int, Storage]) -> Any:
+    if isinstance(parameter, ConstParameter):
+        return parameter.value
+    if isinstance(parameter, ArrayParameter):
+        storage = buffers.setdefault(parameter.slot, Storage(name, "StorageBuffer"))
+        return _receive_array(context, parameter, storage)
+    if isinstance(parameter, ScalarParameter):
+        number = context.kernel.host.compute(
+            f"{parameter.python_type.__name__}(arguments[{parameter.argument}])"
+        )
+        return (
+            number
+            if parameter.dtype is None
+            else Typed(cast(context, number, parameter.dtype).value, parameter.dtype)
+        )
+    return rebuild_tuple(parameter, [_receive(context, name, item, buffers) for item in parameter])
+
+
+def _receive_array(context: Context, parameter: ArrayParameter, storage: Storage) -> ArrayRef:
+    def read(attribute: str, within: tuple[int, int]) -> Any:
+        return context.kernel.host.compute(
+            f"arguments[{parameter.argument}].{attribute}", always_within=within
+        )
+
+    dtype, rank, layout, has_offset = parameter.type
+    shape = tuple(read(f"shape[{axis}]", SIZE_RANGE) for axis in range(rank))
+    if layout == "packed":
+        strides = arrays.packed_strides(context, shape)
+    else:
+        strides = tuple(read(f"_strides[{axis}]", _INT32_RANGE) for axis in range(rank))
+        strides = (*strides[:-1], 1) if layout == "rows" else strides
+    offset = read("_offset", SIZE_RANGE) if has_offset else 0
+    return ArrayRef(storage, dtype, shape, strides, offset, argument=parameter.argument)
+
+
+def _bind_buffers(buffers: list[Storage], instructions: list[Any], state: KernelState) -> None:
+    written = {root_of(each.operands[0]) for each in instructions if writes_first_operand(each.op)}
+    read = {root_of(pointer) for each in instructions for pointer in _pointers_read(each)}
+    for binding, storage in enumerate(buffers):
+        views = storage.views.values()
+        decorations: list[types.Decoration] = [("DescriptorSet", 0), ("Binding", binding)]
+        if written.isdisjoint(views):
+            decorations.append(("NonWritable",))
+        elif not read.isdisjoint(views):
+            decorations += [("Aliased",)] * (len(views) > 1)
+            decorations += [("Coherent",)] * (state.cooperative or state.fenced)
+            decorations += [("Volatile",)] * state.fenced
+        for variable in views:
+            variable.decorations = tuple(decorations)
+
+
+def _pointers_read(instruction: Any) -> Iterator[Value]:
+    if instruction.op not in ACCESS_CHAINS and instruction.op not in ("Store", "CooperativeMatrixStoreKHR"):
+        yield from (each for each in instruction.operands if isinstance(getattr(each, "type", None), Pointer))
+
+
+def _place_scalars(function: Function, words: list[Word], binding: int | None) -> None:
+    members = [Member(each.placeholder.type, 4 * index) for index, each in enumerate(words)]
+    block = Struct(members, (("Block",),), "Scalars")
+    variable = Variable(Pointer("PushConstant", block), "scalars")
+    if binding is not None:
+        variable = Variable(
+            Pointer("Uniform", block), "scalars", (("DescriptorSet", 0), ("Binding", binding))
+        )
+    builder = Builder()
+    for index, each in enumerate(words):
+        each.placeholder.op, each.placeholder.operands = "Load", (builder.access(variable, index),)
+    function.body[:0] = builder.block
+
+
+def _module(function: Function, geometry: Geometry) -> Module:
+    items = prod(geometry.group)
+    if not geometry.edge:
+        return Module([EntryPoint("main", function, (("LocalSize", items, 1, 1),))])
+    chosen = Global("SpecConstant", U32, (items,), (("SpecId", 0),))
+    size = Global(
+        "SpecConstantComposite", Vector(U32, 3), (chosen, word(1), word(1)), (("BuiltIn", "WorkgroupSize"),)
+    )
+    return Module([EntryPoint("main", function)], retained=[size])

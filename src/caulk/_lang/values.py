@@ -1,0 +1,143 @@
+"""What a name can hold at run time."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import numpy as np
+
+from caulk._errors import CompileError
+from caulk._ir.nodes import Value, Variable
+from caulk._ir.types import lanes_of
+from caulk._lang.dtypes import DType
+
+COMPILE_TIME = "a compile-time value"
+Const = Annotated[Any, COMPILE_TIME]
+"""Annotates a kernel parameter whose value is compiled in: a number, tuple, dtype or `@ck.func`."""
+
+# For annotating library code, where Python's type checkers cannot follow the language's rules.
+Number = Any
+Buffer = Any
+
+
+class RunTime:
+    __slots__ = ()
+
+
+@dataclass(eq=False, slots=True)
+class Typed(RunTime):
+    """A number with a dtype, or a short vector of them."""
+
+    value: Value
+    dtype: DType
+    python_bool: bool = False  # the result of comparing weak numbers, which adds up as Python's bools do
+
+    @property
+    def lanes(self) -> int:
+        return lanes_of(self.value.type)
+
+
+@dataclass(eq=False, slots=True)
+class Host(RunTime):
+    """A weak number that the host works out for each launch, from scalar arguments and shapes.
+
+    `source` is its Python expression, in terms of `inputs`' names. `value` is what it is for this launch.
+    """
+
+    name: str
+    source: str
+    value: int | float
+    inputs: tuple["Host", ...] = ()
+    always_within: tuple[int, int] | None = None
+
+
+@dataclass(eq=False, slots=True)
+class WeakInt(RunTime):
+    """A Python int that varies on the device, such as a loop counter, known to lie in [least, most].
+
+    `low` is its low word. `wide` is all 64 bits, present where the range exceeds int32. Whichever of the two
+    goes unused is removed as dead code, so an index never costs 64-bit arithmetic.
+    """
+
+    low: Value
+    wide: Value | None
+    least: int
+    most: int
+    truncates: "Typed | WeakFloat | None" = None  # for `int(x)`, x: converting that saturates in any width
+
+
+@dataclass(eq=False, slots=True)
+class WeakFloat(RunTime):
+    """A Python float that varies on the device. `double` is used only if it meets float64."""
+
+    single: Value
+    double: Value
+
+
+@dataclass(eq=False, slots=True)
+class Fragment(RunTime):
+    """A subgroup's opaque share of a cooperative matrix."""
+
+    value: Value
+
+
+@dataclass(eq=False)
+class Storage:
+    """A buffer, or a shared or private allocation, seen through one variable for each element type."""
+
+    name: str
+    space: str  # a SPIR-V storage class
+    views: dict[Any, Variable] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
+class ArrayRef(RunTime):
+    """An array in a kernel. Sizes, strides and the offset are weak or typed integers, in elements."""
+
+    storage: Storage
+    dtype: DType
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    offset: Any = 0
+    lanes: int = 1  # above 1, each element is a vector
+    argument: int | None = None  # its place among the launch's arguments
+
+
+@dataclass(eq=False, slots=True)
+class Unusable:
+    """Stands for a name that has no single meaning here. Reading it is an error."""
+
+    reason: str
+    hint: str = ""
+
+    def error(self, subject: str) -> CompileError:
+        return CompileError(f"{subject} {self.reason}", hint=self.hint)
+
+
+def is_static(value: Any) -> bool:
+    return all(map(is_static, value)) if isinstance(value, tuple) else not isinstance(value, RunTime)
+
+
+def is_weak(value: Any) -> bool:
+    return type(value) in (int, float, bool, Host, WeakInt, WeakFloat)
+
+
+def is_weak_float(value: Any) -> bool:
+    return type(value.value if isinstance(value, Host) else value) in (float, WeakFloat)
+
+
+def rebuild_tuple(model: tuple[Any, ...], items: Any) -> tuple[Any, ...]:
+    """`items` as a tuple of the same class as `model`, which may be a named tuple."""
+    return type(model)(*items) if hasattr(model, "_fields") else tuple(items)
+
+
+def describe(value: Any) -> str:
+    """A value's kind, for error messages."""
+    if isinstance(value, Typed | np.generic):
+        return f"a value of type {value.dtype}"
+    if is_weak(value):
+        return "a Python float" if is_weak_float(value) else "a Python int"
+    if isinstance(value, ArrayRef):
+        return "an array"
+    if isinstance(value, tuple):
+        return f"a tuple of {len(value)}"
+    return "None" if value is None else f"an object of type {type(value).__name__}"

@@ -1,0 +1,23 @@
+"""Supplies the math library where a target has none, as on Vulkan, whose own functions are too loose."""
+
+from typing import Any
+
+from caulk._ir.nodes import Instruction
+from caulk._ir.rewrite import Rewriter
+from caulk._ir.types import F32, F64, Type
+from caulk._lang.dtypes import FLOAT32, FLOAT64
+from caulk._lang.functions import routine_function
+from caulk._lower.routines.elementary import BY_NAME
+
+
+class MathLowering(Rewriter):
+    def __init__(self, types: tuple[Type, ...] = (F32, F64)) -> None:
+        super().__init__()
+        self._lowered = types
+
+    def instruction(self, old: Instruction) -> Any:
+        if not old.op.startswith("CL.") or old.type not in self._lowered:
+            return self.copy(old)
+        dtype = FLOAT32 if old.type is F32 else FLOAT64
+        function = routine_function(BY_NAME[old.op.removeprefix("CL.")], *[dtype] * len(old.operands))
+        return self.builder.call(self.value(function), *self.operands(old.operands))

@@ -1,0 +1,86 @@
+"""Orders the emulations, and proves that the result needs nothing that the target lacks."""
+
+from collections.abc import Iterable
+
+from caulk._errors import LimitError, UnsupportedError
+from caulk._ir.contents import contents_of
+from caulk._ir.needs import needs_of
+from caulk._ir.nodes import Module
+from caulk._ir.rewrite import Rewriter
+from caulk._ir.types import F64, natural_size
+from caulk._lower.int64 import Int64Lowering
+from caulk._lower.maths import MathLowering
+from caulk._lower.multiply_high import MultiplyHighLowering
+from caulk._lower.vulkan_rules import MemoryModelUpgrade, with_float_modes
+from caulk._target import Feature, Target
+
+# Software's business rather than the hardware's, so nobody needs to hear that they were supplied.
+_UNREMARKABLE = {Feature.MATH_LIBRARY, Feature.MULTIPLY_HIGH}
+
+
+class Lowering:
+    """A module on its way to a target. `emulated` is what it needed at first and the target lacks."""
+
+    def __init__(self, module: Module, target: Target) -> None:
+        self.target = target
+        self._take(module)
+        self.emulated = tuple(sorted(self.missing - _UNREMARKABLE))
+
+    def _take(self, module: Module) -> None:
+        self.module, self.contents = module, contents_of(module)
+        self.needs = needs_of(module, self.contents)
+        self.missing = self.needs.keys() - self.target.features
+
+    def _apply(self, rewriter: Rewriter) -> None:
+        self._take(rewriter.run(self.module, self.contents))
+
+    def _lacks(self, features: Iterable[Feature]) -> bool:
+        return not self.missing.isdisjoint(features)
+
+    def emulate(self) -> None:
+        """Each step may use features that a later one removes."""
+        if Feature.MATH_LIBRARY in self.missing:
+            self._apply(MathLowering())
+        elif Feature.MATH_LIBRARY in self.needs and Feature.FLOAT64 in self.missing:
+            self._apply(MathLowering((F64,)))
+        if Feature.INT64 in self.missing:
+            self._apply(Int64Lowering())
+        if Feature.MULTIPLY_HIGH in self.missing:
+            self._apply(MultiplyHighLowering())
+
+    def check(self) -> None:
+        if self.missing:
+            first = min(self.missing)
+            raise UnsupportedError(
+                f"{self.target.name} lacks {', '.join(sorted(self.missing))}, which cannot be emulated here",
+                location=self.needs[first],
+            )
+        for entry in self.module.entry_points:
+            variables = (
+                self.contents.variables
+                if len(self.module.entry_points) == 1
+                else contents_of(entry.function).variables
+            )
+            shared = [variable for variable in variables if variable.type.storage == "Workgroup"]
+            needed, available = (
+                sum(natural_size(each.type.pointee) for each in shared),
+                self.target.limits.shared_bytes,
+            )
+            if needed > available:
+                raise LimitError(
+                    f"this kernel needs {needed:,} bytes of shared memory; {self.target.name} has {available:,}",
+                    hint="Use a smaller tile, or size it from device.limits.",
+                    location=max(shared, key=lambda each: natural_size(each.type.pointee)).location,
+                )
+
+
+def lower_kernel(module: Module, target: Target) -> Lowering:
+    """Lowers what the Python front end made."""
+    lowering = Lowering(module, target)
+    lowering.emulate()
+    if Feature.COOPERATIVE_MATRIX in lowering.needs:
+        lowering._apply(MemoryModelUpgrade())
+    lowering.check()
+    if target.language == "spirv":
+        lowering.module = with_float_modes(lowering.module, lowering.contents, target)
+    return lowering

@@ -1,0 +1,1 @@
+"""The arithmetic of the emulations, written in the kernel language."""

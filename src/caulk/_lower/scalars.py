@@ -1,0 +1,110 @@
+"""The shared shape of passes that replace one family of scalar types."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from caulk._errors import UnsupportedError
+from caulk._ir.nodes import Instruction, Value
+from caulk._ir.opcodes import ACCESS_CHAINS, names
+from caulk._ir.rewrite import Rewriter
+from caulk._ir.types import U32, Int, Type, lanes_of, scalar_of, vector_of, width_of
+from caulk._lang.functions import routine_function
+from caulk._lang.source import Routine
+
+# These move bits without looking at them, so they need only their types changed.
+MOVES = ACCESS_CHAINS | names("""
+    Load Store CopyMemory CopyObject CopyLogical CompositeConstruct CompositeExtract CompositeInsert
+    VectorShuffle VectorExtractDynamic VectorInsertDynamic Select Undef FunctionCall ReturnValue ArrayLength
+    PtrEqual PtrNotEqual ExtInst GroupNonUniformBroadcast GroupNonUniformBroadcastFirst GroupNonUniformShuffle
+    GroupNonUniformShuffleXor GroupNonUniformShuffleUp GroupNonUniformShuffleDown GroupNonUniformQuadBroadcast
+    GroupNonUniformQuadSwap GroupNonUniformRotateKHR
+""")
+
+
+class Lane(NamedTuple):
+    """One lane of an instruction: its new operands, with the scalar types that they and the result had."""
+
+    op: str
+    operands: list[Value]
+    types: list[Type]
+    result: Type
+
+
+class ScalarLowering(Rewriter, ABC):
+    subject: str  # what is being emulated, for messages
+
+    @abstractmethod
+    def replacement(self, type: Type) -> Type | None:
+        """What stands for a scalar type, or None if it stays."""
+
+    @abstractmethod
+    def lane(self, lane: Lane) -> Value | None:
+        """Emits one lane of an elementwise instruction, or gives None if it is of no known kind."""
+
+    def changes(self, type: Type) -> bool:
+        return self.replacement(type) is not None or super().changes(type)
+
+    def lower_type(self, type: Type) -> Type:
+        return self.replacement(type) or super().lower_type(type)
+
+    def involves(self, old: Instruction) -> bool:
+        touches = self.touches
+        return touches(old.type) or any(
+            touches(each.type) for each in old.operands if isinstance(each, Value)
+        )
+
+    def instruction(self, old: Instruction) -> Any:
+        return self.lower(old) if self.involves(old) else self.copy(old)
+
+    def lower(self, old: Instruction) -> Any:
+        if old.op in MOVES:
+            return self.copy(old)
+        if old.op == "Bitcast":
+            return self.builder.bitcast(self.value(old.operands[0]), self.type(old.type))
+        return self.by_lanes(old)
+
+    def split(self, old: Value) -> list[Value]:
+        """The new value of each lane."""
+        value, count = self.value(old), lanes_of(old.type)
+        return [value] if count == 1 else [self.builder.extract(value, lane) for lane in range(count)]
+
+    def combine(self, old_type: Type, lanes: list[Value]) -> Value:
+        return lanes[0] if len(lanes) == 1 else self.builder.construct(self.type(old_type), *lanes)
+
+    def by_lanes(self, old: Instruction) -> Value:
+        if not all(isinstance(each, Value) for each in old.operands):
+            raise self.refusal(old)
+        columns = [self.split(operand) for operand in old.operands]
+        types, result = [scalar_of(each.type) for each in old.operands], scalar_of(old.type)
+        lanes = []
+        for index in range(lanes_of(old.type)):
+            value = self.lane(
+                Lane(old.op, [column[index % len(column)] for column in columns], types, result)
+            )
+            if value is None:
+                raise self.refusal(old)
+            lanes.append(self.builder.bitcast(value, self.type(result)))
+        return self.combine(old.type, lanes)
+
+    def call(self, routine: Routine, *arguments: Value) -> Value:
+        """Calls a routine whose annotations give its types, which are all unsigned."""
+        function = routine_function(routine)
+        given = zip(arguments, function.parameters, strict=True)
+        return self.builder.call(
+            function, *(self.builder.bitcast(each, parameter.type) for each, parameter in given)
+        )
+
+    def word(self, value: Value, *, signed: bool = False) -> Value:
+        """An integer of at most 32 bits, as an unsigned word."""
+        return self.builder.resize(value, U32, signed=signed)
+
+    def refusal(self, old: Instruction, why: str = "") -> UnsupportedError:
+        name = old.op if "." in old.op else f"Op{old.op}"
+        return UnsupportedError(
+            f"{name} on {self.subject} cannot be emulated exactly{': ' + why if why else ''}",
+            location=old.location,
+        )
+
+
+def unsigned_like(type: Type) -> Type:
+    return vector_of(Int(width_of(type)), lanes_of(type))

@@ -1,0 +1,60 @@
+"""What a Python kernel must declare to keep its meaning under Vulkan."""
+
+from dataclasses import replace
+from typing import Any
+
+from caulk._ir.builder import word
+from caulk._ir.contents import Contents
+from caulk._ir.needs import MODE_FEATURES
+from caulk._ir.nodes import Instruction, Module, Variable, pointer_type, root_of
+from caulk._ir.rewrite import Rewriter
+from caulk._ir.types import Float, decoration
+from caulk._target import Target
+
+_NON_PRIVATE = 0x20
+_MAKE_AVAILABLE_AND_VISIBLE = 0x6000
+
+
+def with_float_modes(module: Module, contents: Contents, target: Target) -> Module:
+    """Asks for IEEE's special values and rounding, which Vulkan otherwise leaves to the driver."""
+    modes = tuple(
+        mode
+        for mode, feature in MODE_FEATURES.items()
+        if feature in target.features and Float(mode[1]) in contents.types
+    )
+    return replace(
+        module, entry_points=[replace(entry, modes=entry.modes + modes) for entry in module.entry_points]
+    )
+
+
+class MemoryModelUpgrade(Rewriter):
+    """Moves to Vulkan's memory model, which cooperative matrices require.
+
+    There a barrier orders only the accesses that are marked as not private, and must itself publish them.
+    """
+
+    def run(self, module: Module, contents: Contents) -> Module:
+        return replace(super().run(module, contents), memory_model="Vulkan")
+
+    def variable(self, variable: Variable) -> Variable:
+        kept = tuple(each for each in variable.decorations if each[0] not in ("Coherent", "Volatile"))
+        return replace(variable, decorations=kept)
+
+    def instruction(self, old: Instruction) -> Any:
+        operands = self.operands(old.operands)
+        if old.op in ("ControlBarrier", "MemoryBarrier"):
+            operands = (*operands[:-1], word(operands[-1].bits | _MAKE_AVAILABLE_AND_VISIBLE))
+        elif old.op in (
+            "Load",
+            "Store",
+            "CooperativeMatrixLoadKHR",
+            "CooperativeMatrixStoreKHR",
+        ) and _is_common(old):
+            operands = (*operands, _NON_PRIVATE)
+        return self.copy(old, operands)
+
+
+def _is_common(access: Instruction) -> bool:
+    root = root_of(access.operands[0])
+    assert isinstance(root, Variable)
+    return pointer_type(root).storage == "Workgroup" or decoration(root.decorations, "Coherent") is not None

@@ -1,0 +1,176 @@
+"""Arrays in device memory."""
+
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from caulk._errors import LimitError
+from caulk._lang.dtypes import DType, as_dtype
+from caulk._lang.translate import ArrayType
+from caulk._runtime.driver import Bytes
+from caulk._runtime.layout import MOST_ELEMENTS, Layout, as_shape, resolve_shape
+from caulk._runtime.operators import Operators
+from caulk._runtime.pool import Allocation
+
+if TYPE_CHECKING:
+    from caulk._runtime.device import Device
+
+
+class TooLargeError(LimitError, ValueError):
+    """An array exceeds what Caulk or the device can address."""
+
+
+class Array(Operators):
+    """An array on a device. Slices, transposes and most reshapes are views of the same memory."""
+
+    __slots__ = (
+        "__weakref__",
+        "_allocation",
+        "_layout",
+        "_offset",
+        "_strides",
+        "_type",
+        "device",
+        "dtype",
+        "shape",
+    )
+
+    # Arithmetic is built on launches, which are built on arrays, so the layer that has it registers here.
+    _compute: ClassVar[Callable[..., Any]]
+
+    def __init__(self, device: "Device", allocation: Allocation, dtype: DType, layout: Layout) -> None:
+        self.device = device
+        self.dtype = dtype
+        self.shape, self._strides, self._offset = self._layout = layout
+        self._allocation = allocation
+        kind: Any = "packed" if layout.is_packed else "rows" if layout.strides[-1] == 1 else "strided"
+        self._type = ArrayType(dtype, len(layout.shape), kind, layout.offset != 0)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def T(self) -> "Array":
+        return self.transpose()
+
+    @property
+    def mT(self) -> "Array":
+        """The last two axes swapped."""
+        return self.transpose(*range(self.ndim - 2), -1, -2)
+
+    def __repr__(self) -> str:
+        return f"<Array {self.dtype}{list(self.shape)} on {self.device.spec}>"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-dimensional array has no len()")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Array"]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, key: Any) -> "Array":
+        return self._view(self._layout.indexed(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        destination = self[key]
+        if not isinstance(value, Array):
+            self.device._queue.refuse_while_recording("uploading to an array")
+            value = np.asarray(value, self.dtype)
+            if destination._layout.is_packed and value.shape == destination.shape:
+                destination._upload(value)
+                return
+            value = self.device.array(value)
+        self._operate("assign", destination, value)
+
+    def transpose(self, *axes: Any) -> "Array":
+        order = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
+        return self._view(self._layout.permuted(order or reversed(range(self.ndim))))
+
+    def reshape(self, *shape: Any) -> "Array":
+        """A view where strides can express the new shape, and otherwise a copy."""
+        sizes = resolve_shape(shape[0] if len(shape) == 1 else shape, self.size)
+        layout = self._layout.reshaped(sizes)
+        return self.copy().reshape(sizes) if layout is None else self._view(layout)
+
+    def copy(self) -> "Array":
+        return self.astype(self.dtype)
+
+    def astype(self, dtype: DTypeLike) -> "Array":
+        """A contiguous copy, converted as a kernel would convert it."""
+        result = self.device.empty(self.shape, as_dtype(dtype))
+        result[...] = self
+        return result
+
+    def numpy(self) -> NDArray[Any]:
+        """Waits for the device, and gives a copy."""
+        source = self if self._layout.is_packed else self.copy()
+        result = np.empty(self.shape, self.dtype)
+        if result.size:
+            self.device._queue.download(
+                source._allocation, source._offset * self.dtype.itemsize, _as_bytes(result)
+            )
+        return result
+
+    def to(self, device: "Device | str") -> "Array":
+        """This array if it is already on `device`, and otherwise a copy there."""
+        from caulk._runtime.device import device as open_device
+
+        destination = open_device(device)
+        return self if destination is self.device else destination.array(self.numpy())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("an array on a device cannot be given to NumPy without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __int__(self) -> int:
+        return int(self.numpy().item())
+
+    def __float__(self) -> float:
+        return float(self.numpy().item())
+
+    def _operate(self, name: str, *operands: Any) -> Any:
+        return Array._compute(name, *operands)
+
+    def _view(self, layout: Layout) -> "Array":
+        return Array(self.device, self._allocation, self.dtype, layout)
+
+    def _upload(self, data: NDArray[Any]) -> None:
+        """This array is packed, and has `data`'s shape."""
+        if data.size:
+            data = np.ascontiguousarray(data, self.dtype)
+            self.device._queue.upload(self._allocation, self._offset * self.dtype.itemsize, _as_bytes(data))
+
+
+def _as_bytes(data: NDArray[Any]) -> Bytes:
+    return data.reshape(-1).view(np.uint8)
+
+
+def allocate_array(device: "Device", shape: Any, dtype: DType) -> Array:
+    sizes = as_shape(shape)
+    count, limit = prod(sizes), device.limits.buffer_bytes
+    if max(count, *sizes, 0) > MOST_ELEMENTS:
+        raise TooLargeError(
+            f"an array holds at most {MOST_ELEMENTS:,} elements; the shape {sizes} has {count:,}"
+        )
+    if count * dtype.itemsize > limit:
+        raise TooLargeError(
+            f"this array needs a buffer of {count * dtype.itemsize:,} bytes; {device.target.name} allows {limit:,}"
+        )
+    return Array(device, device._queue.allocate(count * dtype.itemsize), dtype, Layout.packed(sizes))

@@ -1,0 +1,73 @@
+"""Divides a launch into groups, and the groups into dispatches."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+from caulk._errors import LimitError
+from caulk._runtime.layout import MOST_ELEMENTS, Sizes, as_shape
+from caulk._target import Target
+
+
+class GroupTooLargeError(LimitError, ValueError):
+    """A group has more items than the device allows."""
+
+
+class Piece(NamedTuple):
+    """One dispatch. `grid` is what the kernel's host program reads."""
+
+    grid: tuple[Sizes, Sizes, Sizes]
+    groups: tuple[int, int, int]
+    items: int
+    is_edge: bool
+
+
+def as_extent(given: Any, what: str, least: int) -> Sizes:
+    try:
+        sizes = as_shape(given)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"the {what} must be one to three whole numbers, not {given!r}") from None
+    if not 1 <= len(sizes) <= 3 or min(sizes) < least or max(sizes) > MOST_ELEMENTS:
+        raise ValueError(
+            f"the {what} must be one to three numbers from {least} to {MOST_ELEMENTS:,}, not {given!r}"
+        )
+    return sizes
+
+
+def choose_group(size: Sizes, requested: Sizes | None, target: Target) -> Sizes:
+    limit = target.limits.group_items
+    if requested is not None:
+        if prod(requested) > limit:
+            raise GroupTooLargeError(
+                f"this group has {prod(requested):,} items; {target.name} allows {limit:,}"
+            )
+        return requested
+    items = min(256 if target.schedule == "large" else 64, 1 << limit.bit_length() - 1)
+    if len(size) == 1:
+        return (items,)
+    # A few shapes only, since each is compiled separately.
+    across = min(items, 4 if size[-1] <= 8 else 64 if target.schedule == "cpu" else 32)
+    return (*(1,) * (len(size) - 2), items // across, across)
+
+
+@lru_cache(maxsize=1024)
+def pieces_of(size: Sizes, group: Sizes, most_groups: tuple[int, int, int], exact: bool) -> tuple[Piece, ...]:
+    """With `exact`, a partial group is dispatched at its own size rather than filled up."""
+    limits = most_groups[: len(size)][::-1]
+    pieces = []
+    for spans in product(*(_spans(*axis, exact) for axis in zip(size, group, limits, strict=True))):
+        first, counts, items = zip(*spans, strict=True)
+        x, y, z = (*counts[::-1], 1, 1)[:3]
+        pieces.append(Piece((size, first, items), (x, y, z), prod(items), items != group))
+    return tuple(pieces)
+
+
+def _spans(size: int, group: int, most_groups: int, exact: bool) -> Iterator[tuple[int, int, int]]:
+    """(first group, groups, items in each) along one axis."""
+    count = size // group if exact else -(-size // group)
+    for first in range(0, count, most_groups):
+        yield first, min(most_groups, count - first), group
+    if exact and size % group:
+        yield count, 1, size % group

@@ -1,0 +1,196 @@
+"""Kernels, and launching them."""
+
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from caulk._lang.builtins.position import AxisError
+from caulk._lang.grid import Geometry
+from caulk._lang.source import Source
+from caulk._lang.translate import FAULT_SLOT, Translation, translate
+from caulk._runtime import staging
+from caulk._runtime.arguments import Arguments, Signature
+from caulk._runtime.array import Array
+from caulk._runtime.compiler import CompiledKernel, is_debugging, surplus_slots, translate_for_absent_device
+from caulk._runtime.device import Device
+from caulk._runtime.device import device as open_device
+from caulk._runtime.driver import Dispatch, Program
+from caulk._runtime.grid import as_extent, choose_group, pieces_of
+from caulk._runtime.layout import Sizes
+from caulk._runtime.observers import announce_compiled, announce_launched
+from caulk._target import Target, named_target
+
+
+class _Variant:
+    """A translation, and the program made of it once a launch needs that."""
+
+    def __init__(self, name: str, translation: Translation, geometry: Geometry, device: Device) -> None:
+        self.translation = translation
+        self._name, self._geometry, self._device = name, geometry, device
+
+    @functools.cached_property
+    def compiled(self) -> CompiledKernel:
+        return CompiledKernel(self._name, self.translation, self._geometry, self._device.target)
+
+    @functools.cached_property
+    def program(self) -> Program:
+        self.compiled._dump()
+        program = self._device._queue.program(self.compiled._executable)
+        announce_compiled(self.compiled)
+        return program
+
+
+class Kernel:
+    """A Python function that runs once for each work item. It is compiled when first launched."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._source = Source(function)
+        self._variants: dict[Any, list[_Variant]] = {}
+        functools.update_wrapper(self, function)
+
+    @functools.cached_property
+    def _signature(self) -> Signature:
+        return Signature(self._source)
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self._source.name}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError(f"a kernel is launched with its size: {self._source.name}.over(size)(…)")
+
+    def over(self, size: Any, group: Any = None, device: Device | str | None = None) -> Callable[..., None]:
+        """A function that runs exactly `size` work items, in groups of `group`, when called with the arguments."""
+        sizes = as_extent(size, "size", 0)
+        groups = None if group is None else as_extent(group, "group", 1)
+        if groups is not None and len(groups) != len(sizes):
+            raise ValueError(f"the size {sizes} and the group {groups} must have as many axes as each other")
+        chosen = None if device is None else open_device(device)
+
+        def launch(*args: Any, **kwargs: Any) -> None:
+            self._launch(sizes, groups, chosen, self._signature.bind(args, kwargs))
+
+        return launch
+
+    def compile(
+        self, target: Target | Device | str, /, *args: Any, group: Any = None, **kwargs: Any
+    ) -> CompiledKernel:
+        """Compiles for hardware that need not be present. The arguments serve only as examples of their types."""
+        if not isinstance(target, Target):
+            target = target.target if isinstance(target, Device) else named_target(target)
+        arguments = Arguments(self._signature, self._signature.bind(args, kwargs))
+        values = [
+            SimpleNamespace(shape=each.shape, _offset=0) if isinstance(each, np.ndarray) else each
+            for each in arguments.values
+        ]
+        groups = None if group is None else as_extent(group, "group", 1)
+        rank = len(groups) if groups else 1
+        while True:  # without a group, the launch has as many axes as the kernel asks about
+            geometry = Geometry(choose_group((1024,) * rank, groups, target))
+            try:
+                translation = translate_for_absent_device(
+                    self._source, self._named(arguments), values, geometry, target
+                )
+                return CompiledKernel(self._source.name, translation, geometry, target)
+            except AxisError:
+                if groups or rank == 3:
+                    raise
+                rank += 1
+
+    def _named(self, arguments: Arguments) -> dict[str, Any]:
+        return dict(zip(self._source.signature.parameters, arguments.parameters, strict=True))
+
+    def _variant(
+        self, device: Device, geometry: Geometry, arguments: Arguments, grid: Any
+    ) -> tuple[_Variant, bytes]:
+        variants = self._variants.setdefault((device, geometry, arguments.parameters), [])
+        for variant in variants:
+            if (scalars := variant.translation.pack_scalars(arguments.values, grid)) is not None:
+                return variant, scalars
+        translation = translate(
+            self._source,
+            self._named(arguments),
+            arguments.values,
+            geometry,
+            grid,
+            device.target,
+            debug=is_debugging(),
+        )
+        variants.append(variant := _Variant(self._source.name, translation, geometry, device))
+        scalars = translation.pack_scalars(arguments.values, grid)
+        assert scalars is not None, "a variant's guards hold for the launch that made it"
+        return variant, scalars
+
+    def _launch(self, size: Sizes, group: Sizes | None, device: Device | None, args: tuple[Any, ...]) -> None:
+        arguments = Arguments(self._signature, args)
+        device = _device_of(arguments.values, device)
+        group = choose_group(size, group, device.target)
+        originals = arguments.values
+        if arguments.has_host_arrays:
+            device._queue.refuse_while_recording("a launch with NumPy arrays")
+            args = staging.substitute(args, staging.upload_host_arrays(device, originals))
+            arguments = Arguments(self._signature, args)
+        geometry = Geometry(group)
+        translation = self._variant(device, geometry, arguments, (size, (0,) * len(size), group))[
+            0
+        ].translation
+        outputs = [at for at in sorted(translation.written) if isinstance(originals[at], np.ndarray)]
+        if any(not originals[at].flags.writeable for at in outputs):
+            raise ValueError(f"{self._source.name} writes to a NumPy array that is read-only")
+
+        if len(translation.slots) <= device.limits.storage_buffers:
+            self._dispatch(device, size, geometry, arguments, translation.cooperative)
+        else:
+            surplus = surplus_slots(translation, [buffer.size for buffer in arguments.buffers], device.target)
+            moved = {arguments.buffers[slot] for slot in surplus}
+            arrays = [
+                each for each in arguments.values if isinstance(each, Array) and each._allocation in moved
+            ]
+            shared = staging.SharedBuffer(device, arrays)
+            gathered = Arguments(self._signature, staging.substitute(args, shared.stand_ins))
+            self._dispatch(device, size, geometry, gathered, translation.cooperative)
+            shared.write_back(arguments.values[at] for at in translation.written)
+        for at in outputs:
+            originals[at][...] = arguments.values[at].numpy()
+
+    def _dispatch(
+        self, device: Device, size: Sizes, geometry: Geometry, arguments: Arguments, exact: bool
+    ) -> None:
+        queue, commands = device._queue, []
+        for piece in pieces_of(size, geometry.group, device.limits.group_counts, exact):
+            shape = Geometry(geometry.group, edge=True) if piece.is_edge else geometry
+            variant, scalars = self._variant(device, shape, arguments, piece.grid)
+            translation = variant.translation
+            used = [
+                queue.fault_cell() if slot == FAULT_SLOT else arguments.buffers[slot]
+                for slot in translation.slots
+            ]
+            if translation.scalars_in_buffer:
+                used.append(device.array(np.frombuffer(scalars, np.uint8))._allocation)
+                scalars = b""
+            command = Dispatch(
+                variant.program, [each.memory for each in used], scalars, piece.groups, piece.items
+            )
+            commands.append((command, used, translation.faults if FAULT_SLOT in translation.slots else None))
+            announce_launched(variant.compiled)
+        for each in commands:  # only once all have compiled, so that a refusal leaves nothing half done
+            queue.submit(*each)
+
+
+def _device_of(values: list[Any], requested: Device | None) -> Device:
+    device = requested
+    for value in values:
+        if isinstance(value, Array) and value.device is not device:
+            if device is not None:
+                raise ValueError(
+                    f"this launch involves both {device} and {value.device}; move an array with .to(device)"
+                )
+            device = value.device
+    return device or open_device()
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Makes a Python function a kernel."""
+    return Kernel(function)

@@ -1,0 +1,36 @@
+"""Lets a command watch what the launches in a block compile and emulate."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from caulk._runtime.compiler import CompiledKernel
+
+
+@dataclass
+class Observer:
+    on_compiled: Callable[[CompiledKernel], None] = lambda compiled: None
+    emulated: set[str] = field(default_factory=set)
+
+
+_current: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+
+@contextmanager
+def observing(observer: Observer) -> Iterator[Observer]:
+    token = _current.set(observer)
+    try:
+        yield observer
+    finally:
+        _current.reset(token)
+
+
+def announce_compiled(compiled: CompiledKernel) -> None:
+    if observer := _current.get():
+        observer.on_compiled(compiled)
+
+
+def announce_launched(compiled: CompiledKernel) -> None:
+    if observer := _current.get():
+        observer.emulated.update(compiled.emulated)

@@ -1,0 +1,1 @@
+"""SPIR-V binaries: reading, writing and linking."""
