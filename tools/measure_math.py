@@ -13,8 +13,8 @@ import numpy as np
 
 import caulk as ck
 
-UNARY = """cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
-    erf erfc""".split()  # noqa: SIM905
+UNARY = """cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh
+    atanh erf erfc""".split()  # noqa: SIM905
 BINARY = ["pow", "atan2", "hypot", "fmod", "copysign"]
 NAMES = (*UNARY, *BINARY)
 

@@ -1,7 +1,7 @@
 """The math library, for float32 and float64: within 4 ulp, with C99's special cases.
 
 The routines hold whether or not a multiply and an add fuse, with float32 division and square root good to
-only 3 ulp, and with float32 subnormals flushed. They use no 64-bit integers.
+only 3 ulp, and with float32 subnormals flushed. Only float64 `fmod` uses 64-bit integers.
 """
 
 from caulk._lang.source import Routine

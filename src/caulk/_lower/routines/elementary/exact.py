@@ -3,12 +3,13 @@
 import math
 from typing import Any
 
-from numpy import float32, uint32
+from numpy import float32, uint32, uint64
 
 from caulk._lang.builtins.bits import bitcast, clz
 from caulk._lang.source import func, routine
 from caulk._lang.values import Number
 from caulk._lower.routines.elementary.floats import SIGN, with_sign_of
+from caulk._lower.routines.float64.division import remainder
 
 _INFINITY = 0xFF << 23
 
@@ -46,4 +47,6 @@ def _single_remainder(x: Number, y: Number) -> Number:
 
 @routine
 def fmod(x: Number, y: Number) -> Number:
-    return _single_remainder(x, y)
+    if x.dtype is float32:
+        return _single_remainder(x, y)
+    return bitcast(remainder(bitcast(x, uint64), bitcast(y, uint64)), x.dtype)

@@ -72,7 +72,7 @@ def clamp(x: Number, limit: Number) -> Number:
 
 @func
 def as_int(whole: Number) -> Number:
-    """A small whole number as int32, read from a sum whose last place is 1. Unlike a conversion, NaN is safe."""
+    """A small whole number, read from a sum whose last place is 1. Unlike a conversion, NaN is safe."""
     total = low_word(whole + 1.5 * 2.0 ** (format_of(whole.dtype).precision - 1))
     return int32(total - 0x4B400000 if whole.dtype is float32 else total)
 

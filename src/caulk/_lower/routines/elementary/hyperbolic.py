@@ -26,7 +26,7 @@ _LARGE = 2.0**28  # from here on, 1 is lost beside x²
 
 @func
 def _half_sum(size: Number, sign: float) -> Number:
-    """(exp(size) + sign·exp(−size))/2 from 1 upwards, where the second term is under a seventh of the first."""
+    """(exp(size) + sign·exp(−size))/2 from 1 upwards, where the second term is under 1/7 of the first."""
     k, m = wide_exp(at_most(size, beyond_range(size)), 0.0)
     return scale(m.head + (m.tail + power_of_two(-2 * min(k, 40), size.dtype) / (sign * m.head)), k - 1)
 

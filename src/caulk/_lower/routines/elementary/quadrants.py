@@ -46,7 +46,7 @@ def _window(start: Number, length: int, strides: tuple[int, ...]) -> Any:
 
 @func
 def _add_product(total: Any, words: Any, factor: Number) -> Any:
-    """total + words·factor, to as many words as `total`. No carry overflows: (2³² − 1)² + 2·(2³² − 1) < 2⁶⁴."""
+    """total + words·factor, cut to the length of `total`. Carries fit: (2³² − 1)² + 2·(2³² − 1) < 2⁶⁴."""
     carry, result = uint32(0), total[:0]
     for addend, word in zip(total, words, strict=False):
         low = word * factor + carry
@@ -61,7 +61,7 @@ def _add_product(total: Any, words: Any, factor: Number) -> Any:
 def _huge(size: Number) -> Any:
     """Payne and Hanek's way: multiplies the significand by just those bits of 2/π that matter modulo 4.
 
-    No float32 is within 2⁻³⁰ of a multiple of π/2, and no float64 within 2⁻⁶², so the window keeps enough bits.
+    No float32 is within 2⁻³⁰ of a multiple of π/2, nor a float64 within 2⁻⁶², so enough bits survive.
     """
     format, dtype = format_of(size.dtype), size.dtype
     exponent = (high_word(size) >> format.place) - (format.bias + format.precision - 1)  # of the last place

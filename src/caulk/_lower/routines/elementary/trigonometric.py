@@ -69,7 +69,7 @@ def _after_quarter_turns(count: Number, head: Number, tail: Number) -> Number:
 
 @func
 def _arcsine(x: Number) -> Any:
-    """A head and a tail that sum to asin(|x|) up to 1/2, and beyond that to acos(|x|) = 2·asin(√((1 − |x|)/2))."""
+    """A head and a tail: of asin(|x|) up to 1/2, and beyond that of acos(|x|) = 2·asin(√((1 − |x|)/2))."""
     size = abs(x)
     sine = root(0.5 - 0.5 * size) if size > 0.5 else Wide(size, x.dtype(0))
     factor = x.dtype(2) if size > 0.5 else x.dtype(1)
