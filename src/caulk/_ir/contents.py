@@ -16,7 +16,7 @@ from caulk._ir.nodes import (
     operands_of,
     walk,
 )
-from caulk._ir.types import Array, Type
+from caulk._ir.types import Type, values_in
 
 
 @dataclass
@@ -56,7 +56,7 @@ def _visit(item: Value | Type, found: Contents) -> list[Any]:
     """Records `item`, and returns what it mentions."""
     if isinstance(item, Type):
         found.types.append(item)
-        return [*item.parts(), item.length] if isinstance(item, Array) else list(item.parts())
+        return [*item.parts(), *values_in(item)]
     if isinstance(item, Variable):
         found.variables.append(item)
         return [item.type, item.initializer]

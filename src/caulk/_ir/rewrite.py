@@ -21,11 +21,11 @@ from caulk._ir.nodes import (
     Value,
     Variable,
 )
-from caulk._ir.types import Array, Opaque, Pointer, Sequence, Struct, Type, nested_types, part_of
+from caulk._ir.types import Array, Opaque, Pointer, Sequence, Struct, Type, nested_types, part_of, values_in
 
 
 class Rewriter:
-    """Copies a module. A subclass overrides `instruction`, and `changes` and `lower_type` to replace types."""
+    """Copies a module. A subclass overrides `instruction`; to replace types, `changes` and `lower_type`."""
 
     def __init__(self) -> None:
         self.builder = Builder()
@@ -47,7 +47,7 @@ class Rewriter:
 
     def changes(self, type: Type) -> bool:
         """Whether the pass replaces this very type, as opposed to one that contains it."""
-        return isinstance(type, Array) and isinstance(type.length, Global)
+        return any(isinstance(value, Global) for value in values_in(type))
 
     def touches(self, type: Type) -> bool:
         """Whether the pass replaces this type or any inside it."""
@@ -121,14 +121,15 @@ class Rewriter:
     def variable(self, variable: Variable) -> Any:
         type = self.type(variable.type)
         assert isinstance(type, Pointer)
-        return replace(
-            variable, type=type, initializer=variable.initializer and self.value(variable.initializer)
-        )
+        initializer = variable.initializer and self.value(variable.initializer)
+        decorations = tuple(map(self.operands, variable.decorations))
+        return replace(variable, type=type, decorations=decorations, initializer=initializer)
 
     def global_instruction(self, old: Global) -> Value:
-        return Global(
-            old.op, self.type(old.type), self.operands(old.operands), old.decorations, name=old.name
-        )
+        type, operands = self.type(old.type), self.operands(old.operands)
+        if type is old.type and operands == old.operands:
+            return old
+        return Global(old.op, type, operands, old.decorations, name=old.name)
 
     def function(self, old: Function) -> Function:
         new = Function(old.name, self.type(old.type), [], [], old.decorations, old.control)

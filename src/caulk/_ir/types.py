@@ -186,6 +186,14 @@ def nested_types(type: Type, *, through_pointers: bool = True) -> Iterator[Type]
             pending += fresh
 
 
+def values_in(type: Type) -> tuple[Any, ...]:
+    """The constants that a type directly mentions: an array's specialised length, a matrix's sizes."""
+    operands = (
+        (type.length,) if isinstance(type, Array) else type.operands if isinstance(type, Opaque) else ()
+    )
+    return tuple(each for each in operands if not isinstance(each, Type | int | str | None))
+
+
 def natural_size(type: Type) -> int:
     """The bytes that a value takes with no padding, which is a lower bound on what a driver gives it."""
     if isinstance(type, Sequence):

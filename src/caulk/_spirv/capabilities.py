@@ -2,7 +2,7 @@
 
 from caulk._ir.contents import Contents
 from caulk._ir.needs import needs_of
-from caulk._ir.nodes import Module
+from caulk._ir.nodes import Instruction, Module
 from caulk._ir.types import BF16, Opaque, Pointer, width_of
 from caulk._spirv import grammar
 from caulk._target import Feature
@@ -64,10 +64,16 @@ def requirements(module: Module, contents: Contents) -> tuple[list[str], list[st
             extensions |= set(entry.extensions[-1:])
     if "AtomicFloat16AddEXT" in capabilities:
         extensions |= {"SPV_EXT_shader_atomic_float_add"}
+    if module.version < (1, 6) and any(map(_is_non_semantic, contents.instructions)):
+        extensions |= {"SPV_KHR_non_semantic_info"}
     storage_classes = {type.storage for type in contents.types if isinstance(type, Pointer)}
     if module.version < (1, 3) and "StorageBuffer" in storage_classes:
         extensions |= {"SPV_KHR_storage_buffer_storage_class"}
     return sorted(capabilities, key=lambda name: table[name].number), sorted(extensions)
+
+
+def _is_non_semantic(instruction: Instruction) -> bool:
+    return instruction.op == "ExtInst" and instruction.operands[0].startswith("NonSemantic.")
 
 
 def _derived(module: Module, contents: Contents) -> set[str]:

@@ -81,6 +81,8 @@ class Declarations:
 
     def instruction(self, section: list[int], instruction: Instruction) -> None:
         op, operands = instruction.op, instruction.operands
+        if op == "CopyLogical" and operands[0].type is instruction.type:  # two types that interning made one
+            op = "CopyObject"
         prefix, _, name = op.partition(".")
         if name:
             op, operands = "ExtInst", (grammar.EXTENDED_SETS[prefix], grammar.number(prefix, name), *operands)
@@ -104,6 +106,8 @@ class Declarations:
 
     def variable(self, section: list[int], variable: Variable) -> None:
         initializer = [] if variable.initializer is None else [self.id(variable.initializer)]
+        for _, *operands in variable.decorations:  # what a decoration mentions must precede its target
+            self.encode(operands)
         storage = grammar.number("StorageClass", variable.type.storage)
         put(section, "Variable", self.id(variable.type), self._ids[variable], storage, *initializer)
         self.describe(self._ids[variable], variable)

@@ -17,9 +17,11 @@ _TWO_WORDS = Struct([Member(U32), Member(U32)])
 def export_module(module: Module) -> bytes:
     contents = contents_of(module)
     declarations = Declarations()
-    reflection = [each for each in module.retained if isinstance(each, Global) and each.op == "ExtInst"]
+    reflection = []
     for value in module.retained:
-        if value not in reflection:
+        if isinstance(value, Global) and value.op == "ExtInst":
+            reflection.append(value)
+        else:
             declarations.id(value)
     code: list[int] = []
     for function in contents.functions:
@@ -38,18 +40,16 @@ def export_module(module: Module) -> bytes:
     addressing = grammar.number("AddressingModel", module.addressing_model)
     put(entries, "MemoryModel", addressing, grammar.number("MemoryModel", module.memory_model))
     for entry in module.entry_points:
-        _write_entry_point(entries, modes, entry, module.version, declarations)
+        _write_entry_point(entries, entry, module.version, declarations)
+    for entry in {each.function: each for each in module.entry_points}.values():  # modes belong to a function
+        _write_modes(modes, entry, declarations)
     sections = [head, declarations.imports, entries, modes, declarations.strings, declarations.names]
     sections += [declarations.annotations, declarations.globals, code]
     return assemble(module.version, declarations.bound, sections)
 
 
 def _write_entry_point(
-    entries: list[int],
-    modes: list[int],
-    entry: EntryPoint,
-    version: tuple[int, int],
-    declarations: Declarations,
+    entries: list[int], entry: EntryPoint, version: tuple[int, int], declarations: Declarations
 ) -> None:
     interface = [
         variable
@@ -58,6 +58,9 @@ def _write_entry_point(
     ]
     model = grammar.number("ExecutionModel", "GLCompute")
     put(entries, "EntryPoint", model, *declarations.encode([entry.function, entry.name, *interface]))
+
+
+def _write_modes(modes: list[int], entry: EntryPoint, declarations: Declarations) -> None:
     for name, *operands in entry.modes:
         mode = grammar.by_name("ExecutionMode")[name]
         op = "ExecutionModeId" if any(kind.startswith("Id") for kind in mode.operands) else "ExecutionMode"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 MAGIC = 0x07230203
 EXTENDED_SETS = {"GLSL": "GLSL.std.450", "CL": "OpenCL.std"}
+SET_PREFIXES = {name: prefix for prefix, name in EXTENDED_SETS.items()}
 
 
 class Entry(NamedTuple):

@@ -1,0 +1,64 @@
+"""`caulk spirv`."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from caulk._cli.module_files import write_module
+
+app = typer.Typer(help="Inspect, repair and link other compilers' SPIR-V.", no_args_is_help=True)
+
+_Module = Annotated[Path, typer.Argument(metavar="A.spv", help="A SPIR-V binary.")]
+_Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write the result.")]
+_Profile = Annotated[
+    str | None, typer.Option(metavar="P", help="A built-in profile, such as pi5, or a profile file.")
+]
+_Device = Annotated[str | None, typer.Option(metavar="SPEC", help="A Vulkan device, such as vulkan:0.")]
+
+
+def _number(text: str) -> bool | int | float:
+    if text in ("true", "false"):
+        return text == "true"
+    if re.fullmatch(r"[+-]?0x[0-9a-f_]+", text):
+        return int(text, 16)
+    return int(text) if re.fullmatch(r"[+-]?[0-9_]+", text) else float(text)
+
+
+def _settings(texts: list[str]) -> dict[int, bool | int | float]:
+    settings: dict[int, bool | int | float] = {}
+    for text in texts:
+        id, _, value = text.partition("=")
+        try:
+            setting = _number(value.strip().lower())
+            if settings.setdefault(int(id), setting) not in (setting,):
+                raise typer.BadParameter(f"constant {int(id)} is given two values", param_hint="--spec")
+        except ValueError:
+            raise typer.BadParameter(
+                f"{text!r} is not ID=VALUE, as in 0=5000000000, 1=0xff, 2=0.5 or 3=true", param_hint="--spec"
+            ) from None
+    return settings
+
+
+@app.command()
+def lower(
+    module: _Module,
+    output: _Output,
+    profile: _Profile = None,
+    device: _Device = None,
+    spec: Annotated[
+        list[str] | None, typer.Option(metavar="ID=VALUE", help="Freeze a specialisation constant.")
+    ] = None,
+) -> None:
+    """Rewrite a Vulkan compute module to need only what a profile or a device has.
+
+    With neither option, the target is CAULK_PROFILE, or else the default Vulkan device.
+    """
+    from caulk import spirv
+
+    lowered = spirv.lower(module, profile, device=device, spec=_settings(spec or []))
+    write_module(output, lowered.code)
+    for warning in lowered.warnings:
+        print(f"caulk: warning: {warning}", file=sys.stderr)

@@ -1,0 +1,93 @@
+"""Compares the capabilities that a foreign module declares with those that it uses and its target has."""
+
+from dataclasses import replace
+
+from caulk._ir.contents import Contents
+from caulk._ir.nodes import Module, Parameter, Value, Variable
+from caulk._ir.types import Pointer, Type, nested_types
+from caulk._spirv import grammar
+from caulk._spirv.capabilities import DERIVED, FOR_FEATURE
+from caulk._target import Feature, Target
+
+_VARIABLE_POINTERS = {"StorageBuffer": "VariablePointersStorageBuffer", "Workgroup": "VariablePointers"}
+_ADDRESSES = "PhysicalStorageBufferAddresses"
+_FIXED_POINTERS = ("AccessChain", "InBoundsAccessChain", "CopyObject")
+
+
+def _features_by_capability() -> dict[str, list[Feature]]:
+    table = {
+        "VariablePointersStorageBuffer": [Feature.VARIABLE_POINTERS],
+        "VariablePointers": [Feature.SHARED_VARIABLE_POINTERS],
+        _ADDRESSES: [Feature.BUFFER_ADDRESS],
+        "Int64ImageEXT": [Feature.INT64],
+    }
+    for feature, capability in FOR_FEATURE.items():
+        table.setdefault(capability, []).append(feature)
+    for kind, suffix in (("Add", "add"), ("MinMax", "min_max")):
+        table[f"AtomicFloat16{kind}EXT"] = [Feature.BUFFER_FLOAT16_ATOMICS, Feature.SHARED_FLOAT16_ATOMICS]
+        for width in (32, 64):
+            names = (f"{where}_float{width}_atomic_{suffix}" for where in ("buffer", "shared"))
+            table[f"AtomicFloat{width}{kind}EXT"] = list(map(Feature, names))
+    return table
+
+
+FEATURES_BY_CAPABILITY = _features_by_capability()  # a device with any one of them accepts the capability
+
+
+def rejected_capabilities(capabilities: frozenset[str], target: Target) -> list[str]:
+    known = sorted(capabilities & FEATURES_BY_CAPABILITY.keys())
+    return [name for name in known if target.features.isdisjoint(FEATURES_BY_CAPABILITY[name])]
+
+
+def unrecorded_capabilities(capabilities: frozenset[str], target: Target) -> list[str]:
+    """Those that come from extensions which a target says nothing about."""
+    entries = map(
+        grammar.by_name("Capability").__getitem__, capabilities - DERIVED - FEATURES_BY_CAPABILITY.keys()
+    )
+    return sorted(
+        entry.name
+        for entry in entries
+        if entry.extensions and not (entry.version and entry.version <= target.version)
+    )
+
+
+def without_unused_capabilities(module: Module, contents: Contents) -> Module:
+    """Drops the unused capabilities among those that the exporter does not derive."""
+    unused = {*_VARIABLE_POINTERS.values(), _ADDRESSES, "Int64ImageEXT"} & module.capabilities
+    if not unused:
+        return module
+    used = set()
+    if not unused.isdisjoint(_VARIABLE_POINTERS.values()):
+        used = {_VARIABLE_POINTERS[each] for each in _variable_storage(contents) & _VARIABLE_POINTERS.keys()}
+    if any(isinstance(type, Pointer) and type.storage == "PhysicalStorageBuffer" for type in contents.types):
+        used.add(_ADDRESSES)
+    if any(getattr(type, "op", "") == "TypeImage" for type in contents.types):
+        used |= unused & {"Int64ImageEXT"}
+    table = grammar.by_name("Capability")
+    extensions = {name for each in unused - used for name in table[each].extensions}
+    extensions -= {name for each in used for name in table[each].extensions}
+    return replace(
+        module,
+        capabilities=module.capabilities - unused | used,
+        extensions=module.extensions - extensions,
+        addressing_model=module.addressing_model if _ADDRESSES in used else "Logical",
+    )
+
+
+def _variable_storage(contents: Contents) -> set[str]:
+    """The storage classes into which the module has pointers that plain logical addressing forbids."""
+    types: list[Type] = [each.type for each in contents.constants]
+    for variable in contents.variables:
+        types += nested_types(variable.type.pointee, through_pointers=False)
+    for instruction in contents.instructions:
+        if instruction.op not in _FIXED_POINTERS:
+            types.append(instruction.type)
+        if instruction.op == "FunctionCall":
+            types += [each.type for each in instruction.operands[1:] if not _is_plain_argument(each)]
+        elif instruction.op.startswith("Ptr"):
+            types.append(instruction.operands[0].type)
+    return {type.storage for type in types if isinstance(type, Pointer)}
+
+
+def _is_plain_argument(value: Value) -> bool:
+    return isinstance(value, Variable | Parameter) and getattr(value.type, "storage", "") != "StorageBuffer"

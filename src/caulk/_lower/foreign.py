@@ -1,0 +1,91 @@
+"""Lowers another compiler's module, through the same emulations as a Python kernel."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from caulk._errors import UnsupportedError
+from caulk._ir.contents import contents_of
+from caulk._ir.nodes import Module
+from caulk._lower.declared import rejected_capabilities, unrecorded_capabilities, without_unused_capabilities
+from caulk._lower.pipeline import Lowering
+from caulk._lower.resources import check_limits
+from caulk._lower.specialisation import Freezing, Setting
+from caulk._lower.uniform_blocks import UniformFlattening
+from caulk._lower.versions import Downgrade, is_too_new, without_size_ids
+from caulk._spirv.binary import Binary
+from caulk._spirv.exporter import export_module
+from caulk._spirv.importer import import_module, stages_of
+from caulk._target import Feature, Target
+
+_NARROW_STORAGE = {Feature.STORAGE8, Feature.STORAGE16, Feature.UNIFORM8, Feature.UNIFORM16}
+_PADDING = (
+    "8- or 16-bit data in buffers is now accessed a whole word at a time: "
+    "the host must pad each such buffer, and the range that it binds, to a multiple of 4 bytes"
+)
+
+
+class Outcome(NamedTuple):
+    code: bytes | None  # None where the module needs nothing
+    emulated: tuple[Feature, ...]
+    warnings: list[str]
+
+
+def lower_binary(binary: Binary, target: Target, settings: Mapping[int, Setting]) -> Outcome:
+    warnings = [
+        f"capability {name} is left as it is: nothing records whether {target.name} has it"
+        for name in unrecorded_capabilities(binary.capabilities, target)
+    ]
+    looks_acceptable = not (
+        settings or binary.version > target.version or rejected_capabilities(binary.capabilities, target)
+    )
+    try:
+        module = import_module(binary)
+    except UnsupportedError:
+        if looks_acceptable:
+            return Outcome(None, (), warnings)
+        raise
+    lowering = Lowering(without_unused_capabilities(module, contents_of(module)), target)
+    if looks_acceptable and not lowering.missing:
+        check_limits(module, target)
+        lowering.check()
+        return Outcome(None, (), warnings)
+    if others := [f"{name!r} ({model})" for name, model in stages_of(binary) if model != "GLCompute"]:
+        raise UnsupportedError(
+            f"the module must be rewritten, and only compute entry points can be, not {', '.join(others)}",
+            hint="Compile the compute entry points into a module of their own.",
+        )
+    emulated = lowering.emulated
+    warnings += [_PADDING] if _NARROW_STORAGE & lowering.missing else []
+    lowering = _prepared(lowering, settings, warnings)
+    check_limits(lowering.module, target)
+    lowering.emulate()
+    lowering.check()
+    return Outcome(export_module(_finished(lowering)), emulated, warnings)
+
+
+def _prepared(lowering: Lowering, settings: Mapping[int, Setting], warnings: list[str]) -> Lowering:
+    """Removes the forms that no Python kernel has, and so no emulation expects."""
+    target = lowering.target
+    freezing = Freezing(lowering.missing, settings)
+    if freezing.applies_to(lowering.contents):
+        lowering = Lowering(freezing.run(lowering.module, lowering.contents), target)
+        warnings += freezing.warnings
+    flattening = UniformFlattening(lowering.missing)
+    if flattening.applies_to(lowering.contents):
+        lowering = Lowering(flattening.run(lowering.module, lowering.contents), target)
+    if lowering.module.version > target.version:
+        lowering = Lowering(Downgrade(target.version).run(lowering.module, lowering.contents), target)
+    return lowering
+
+
+def _finished(lowering: Lowering) -> Module:
+    """Fits what the emulations added to the module's version."""
+    module = lowering.module
+    if Feature.SUBGROUP_BASIC in lowering.needs and module.version < (1, 3):
+        module = replace(module, version=(1, 3))
+    if any(is_too_new(each, module.version) for each in lowering.contents.instructions):
+        lowering = Lowering(Downgrade(module.version).run(module, lowering.contents), lowering.target)
+        lowering.check()
+        module = lowering.module
+    return without_size_ids(module) if lowering.target.version < (1, 6) else module

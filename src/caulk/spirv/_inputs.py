@@ -1,0 +1,92 @@
+"""Turns what a caller passes into a binary and a target, and any failure into one message."""
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from caulk._errors import CaulkError, InputError
+from caulk._runtime.device import Device
+from caulk._runtime.discovery import select_device
+from caulk._spirv.binary import MOST_BYTES
+from caulk._target import Target, named_target
+
+Source = bytes | bytearray | memoryview | str | os.PathLike[str]
+Profile = Target | str | os.PathLike[str]
+
+# Caulk checks a module's structure but not the types of its operands, so a pass can trip over a bad one.
+_TRIPPED = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    StopIteration,
+    TypeError,
+    ValueError,
+)
+
+
+def label_of(source: Source) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+
+
+def read(source: Source) -> bytes:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"a module is given as bytes or as a path, not as {type(source).__name__}")
+    try:
+        with open(source, "rb") as file:
+            return file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{label_of(source)} cannot be read: {error.strerror}") from None
+
+
+def choose_target(profile: Profile | None, device: Device | str | None) -> Target:
+    """A device that is named together with a profile is seen through it."""
+    if profile is None and not isinstance(device, Device):
+        profile = os.environ.get("CAULK_PROFILE") or None
+    wanted = profile if profile is None or isinstance(profile, Target) else named_target(profile)
+    if device is None and wanted is not None:
+        target = wanted
+    else:
+        target = (
+            device._target if isinstance(device, Device) else select_device(device or _default_spec())._target
+        )
+        if wanted is not None:
+            target = target.restricted_to(
+                wanted, wanted.name if isinstance(profile, Target) else str(profile)
+            )
+    if target.language != "spirv":
+        raise InputError(
+            f"{target.name} does not take Vulkan's SPIR-V", hint="Name a Vulkan device or profile."
+        )
+    return target
+
+
+def _default_spec() -> str:
+    spec = os.environ.get("CAULK_DEVICE", "")
+    return spec if spec.strip().lower().startswith("vulkan") else "vulkan"
+
+
+@contextmanager
+def working_on(label: str) -> Iterator[None]:
+    """Names the file in errors, and pauses the garbage collector, whose scans grow with the module."""
+    prefix, was_collecting = f"{label}: " if label else "", gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    except CaulkError as error:
+        error.message = prefix + error.message
+        error.args = (error.message,)
+        raise
+    except RecursionError:
+        raise InputError(f"{prefix}the module is nested too deeply for Python's recursion limit") from None
+    except _TRIPPED as error:
+        raise InputError(
+            f"{prefix}not valid SPIR-V: an instruction's operands do not fit it ({error!r})",
+            hint="spirv-val says which. If it accepts the module, this is a bug in Caulk.",
+        ) from error
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -1,0 +1,65 @@
+"""`lower`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from caulk._lower.foreign import lower_binary
+from caulk._lower.specialisation import Setting
+from caulk._runtime.device import Device
+from caulk._spirv.binary import decode, host_order
+from caulk._spirv.importer import require_vulkan_compute
+from caulk._target import Target
+from caulk.spirv._inputs import Profile, Source, choose_target, label_of, read, working_on
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A module that `target` can run.
+
+    `emulated` names the features that the module used and the target lacks. `warnings` says what the host
+    program must know, such as a specialisation constant that it can no longer set.
+    """
+
+    code: bytes = field(repr=False)
+    target: Target
+    emulated: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def lower(
+    module: Source,
+    profile: Profile | None = None,
+    *,
+    device: Device | str | None = None,
+    spec: Mapping[int, bool | int | float] | None = None,
+) -> Lowered:
+    """Rewrites a Vulkan compute module, given as bytes or a path, to need only what its target has.
+
+    The target is `profile` or `device`; with neither, CAULK_PROFILE or else the default Vulkan device.
+    `spec` freezes specialisation constants, by id. A module that needs nothing comes back unchanged.
+    """
+    settings = {_id(id): _setting(value) for id, value in (spec or {}).items()}
+    data = read(module)
+    with working_on(label_of(module)):
+        binary = decode(data)
+        require_vulkan_compute(binary)
+    target = choose_target(profile, device)
+    with working_on(label_of(module)):
+        code, emulated, warnings = lower_binary(binary, target, settings)
+    return Lowered(code or host_order(data), target, tuple(map(str, emulated)), tuple(warnings))
+
+
+def _id(id: Any) -> int:
+    if not isinstance(id, int | np.integer):
+        raise TypeError(f"a specialisation constant is named by its integer id, not by {id!r}")
+    return int(id)
+
+
+def _setting(value: Any) -> Setting:
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, Setting):
+        raise TypeError(f"a specialisation constant takes a number or a bool, not {value!r}")
+    return value
