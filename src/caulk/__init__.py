@@ -8,6 +8,7 @@ from ml_dtypes import bfloat16
 from numpy import bool, float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 from caulk._errors import CaulkError, CompileError, DeviceError, KernelError, UnsupportedError
+from caulk._graph.eager import matmul
 from caulk._lang.builtins.atomics import (
     atomic_add,
     atomic_and,
@@ -92,6 +93,7 @@ __all__ = [
     "int64",
     "kernel",
     "local_id",
+    "matmul",
     "popcount",
     "private",
     "random",

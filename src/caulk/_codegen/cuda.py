@@ -1,14 +1,16 @@
 """CUDA C++ that needs no headers. A 16-bit float is held as its bits."""
 
+import math
 from collections.abc import Iterator
 from typing import ClassVar
 
 from caulk._codegen.printer import CPrinter
+from caulk._codegen.ptx import inline_assembly
 from caulk._ir.nodes import Instruction, Variable
-from caulk._ir.types import BF16, F32, Array, Type, Vector, natural_size
+from caulk._ir.types import BF16, F32, Type, Vector, natural_size, part_of
 
 _MOST_STATIC_SHARED = 48 * 1024
-_SHARED_ALIGNMENT = 128
+_SHARED_ALIGNMENT = 1024  # the period of the matrix units' swizzle
 _ATOMICS = {
     "IAdd": "Add",
     "FAddEXT": "Add",
@@ -42,17 +44,16 @@ typedef unsigned int uint;
 typedef unsigned long long uint64;
 typedef long long int64;
 #define DEVICE static __device__ __forceinline__
-template <class T, int N> struct alignas(N == 3 ? sizeof(T) : sizeof(T) * N > 16 ? 16 : sizeof(T) * N) Vec { T s[N]; };
+template <class T, int N>
+struct alignas(N == 3 ? sizeof(T) : sizeof(T) * N > 16 ? 16 : sizeof(T) * N) Vec { T s[N]; };
 template <class T, class U> DEVICE T bitcast(U from) { T to; memcpy(&to, &from, sizeof to); return to; }
 """
 
 
 def _conversion(name: str, result: str, source: str, instruction: str) -> str:
     constraints = {"float": "f", "ushort": "h"}
-    return (
-        f"DEVICE {result} {name}({source} x) {{ {result} y; "
-        f'asm("{instruction} %0, %1;" : "={constraints[result]}"(y) : "{constraints[source]}"(x)); return y; }}\n'
-    )
+    assembly = f'asm("{instruction} %0, %1;" : "={constraints[result]}"(y) : "{constraints[source]}"(x));'
+    return f"DEVICE {result} {name}({source} x) {{ {result} y; {assembly} return y; }}\n"
 
 
 class CudaPrinter(CPrinter):
@@ -84,16 +85,18 @@ class CudaPrinter(CPrinter):
         return f'extern "C" __global__ void __launch_bounds__({group_items or 1024})'
 
     def declare_shared(self, variables: list[Variable]) -> Iterator[str]:
-        sizes = [-(-natural_size(each.type.pointee) // 16) * 16 for each in variables]
-        if sum(sizes) <= _MOST_STATIC_SHARED:
+        sizes = {variable: -(-natural_size(variable.type.pointee) // 16) * 16 for variable in variables}
+        alignments = {variable: math.gcd(size, _SHARED_ALIGNMENT) for variable, size in sizes.items()}
+        is_swizzled = any(each.op == "WarpgroupOperand" for each in self.contents.instructions)
+        if sum(sizes.values()) <= _MOST_STATIC_SHARED and not is_swizzled:
             yield from (f"__shared__ __align__(16) {self.declaration(variable)};" for variable in variables)
             return
         yield f"extern __shared__ __align__({_SHARED_ALIGNMENT}) uchar dynamic_shared[];"
-        for variable, size in zip(variables, sizes, strict=True):
-            assert isinstance(variable.type.pointee, Array)
-            element = self.type(variable.type.pointee.element)
-            yield f"{element}* const {self.text(variable)} = ({element}*)(dynamic_shared + {self.dynamic_shared_bytes});"
-            self.dynamic_shared_bytes += size
+        for variable in sorted(variables, key=alignments.__getitem__, reverse=True):  # so none needs padding
+            pointer = self.type(part_of(variable.type.pointee, 0)) + "*"
+            start = f"dynamic_shared + {self.dynamic_shared_bytes}"
+            yield f"{pointer} const {self.text(variable)} = ({pointer})({start});"
+            self.dynamic_shared_bytes += sizes[variable]
 
     def vector_type(self, type: Vector) -> str:
         return f"Vec<{self.type(type.element)}, {type.length}>"
@@ -101,7 +104,8 @@ class CudaPrinter(CPrinter):
     def make_vector(self, type: Type, lanes: list[str]) -> str:
         assert isinstance(type, Vector)
         element = self.type(type.element)
-        return f"{self.type(type)}{{{', '.join(lane if lane.isidentifier() else f'({element})({lane})' for lane in lanes)}}}"
+        converted = (lane if lane.isidentifier() else f"({element})({lane})" for lane in lanes)
+        return f"{self.type(type)}{{{', '.join(converted)}}}"
 
     def lane(self, vector: str, index: int) -> str:
         return f"{vector}.s[{index}]"
@@ -127,34 +131,5 @@ class CudaPrinter(CPrinter):
         if op in _WARP_FUNCTIONS:
             return _WARP_FUNCTIONS[op].format(*map(self.text, operands[1:]))
         if op.startswith(("Warp", "Async")):
-            return self._assembly(instruction)
+            return inline_assembly(instruction, self.text, self.type)
         return {"ControlBarrier": "__syncthreads()", "MemoryBarrier": "__threadfence()"}.get(op)
-
-    def _assembly(self, instruction: Instruction) -> str:
-        op, operands = instruction.op, instruction.operands
-        if op == "AsyncCommit":
-            return 'asm volatile("cp.async.commit_group;")'
-        if op == "AsyncWait":
-            return f'asm volatile("cp.async.wait_group {operands[0]};" ::: "memory")'
-        if op == "WarpMultiply":
-            return self._multiply(instruction)
-        shared = f'"r"((uint)__cvta_generic_to_shared(&{self.text(operands[0])}))'
-        if op == "AsyncCopy":
-            source, valid = map(self.text, operands[1:])
-            return (
-                'asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: '
-                f'{shared}, "l"(&{source}), "r"({valid} ? 16 : 0))'
-            )
-        outputs = ", ".join(f'"=r"(r.s[{lane}])' for lane in range(4))
-        text = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * operands[1]}.shared.b16 {{%0, %1, %2, %3}}, [%4];"
-        return f'[&] {{ Vec<uint, 4> r; asm volatile("{text}" : {outputs} : {shared}); return r; }}()'
-
-    def _multiply(self, instruction: Instruction) -> str:
-        depth, operand, *words, accumulator = instruction.operands
-        places = iter(range(4, 4 + len(words)))
-        a, b = (", ".join(f"%{next(places)}" for _ in range(count)) for count in (depth // 4, depth // 8))
-        sums = "{%0, %1, %2, %3}"
-        text = f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{operand}.{operand}.f32 {sums}, {{{a}}}, {{{b}}}, {sums};"
-        outputs = ", ".join(f'"+f"(r.s[{lane}])' for lane in range(4))
-        inputs = ", ".join(f'"r"({self.text(word)})' for word in words)
-        return f'[&] {{ Vec<float, 4> r = {self.text(accumulator)}; asm volatile("{text}" : {outputs} : {inputs}); return r; }}()'

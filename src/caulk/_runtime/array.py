@@ -151,11 +151,26 @@ class Array(Operators):
     def _view(self, layout: Layout) -> "Array":
         return Array(self.device, self._allocation, self.dtype, layout)
 
+    def _anchor(self) -> "Array":
+        """The first element alone, for a kernel that finds the others from it by itself."""
+        return _Anchor(self.device, self._allocation, self.dtype, Layout((1,), (1,), self._offset))
+
+    def _reach(self) -> tuple[int, int]:
+        """The positions in the buffer that a kernel given this array may touch."""
+        return self._layout.extent()
+
     def _upload(self, data: NDArray[Any]) -> None:
         """This array is packed, and has `data`'s shape."""
         if data.size:
             data = np.ascontiguousarray(data, self.dtype)
             self.device._queue.upload(self._allocation, self._offset * self.dtype.itemsize, _as_bytes(data))
+
+
+class _Anchor(Array):
+    __slots__ = ()
+
+    def _reach(self) -> tuple[int, int]:
+        return 0, self._allocation.size // self.dtype.itemsize
 
 
 def _as_bytes(data: NDArray[Any]) -> Bytes:

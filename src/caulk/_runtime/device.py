@@ -1,5 +1,6 @@
 """Devices as users see them."""
 
+import copy
 import os
 import threading
 from typing import Any
@@ -92,6 +93,11 @@ class Device:
     def record(self) -> Recording:
         """A context manager: launches in its block are kept for `replay()` instead of being run."""
         return Recording(self._queue)
+
+    def _seen_as(self, target: Target) -> "Device":
+        other = copy.copy(self)
+        other.target, other.features, other.limits = target, target.features, target.limits
+        return other
 
 
 _lock = threading.Lock()

@@ -63,7 +63,7 @@ class SharedBuffer:
         self._device = device
         self._spans: dict[Any, tuple[int, int]] = {}  # the bytes of each allocation that the arrays reach
         for array in arrays:
-            first, end = (position * array.dtype.itemsize for position in array._layout.extent())
+            first, end = (position * array.dtype.itemsize for position in array._reach())
             first, end = (first // 8 * 8, end) if array.size else (0, 0)
             known = self._spans.get(array._allocation, (first, end))
             self._spans[array._allocation] = min(first, known[0]), max(end, known[1])

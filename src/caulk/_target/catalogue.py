@@ -63,6 +63,8 @@ def cuda_target(capability: tuple[int, int]) -> Target:
     if capability >= (8, 0):
         features |= {Feature.BFLOAT16, Feature.ASYNC_COPY}
         matrices += [MatrixShape(16, 8, 16, operand, "float32") for operand in ("float16", "bfloat16")]
+    if capability == (9, 0):
+        features.add(Feature.WARPGROUP_MATRIX)
     limits = Limits(
         group_items=1024,
         group_counts=(2**31 - 1, 65535, 65535),

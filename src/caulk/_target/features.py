@@ -48,6 +48,7 @@ class Feature(StrEnum):
 
     COOPERATIVE_MATRIX = auto()  # matrix units whose fragments are opaque
     WARP_MATRIX = auto()  # matrix units whose fragments have a documented layout in registers
+    WARPGROUP_MATRIX = auto()  # matrix units that four warps drive together, reading shared memory
     ASYNC_COPY = auto()  # copies from a buffer to shared memory that bypass registers
 
     BUFFER_ADDRESS = auto()

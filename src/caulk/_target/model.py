@@ -49,6 +49,10 @@ class Target:
     def __repr__(self) -> str:
         return f"<Target {self.name}>"
 
+    @property
+    def _widest_vector(self) -> int:
+        return 16 if self.language == "opencl" else 4
+
     def restricted_to(self, profile: "Target", label: str) -> "Target":
         """This target with everything hidden that `profile` lacks, and with the profile's schedules."""
         limits: dict[str, Any] = {

@@ -1,0 +1,1 @@
+"""Measurements for `caulk bench`, each beside a peer where there is one."""

@@ -1,0 +1,47 @@
+"""The benchmarks by name. Each is imported only when it is run."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from caulk._bench.measuring import Measurement
+from caulk._runtime.device import Device
+
+DEFAULT_MODEL = "hf:Xenova/all-MiniLM-L6-v2"
+
+
+class Settings(NamedTuple):
+    device: Device
+    model: str
+
+
+def _matmul(settings: Settings) -> Iterator[Measurement]:
+    from caulk._bench import matmul
+
+    return matmul.measure(settings.device)
+
+
+def _minilm(settings: Settings) -> Iterator[Measurement]:
+    from caulk._bench import minilm
+
+    return minilm.measure(settings.device, settings.model)
+
+
+def _emulation(settings: Settings) -> Iterator[Measurement]:
+    from caulk._bench import emulation
+
+    return emulation.measure(settings.device)
+
+
+def _spirv(settings: Settings) -> Iterator[Measurement]:
+    from caulk._bench import spirv_lowering
+
+    for instructions, seconds in spirv_lowering.measure():
+        yield Measurement(f"lower {instructions:,} instructions", seconds, instructions / seconds, "a second")
+
+
+BENCHMARKS: dict[str, Callable[[Settings], Iterator[Measurement]]] = {
+    "matmul": _matmul,
+    "minilm": _minilm,
+    "emulation": _emulation,
+    "spirv": _spirv,
+}

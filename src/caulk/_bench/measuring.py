@@ -1,0 +1,83 @@
+"""How things are timed and checked."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caulk._errors import CaulkError
+from caulk._runtime.device import Device
+
+Clock = Callable[[int], float]  # runs the work so many times, and gives the seconds for all of them
+_ROUNDS = 7
+_ROUND_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Measurement:
+    name: str
+    seconds: float
+    rate: float | None = None
+    unit: str = ""
+    peer: str | None = None
+    peer_seconds: float | None = None
+
+    @property
+    def speed_ratio(self) -> float | None:
+        return None if self.peer_seconds is None else self.peer_seconds / self.seconds
+
+
+def compare(*clocks: Clock) -> list[float]:
+    """Each clock's median seconds for one run. They take turns, so that heat and power affect all alike."""
+    repeats = []
+    for clock in clocks:
+        clock(1)
+        repeats.append(min(max(round(_ROUND_SECONDS / max(clock(1), 1e-7)), 1), 200))
+    rounds = [
+        [clock(count) / count for clock, count in zip(clocks, repeats, strict=True)] for _ in range(_ROUNDS)
+    ]
+    return [median(times) for times in zip(*rounds, strict=True)]
+
+
+def device_clock(device: Device, work: Callable[[], Any]) -> Clock:
+    """The device's own time, for a recording of the repeated work."""
+    recordings = {}
+
+    def clock(count: int) -> float:
+        if count not in recordings:
+            with device.record() as recordings[count]:
+                for _ in range(count):
+                    work()
+        with device.timer() as timer:
+            recordings[count].replay()
+        return timer.seconds
+
+    return clock
+
+
+def host_clock(work: Callable[[], Any]) -> Clock:
+    """Wall time, for work that waits for its own result."""
+
+    def clock(count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            work()
+        return time.perf_counter() - start
+
+    return clock
+
+
+def check(name: str, result: NDArray[Any], expected: NDArray[Any], tolerance: float) -> None:
+    """`tolerance` bounds ‖result − expected‖ / ‖expected‖; 0 demands equality."""
+    if tolerance == 0:
+        error = float(np.mean(result != expected))
+    else:
+        error = float(np.linalg.norm(result.astype(np.float64) - expected) / np.linalg.norm(expected))
+    if not error <= tolerance:
+        raise CaulkError(
+            f"{name} gave a wrong result (error {error:.2g}, allowed {tolerance:.2g}), so it is not timed"
+        )

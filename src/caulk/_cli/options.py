@@ -1,0 +1,18 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+DeviceOption = Annotated[
+    str | None,
+    typer.Option(
+        "--device", metavar="SPEC", help="cuda, vulkan or opencl, perhaps with :INDEX or :NAME; or cpu."
+    ),
+]
+ProfileOption = Annotated[
+    str | None,
+    typer.Option(
+        "--profile", metavar="NAME", help="Hide what this hardware lacks: pi5, minimal, … or a file."
+    ),
+]

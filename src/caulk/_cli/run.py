@@ -1,0 +1,139 @@
+"""`caulk run`."""
+
+import os
+import time
+import zipfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from numpy.typing import NDArray
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from caulk._cli.options import DeviceOption, ProfileOption
+from caulk._errors import CaulkError, InputError, UnsupportedError
+from caulk._runtime.device import device as open_device
+from caulk._runtime.observers import Observer, observing
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def run(
+    model: Annotated[str, typer.Argument(help="A path, or hf:OWNER/REPO[/FILE].", show_default=False)],
+    inputs: Annotated[
+        list[str] | None, typer.Option("--input", metavar="NAME=FILE.npy", help="An input. Repeatable.")
+    ] = None,
+    texts: Annotated[
+        list[str] | None,
+        typer.Option("--text", help="Fills a text model's inputs through its tokenizer. Repeatable."),
+    ] = None,
+    output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Save the outputs.")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Compare with onnxruntime.")] = False,
+    device: DeviceOption = None,
+    profile: ProfileOption = None,
+) -> None:
+    """Run an ONNX model."""
+    try:
+        from caulk.onnx import InferenceSession, _sources
+    except ImportError as error:
+        raise UnsupportedError(str(error)) from None
+    feeds = _read_inputs(inputs or [])
+    if output is not None and (output.is_dir() or not output.absolute().parent.is_dir()):
+        raise InputError(f"--output must name a file in a folder that exists, not {output}")
+    opened = open_device(device, profile)
+    source = _sources.ModelSource(model)
+    path, tokenizer = source.model_path(), source.tokenizer_path() if texts else None
+
+    columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+    errors = Console(stderr=True)
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
+        task, compiled = progress.add_task("Loading", total=None), list[Any]()
+
+        def on_compiled(kernel: Any) -> None:
+            compiled.append(kernel)
+            progress.update(task, description=f"Compiling: {len(compiled)} kernels")
+
+        session, loading = _timed(InferenceSession, path, device=opened)
+        if texts and tokenizer:
+            from_text, cut = _sources.text_feeds(tokenizer, texts, session.get_inputs())
+            feeds = from_text | feeds
+            for position in cut:
+                errors.print(f"caulk: text {position + 1} was cut to the tokenizer's limit", highlight=False)
+        with observing(Observer(on_compiled)) as observer:
+            results, first = _timed(session.run, None, feeds)
+        progress.update(task, description="Timing")
+        again = _timed(session.run, None, feeds)[1]
+    outputs = dict(zip((each.name for each in session.get_outputs()), results, strict=True))
+
+    _line("device", f"{opened.spec}  {opened.target.name}")
+    _line("emulated", ", ".join(sorted(observer.emulated)) or "nothing")
+    first_run = f"first run {first:.2f} s, compiling {len(compiled)} kernels"
+    _line("timings", f"load {loading:.2f} s; {first_run}; next run {again * 1e3:,.2f} ms")
+    for name, value in feeds.items():
+        _line("input", f"{name}  {value.dtype}{list(value.shape)}")
+    for name, value in outputs.items():
+        _line("output", f"{name}  {value.dtype}{list(value.shape)}")
+        print(np.array2string(value, precision=4, threshold=24, edgeitems=2, suppress_small=True))
+    if output is not None:
+        _save(output, outputs)
+        _line("saved", str(output))
+    if verify:
+        _verify(path, feeds, outputs)
+
+
+def _line(label: str, text: str) -> None:
+    print(f"{label:<9} {text}")
+
+
+def _timed(function: Any, *args: Any, **kwargs: Any) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return function(*args, **kwargs), time.perf_counter() - start
+
+
+def _read_inputs(assignments: list[str]) -> Arrays:
+    feeds: Arrays = {}
+    for assignment in assignments:
+        name, _, file = assignment.partition("=")
+        if not name or not file or name in feeds:
+            raise typer.BadParameter(
+                f"give each input once, as NAME=FILE.npy, not {assignment!r}", param_hint="--input"
+            )
+        try:
+            with Path(file).expanduser().open("rb") as stream:
+                feeds[name] = np.lib.format.read_array(stream, allow_pickle=False)
+        except OSError as error:
+            raise InputError(f"cannot read {file}: {error.strerror}") from None
+        except (ValueError, EOFError, SyntaxError, MemoryError) as error:
+            raise InputError(
+                f"{file} is not a whole .npy file of numbers ({error})", hint="numpy.save writes one."
+            ) from None
+    return feeds
+
+
+def _save(path: Path, outputs: Arrays) -> None:
+    """Not `numpy.savez`, which changes the file's name and reserves some names of arrays."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with zipfile.ZipFile(partial, "w") as archive:
+            for name, value in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                    np.lib.format.write_array(stream, value)
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _verify(model: Path, feeds: Arrays, outputs: Arrays) -> None:
+    from caulk.onnx._reference import difference, reference_session
+
+    native = {name: value.astype(value.dtype.newbyteorder("=")) for name, value in feeds.items()}
+    expected = reference_session(model).run(None, native)
+    for (name, value), reference in zip(outputs.items(), expected, strict=True):
+        largest, agrees = difference(value, reference)
+        if not agrees:
+            raise CaulkError(f"{name} differs from onnxruntime's by up to {largest:.2g}")
+        _line("verified", f"{name} matches onnxruntime; the largest difference is {largest:.2g}")

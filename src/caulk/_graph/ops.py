@@ -1,0 +1,230 @@
+"""Operations that build the graph, named as in the Array API standard.
+
+Operands are tensors or numbers. Types promote as in kernels, so Python's numbers are weak.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from caulk._graph import elementwise
+from caulk._graph.tensor import Tensor
+from caulk._lang import dtypes
+from caulk._lang.dtypes import BOOL, FLOAT32, INT32, DType
+from caulk._lang.operators import PYTHON_COMPARISONS
+from caulk._runtime.layout import Layout, Sizes, as_axis, resolve_shape
+
+_LONGEST_ROW = 16384  # a longer reduction is done in pieces: more parallel, more accurate, and a shorter loop
+_PIECE = 4096
+_DEEPEST_PRODUCT = 49152  # some drivers end a loop after 65,535 iterations
+_SYMBOLS = {
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
+
+
+def full(shape: Sizes, value: Any, dtype: DType) -> Tensor:
+    if dtypes.is_integer(dtype) and isinstance(value, int) and not dtypes.fits(dtype, value, value):
+        raise ValueError(f"{value:,} does not fit in {dtype}")
+    with np.errstate(over="ignore"):
+        return broadcast_to(Tensor("scalar", (), dtype, (), np.array(value, dtype)[()]), shape)
+
+
+def broadcast_to(x: Tensor, shape: Sizes) -> Tensor:
+    return x.viewed(x.layout.broadcast(tuple(shape)))
+
+
+def permute_dims(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return x.viewed(x.layout.permuted(axes))
+
+
+def moveaxis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = [axis for axis in range(x.ndim) if axis != as_axis(source, x.ndim)]
+    order.insert(as_axis(destination, x.ndim), source)
+    return permute_dims(x, order)
+
+
+def copy(x: Tensor) -> Tensor:
+    return Tensor("map", x.shape, x.dtype, (x,), elementwise.identity)
+
+
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    sizes = resolve_shape(shape, x.size)
+    layout = x.layout.reshaped(sizes)
+    return copy(x).viewed(Layout.packed(sizes)) if layout is None else x.viewed(layout)
+
+
+def astype(x: Tensor, dtype: Any) -> Tensor:
+    dtype = dtypes.as_dtype(dtype)
+    return x if dtype == x.dtype else Tensor("map", x.shape, dtype, (x,), elementwise.identity)
+
+
+def result_type(*operands: Any) -> DType:
+    found = [dtypes.as_dtype(each.dtype) for each in operands if isinstance(each, Tensor | np.generic)]
+    dtype = reduce(dtypes.promote, found, BOOL)
+    weak = {type(each) for each in operands if not isinstance(each, Tensor | np.generic)}
+    if float in weak and not dtypes.is_float(dtype):
+        return FLOAT32
+    return INT32 if int in weak and dtype == BOOL else dtype
+
+
+def _as(operand: Any, dtype: DType) -> Tensor:
+    return astype(operand, dtype) if isinstance(operand, Tensor) else full((), operand, dtype)
+
+
+def _map(function: Any, dtype: DType, *inputs: Tensor) -> Tensor:
+    shape = np.broadcast_shapes(*(each.shape for each in inputs))
+    return Tensor("map", shape, dtype, tuple(broadcast_to(each, shape) for each in inputs), function)
+
+
+def apply(name: str, *operands: Any) -> Tensor:
+    """The elementwise operation called `name`."""
+    dtype = result_type(*operands)
+    if name == "pow" and type(operands[1]) in (int, float) and operands[1] == 2:
+        name, operands = "multiply", (operands[0], operands[0])
+    if name in _SYMBOLS and dtypes.is_integer(dtype):
+        numbers = [
+            each if type(each) is int and not dtypes.fits(dtype, each, each) else 0 for each in operands
+        ]
+        if any(numbers):  # it lies beyond every element, so the answer is the same as for 0
+            shape = np.broadcast_shapes(*(getattr(each, "shape", ()) for each in operands))
+            return full(shape, PYTHON_COMPARISONS[_SYMBOLS[name]](*numbers), BOOL)
+    if name in elementwise.REAL:
+        dtype = dtypes.float_for(dtype)
+    function = elementwise.REAL.get(name) or elementwise.PREDICATES.get(name) or elementwise.ARITHMETIC[name]
+    return _map(
+        function, BOOL if name in elementwise.PREDICATES else dtype, *(_as(each, dtype) for each in operands)
+    )
+
+
+def where(condition: Tensor, yes: Any, no: Any) -> Tensor:
+    dtype = result_type(yes, no)
+    return _map(elementwise.where, dtype, condition, _as(yes, dtype), _as(no, dtype))
+
+
+def _extreme(dtype: DType, *, highest: bool) -> Any:
+    if dtypes.is_float(dtype):
+        return math.inf if highest else -math.inf
+    return highest if dtype == BOOL else dtypes.integer_range(dtype)[highest]
+
+
+def _reduce_rows(name: str, x: Tensor) -> Tensor:
+    """Combines the last axis, leaving it with size 1."""
+    starts = {"add": 0, "multiply": 1}
+    start = starts[name] if name in starts else _extreme(x.dtype, highest=name == "minimum")
+    *outer, length = x.shape
+    if length <= 1:
+        return x if length else full((*outer, 1), start, x.dtype)
+    if length <= _LONGEST_ROW:
+        return Tensor(
+            "reduce", (*outer, 1), x.dtype, (x, full((), start, x.dtype)), elementwise.ARITHMETIC[name]
+        )
+    pieces = length // _PIECE
+    partial = _reduce_rows(name, reshape(x[..., : pieces * _PIECE], (*outer, pieces, _PIECE)))
+    total = _reduce_rows(name, reshape(partial, (*outer, pieces)))
+    return apply(name, total, _reduce_rows(name, x[..., pieces * _PIECE :])) if length % _PIECE else total
+
+
+def reduce_axes(
+    name: str, x: Tensor, axis: int | Sequence[int] | None = None, keepdims: bool = False
+) -> Tensor:
+    """Combines elements with "add", "multiply", "minimum" or "maximum"; 16-bit floats in float32."""
+    chosen = range(x.ndim) if axis is None else [axis] if isinstance(axis, int) else axis
+    axes = sorted({as_axis(each, x.ndim) for each in chosen})
+    kept = [each for each in range(x.ndim) if each not in axes]
+    rows = permute_dims(astype(x, FLOAT32) if dtypes.is_half(x.dtype) else x, kept + axes)
+    rows = reshape(rows, (*rows.shape[: len(kept)], math.prod(rows.shape[len(kept) :])))
+    shape = [1 if each in axes else size for each, size in enumerate(x.shape) if keepdims or each in kept]
+    return astype(reshape(_reduce_rows(name, rows), shape), x.dtype)
+
+
+def _gather(table: Tensor, indexes: Tensor, axis: int, strides: Sizes) -> Tensor:
+    if not dtypes.is_integer(indexes.dtype):
+        raise TypeError(f"indexes must be integers, not {indexes.dtype}")
+    if indexes.size and not table.shape[axis]:
+        raise ValueError("nothing can be gathered from an axis of size 0")
+    start = table.viewed(Layout(indexes.shape, strides, table.layout.offset))
+    indexes = astype(indexes, INT32) if indexes.dtype.itemsize < 4 else indexes
+    return Tensor(
+        "gather",
+        indexes.shape,
+        table.dtype,
+        (start, indexes),
+        (table.shape[axis], table.layout.strides[axis]),
+    )
+
+
+def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Negative indexes count from the end. One out of range is a `KernelError` when the graph runs."""
+    axis, strides = as_axis(axis, x.ndim), x.layout.strides
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    spread = broadcast_to(indices[(..., *(None,) * len(after))], (*before, *indices.shape, *after))
+    return _gather(x, spread, axis, (*strides[:axis], *(0,) * indices.ndim, *strides[axis + 1 :]))
+
+
+def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    axis = as_axis(axis, x.ndim)
+    others = (each for each in range(x.ndim) if each != axis)
+    if indices.ndim != x.ndim or any(indices.shape[each] > x.shape[each] for each in others):
+        raise ValueError(f"indexes of shape {indices.shape} do not fit an array of shape {x.shape}")
+    return _gather(
+        x, indices, axis, tuple(0 if each == axis else stride for each, stride in enumerate(x.layout.strides))
+    )
+
+
+def concat(arrays: Sequence[Tensor], axis: int = 0) -> Tensor:
+    first, dtype = arrays[0], result_type(*arrays)
+    axis = as_axis(axis, first.ndim)
+    if len({(each.ndim, each.shape[:axis], each.shape[axis + 1 :]) for each in arrays}) > 1:
+        raise ValueError(f"the shapes {[each.shape for each in arrays]} cannot be joined along axis {axis}")
+    shape = (*first.shape[:axis], sum(each.shape[axis] for each in arrays), *first.shape[axis + 1 :])
+    pieces, places, start = [], [], 0
+    for each in arrays:
+        pieces.append(copy(astype(each, dtype)))
+        places.append(
+            Layout.packed(shape).indexed((*(slice(None),) * axis, slice(start, start + each.shape[axis])))
+        )
+        start += each.shape[axis]
+    return Tensor("concat", shape, dtype, tuple(pieces), tuple(places))
+
+
+def matmul(a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
+    """NumPy's `matmul`. Sums are kept in at least 32 bits, and then converted to `dtype` if it is given."""
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ValueError(f"the shapes {a.shape} and {b.shape} cannot be multiplied")
+    if b.ndim == 1:
+        return matmul(a, b[:, None], dtype)[..., 0]
+    if a.ndim == 1:
+        return matmul(a[None], b, dtype)[..., 0, :]
+    known_to_numpy = (FLOAT32 if each.dtype == dtypes.BFLOAT16 else each.dtype for each in (a, b))
+    promoted = a.dtype if a.dtype == b.dtype else dtypes.as_dtype(np.result_type(*known_to_numpy))
+    dtype = promoted if dtype is None else dtype
+    accumulator = promoted if promoted.itemsize >= 4 else FLOAT32 if dtypes.is_float(promoted) else INT32
+    if dtype.itemsize > accumulator.itemsize and dtypes.is_float(dtype) == dtypes.is_float(accumulator):
+        accumulator = dtype
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    if not a.shape[-1]:
+        return full(shape, 0, dtype)
+    if a.shape[-1] > _DEEPEST_PRODUCT:
+        half = a.shape[-1] // 2 // _PIECE * _PIECE
+        parts = (
+            matmul(a[..., part], b[..., part, :], accumulator) for part in (slice(half), slice(half, None))
+        )
+        return astype(apply("add", *parts), dtype)
+    if math.prod(b.shape[:-2]) == 1 and (tall := a.layout.reshaped((math.prod(a.shape[:-1]), a.shape[-1]))):
+        operands = (
+            a.viewed(tall),
+            reshape(b, b.shape[-2:]),
+        )  # one large product is faster than many small ones
+    else:
+        operands = broadcast_to(a, (*batch, *a.shape[-2:])), broadcast_to(b, (*batch, *b.shape[-2:]))
+    product = Tensor("matmul", (*operands[0].shape[:-1], shape[-1]), dtype, operands, accumulator)
+    return reshape(product, shape)

@@ -1,0 +1,1 @@
+"""The kernel library, written in Caulk's own language."""

@@ -1,0 +1,6 @@
+"""Matrix multiplication, in layers.
+
+A *multiplier* turns tiles in shared memory into accumulators, and dictates how the tiles lie. A *feed* copies
+one operand's tiles there, and owns the edges. A *sink* applies the epilogue and stores. `mainloop` joins the
+three, `direct` is the kernel for devices on which shared memory does not pay, and `planner` chooses.
+"""

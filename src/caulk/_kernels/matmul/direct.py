@@ -1,0 +1,58 @@
+"""The product for CPUs and small GPUs: each item keeps a block in registers, and relies on the cache."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from caulk._kernels.matmul.multipliers import add_outer_product
+from caulk._kernels.matmul.sink import open_matrices
+from caulk._lang.builtins.memory import as_vectors, vector
+from caulk._lang.builtins.position import global_id
+from caulk._lang.builtins.python import unrolled
+from caulk._lang.source import func
+from caulk._lang.values import Buffer, Const, Number
+from caulk._runtime.kernel import kernel
+
+
+@dataclass(frozen=True)
+class DirectPlan:
+    rows: int
+    vectors: int
+    lanes: int
+    dtype: Any  # of the accumulators
+    aligned: bool  # whether B's rows can be read as vectors
+    rows_first: bool  # whether neighbouring items share columns, as suits items that run one after another
+    items: int
+    store_lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    def launch(self, a: Any, b: Any, out: Any, batch: int, epilogue: Any, operands: Any) -> None:
+        blocks = -(-out.shape[-2] // self.rows) * -(-out.shape[-1] // self.columns)
+        direct_product.over((batch, blocks), (1, self.items))(a, b, out, operands, self, epilogue)
+
+    @func
+    def read(self, b: Buffer, k: Number, column: Number) -> Number:
+        """Past the edge it repeats the last column, whose results are then dropped."""
+        if self.aligned:
+            vectors = as_vectors(b, b.dtype, self.lanes)
+            return self.dtype(vectors[k, min(column // self.lanes, vectors.shape[1] - 1)])
+        return vector(*(self.dtype(b[k, min(column + lane, b.shape[1] - 1)]) for lane in range(self.lanes)))
+
+
+@kernel
+def direct_product(a: Buffer, b: Buffer, out: Buffer, operands: Any, plan: Const, epilogue: Const) -> None:
+    a, b, sink = open_matrices(a, b, out, epilogue, operands, plan.store_lanes)
+    if plan.rows_first:
+        across, down = divmod(global_id(1), (a.shape[0] + plan.rows - 1) // plan.rows)
+    else:
+        down, across = divmod(global_id(1), (b.shape[1] + plan.columns - 1) // plan.columns)
+    row, column = down * plan.rows, across * plan.columns
+    lines = tuple(a[min(row + at, a.shape[0] - 1)] for at in range(plan.rows))
+    totals: Any = ((vector(*(plan.dtype(0),) * plan.lanes),) * plan.vectors,) * plan.rows
+    for k in range(a.shape[1]):
+        right = tuple(plan.read(b, k, column + at * plan.lanes) for at in range(plan.vectors))
+        totals = add_outer_product(tuple(plan.dtype(line[k]) for line in lines), right, totals)
+    for at in unrolled(plan.rows):
+        sink.write(row + at, column, tuple(value for total in totals[at] for value in total))

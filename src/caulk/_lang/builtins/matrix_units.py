@@ -1,0 +1,118 @@
+"""The instructions of matrix units and of asynchronous copies, for library code.
+
+Nothing here is emulated or checked: the caller has asked the target what it has.
+"""
+
+from typing import Any
+
+from caulk._ir import opcodes
+from caulk._ir.builder import word
+from caulk._ir.nodes import Constant
+from caulk._ir.types import F32, U32, U64, Opaque, Vector
+from caulk._lang import arrays, dtypes
+from caulk._lang.context import Builtin, Context
+from caulk._lang.convert import cast
+from caulk._lang.dtypes import BOOL, FLOAT32, UINT32, DType
+from caulk._lang.values import ArrayRef, Fragment, Typed
+
+_USES = {"a": 0, "b": 1, "accumulator": 2}
+
+
+def _fragment_type(dtype: DType, shape: tuple[int, int], use: str) -> Opaque:
+    numbers = (opcodes.SUBGROUP_SCOPE, *shape, _USES[use])
+    return Opaque("TypeCooperativeMatrixKHR", (dtypes.IR_TYPES[dtypes.as_dtype(dtype)], *map(word, numbers)))
+
+
+@Builtin
+def zero_fragment(context: Context, dtype: DType, shape: tuple[int, int]) -> Fragment:
+    return Fragment(
+        Constant(_fragment_type(dtype, shape, "accumulator"), (dtypes.constant(0, dtypes.as_dtype(dtype)),))
+    )
+
+
+@Builtin
+def load_fragment(
+    context: Context,
+    array: ArrayRef,
+    index: Any,
+    stride: int,
+    dtype: DType,
+    shape: Any,
+    use: str,
+    by_column: bool,
+) -> Fragment:
+    """`stride` counts the array's elements, which may be wider than the fragment's."""
+    pointer, type = arrays.pointer_to(context, array, index), _fragment_type(dtype, shape, use)
+    return Fragment(
+        context.builder.emit("CooperativeMatrixLoadKHR", type, pointer, word(by_column), word(stride))
+    )
+
+
+@Builtin
+def store_fragment(context: Context, array: ArrayRef, index: Any, stride: int, fragment: Fragment) -> None:
+    pointer = arrays.pointer_to_write(context, array, index)
+    context.builder.effect("CooperativeMatrixStoreKHR", pointer, fragment.value, word(0), word(stride))
+
+
+@Builtin
+def multiply_fragments(context: Context, a: Fragment, b: Fragment, total: Fragment) -> Fragment:
+    return Fragment(
+        context.builder.emit("CooperativeMatrixMulAddKHR", total.value.type, a.value, b.value, total.value)
+    )
+
+
+@Builtin
+def subgroup_barrier(context: Context) -> None:
+    """Orders shared memory among the items of a subgroup."""
+    scope, semantics = word(opcodes.SUBGROUP_SCOPE), word(opcodes.ACQUIRE_RELEASE | opcodes.SHARED_MEMORY)
+    context.builder.effect("ControlBarrier", scope, scope, semantics)
+
+
+@Builtin
+def warp_load(context: Context, array: ArrayRef, index: Any, transposed: bool) -> Typed:
+    """Four 8×8 matrices. Lanes 8i to 8i + 7 give the rows of matrix i, and each lane gets a word of each."""
+    pointer = arrays.pointer_to(context, array, index)
+    return Typed(context.builder.emit("WarpLoadMatrix", Vector(U32, 4), pointer, int(transposed)), UINT32)
+
+
+@Builtin
+def warp_multiply(context: Context, dtype: DType, a: Any, b: Any, total: Typed) -> Typed:
+    words = [each.value for each in (*a, *b)]
+    result = context.builder.emit(
+        "WarpMultiply", Vector(F32, 4), 8 * len(b), dtypes.IR_TYPES[dtype], *words, total.value
+    )
+    return Typed(result, FLOAT32)
+
+
+@Builtin
+def warpgroup_operand(context: Context, array: ArrayRef, index: Any, panel_bytes: int, by_depth: bool) -> Any:
+    """Describes a matrix in shared memory, in panels 128 bytes wide and `panel_bytes` apart."""
+    pointer = arrays.pointer_to(context, array, index)
+    return Typed(context.builder.emit("WarpgroupOperand", U64, pointer, panel_bytes), dtypes.UINT64), by_depth
+
+
+@Builtin
+def warpgroup_multiply(context: Context, dtype: DType, a: Any, b: Any, total: Typed) -> Typed:
+    """Starts total += a @ b for 64 rows and a depth of 16. Only another multiply or a wait may use the result."""
+    operands = dtypes.IR_TYPES[dtype], a[0].value, int(not a[1]), b[0].value, int(not b[1]), total.value
+    return Typed(context.builder.emit("WarpgroupMultiply", total.value.type, *operands), FLOAT32)
+
+
+@Builtin
+def warpgroup_settle(context: Context, total: Typed) -> Typed:
+    """Ties an accumulator to this point, so that the compiler does not move its uses across a wait."""
+    return Typed(context.builder.emit("WarpgroupSettle", total.value.type, total.value), FLOAT32)
+
+
+@Builtin
+def async_copy(
+    context: Context, shared: ArrayRef, place: Any, source: ArrayRef, index: Any, valid: Any
+) -> None:
+    pointers = arrays.pointer_to(context, shared, place), arrays.pointer_to(context, source, index)
+    context.builder.effect("AsyncCopy", *pointers, cast(context, valid, BOOL).value)
+
+
+@Builtin
+def signal(context: Context, op: str, *literals: int) -> None:
+    """An instruction that only orders others: a commit, a wait or a fence."""
+    context.builder.effect(op, *literals)

@@ -1,0 +1,11 @@
+"""Runs ONNX models, behind the interface of onnxruntime's `InferenceSession`."""
+
+try:
+    import onnx as _onnx  # noqa: F401
+except ImportError as _error:
+    raise ImportError("caulk.onnx needs the onnx package, which Caulk's `onnx` extra installs") from _error
+
+from caulk.onnx._model import NodeArg
+from caulk.onnx._session import InferenceSession
+
+__all__ = ["InferenceSession", "NodeArg"]

@@ -1,0 +1,35 @@
+"""Compares results with onnxruntime's."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caulk._errors import CaulkError, UnsupportedError
+from caulk._lang import dtypes
+
+
+def reference_session(path: Path) -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise UnsupportedError("checking needs onnxruntime, which Caulk's `verify` extra installs") from None
+    try:
+        return onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no base
+        raise CaulkError(
+            f"onnxruntime cannot load this model, so there is nothing to compare with: {error}"
+        ) from None
+
+
+def difference(result: NDArray[Any], expected: NDArray[Any]) -> tuple[float, bool]:
+    """The largest difference, and whether rounding explains it: up to 1e-4 of 1 or of the element, in float32."""
+    if (result.shape, result.dtype) != (expected.shape, expected.dtype):
+        return np.inf, False
+    same = (result == expected) | ((result != result) & (expected != expected))
+    with np.errstate(invalid="ignore"):
+        gaps = np.where(same, 0, np.abs(result.astype(np.float64) - expected.astype(np.float64)))
+        tolerance = 2e-2 if dtypes.is_half(result.dtype) else 1e-4
+        close = np.isfinite(gaps) & (gaps <= tolerance * np.maximum(1, np.abs(expected.astype(np.float64))))
+    return float(gaps.max(initial=0)), bool((same | (close & dtypes.is_float(result.dtype))).all())

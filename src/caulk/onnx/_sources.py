@@ -1,0 +1,121 @@
+"""Finds a model and its tokenizer, on disk or on the Hugging Face hub, and turns text into inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caulk._errors import InputError, UnsupportedError
+from caulk.onnx._model import NodeArg
+
+_HUB_PREFIX = "hf:"
+_USUAL_FILES = ("onnx/model.onnx", "model.onnx")
+_TOKENIZER = "tokenizer.json"
+_TEXT_INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """A path, or `hf:OWNER/REPO[/FILE]`."""
+
+    name: str
+
+    def model_path(self) -> Path:
+        if not self.name.startswith(_HUB_PREFIX):
+            return Path(self.name)
+        file = self._hub_parts()[1]
+        return self._download([file] if file else _USUAL_FILES, f"Name the file: {self.name}/PATH.onnx.")
+
+    def tokenizer_path(self) -> Path:
+        """It lies beside the model, or one folder up."""
+        hint = "Without it, give the inputs with --input."
+        if self.name.startswith(_HUB_PREFIX):
+            folders = PurePosixPath(self._hub_parts()[1] or "model.onnx").parents
+            return self._download([str(folder / _TOKENIZER) for folder in folders], hint)
+        folders = Path(self.name).absolute().parents[:2]
+        for folder in folders:
+            if (folder / _TOKENIZER).is_file():
+                return Path(folder, _TOKENIZER)
+        raise InputError(f"there is no {_TOKENIZER} in {' or '.join(map(str, folders))}", hint=hint)
+
+    def _hub_parts(self) -> tuple[str, str]:
+        parts = self.name.removeprefix(_HUB_PREFIX).split("/")
+        if len(parts) < 2 or not all(parts[:2]):
+            raise InputError(
+                f"{self.name!r} does not name a model", hint="Write hf:OWNER/REPO or hf:OWNER/REPO/FILE."
+            )
+        return "/".join(parts[:2]), "/".join(parts[2:])
+
+    def _download(self, candidates: Sequence[str], hint: str) -> Path:
+        try:
+            from huggingface_hub import errors, hf_hub_download
+        except ImportError:
+            raise UnsupportedError(
+                "downloading needs huggingface_hub, which Caulk's `onnx` extra installs"
+            ) from None
+        repository = self._hub_parts()[0]
+        failure = f"{repository} has no {' or '.join(candidates)}"
+        for file in candidates:
+            try:
+                return Path(hf_hub_download(repository, file))
+            except errors.LocalEntryNotFoundError:
+                failure, hint = (
+                    f"{repository} cannot be downloaded",
+                    "Check the name and the network, or give a local file.",
+                )
+            except errors.EntryNotFoundError:
+                continue
+            except Exception as error:  # the hub's client raises those of its HTTP library too
+                raise InputError(
+                    f"{repository} cannot be downloaded: {str(error).strip().splitlines()[0]}"
+                ) from None
+        raise InputError(failure, hint=hint)
+
+
+def text_feeds(
+    tokenizer_path: Path, texts: Sequence[str], inputs: Sequence[NodeArg]
+) -> tuple[dict[str, NDArray[Any]], list[int]]:
+    """The inputs that text can fill, padded to the longest text, and the positions of texts that were cut."""
+    if not any(each.name == "input_ids" for each in inputs):
+        raise InputError(
+            f"--text needs a model with an input_ids input; this one has {', '.join(each.name for each in inputs)}"
+        )
+    tokenizer = _load_tokenizer(tokenizer_path)
+    padding = (tokenizer.padding or {}).get("pad_id", 0)
+    tokenizer.no_padding()
+    encodings = [tokenizer.encode(_checked_text(text)) for text in texts]
+    width = max(len(each.ids) for each in encodings)
+    feeds = {}
+    for declared in inputs:
+        if declared.name == "position_ids":
+            feeds[declared.name] = np.tile(np.arange(width, dtype=declared._dtype), (len(texts), 1))
+        elif declared.name in _TEXT_INPUTS:
+            fixed = declared.shape[-1] if declared.shape and isinstance(declared.shape[-1], int) else 0
+            feeds[declared.name] = np.full(
+                (len(texts), max(width, fixed)), padding * (declared.name == "input_ids"), declared._dtype
+            )
+            for row, encoding in zip(feeds[declared.name], encodings, strict=True):
+                row[: len(encoding.ids)] = getattr(encoding, _TEXT_INPUTS[declared.name])
+    return feeds, [position for position, each in enumerate(encodings) if each.overflowing]
+
+
+def _checked_text(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError("a --text is not valid in the terminal's encoding; pass it as UTF-8") from None
+    return text
+
+
+def _load_tokenizer(path: Path) -> Any:
+    try:
+        from tokenizers import Tokenizer
+    except ImportError:
+        raise UnsupportedError("--text needs tokenizers, which Caulk's `onnx` extra installs") from None
+    try:
+        return Tokenizer.from_buffer(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+    except Exception as error:  # the library raises plain Exception
+        raise InputError(f"{path} is not a usable tokenizer: {error}") from None
