@@ -1,5 +1,6 @@
 """`caulk spirv`."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -62,3 +63,32 @@ def lower(
     write_module(output, lowered.code)
     for warning in lowered.warnings:
         print(f"caulk: warning: {warning}", file=sys.stderr)
+
+
+@app.command()
+def inspect(
+    module: _Module,
+    profile: _Profile = None,
+    device: _Device = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
+) -> None:
+    """List a module's entry points, bindings and needs, and how a profile or a device meets them."""
+    from caulk import spirv
+    from caulk._cli.inspection import as_json_text, as_text
+
+    report = spirv.inspect(module, profile or os.environ.get("CAULK_PROFILE") or None, device=device)
+    print(as_json_text(report) if as_json else as_text(report))
+
+
+@app.command()
+def link(
+    modules: Annotated[list[Path], typer.Argument(metavar="A.spv B.spv...", help="SPIR-V binaries.")],
+    output: _Output,
+    library: Annotated[
+        bool, typer.Option("--library", help="Keep the exports, and allow unresolved imports.")
+    ] = False,
+) -> None:
+    """Link Vulkan-flavour or OpenCL-flavour modules, of any versions, into one."""
+    from caulk import spirv
+
+    write_module(output, spirv.link(modules, library=library))

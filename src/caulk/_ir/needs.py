@@ -168,17 +168,19 @@ def _type_needs(contents: Contents) -> Iterator[tuple[Feature, Location | None]]
     if not narrow:
         return
     addresses = [each for each in contents.types if getattr(each, "storage", "") == "PhysicalStorageBuffer"]
+    stored: set[Feature] = set()
     for pointer in [*(variable.type for variable in contents.variables), *addresses]:
         assert isinstance(pointer, Pointer)
         kind = memory_kind(pointer)
         for feature in narrow.get(pointer.pointee, ()):
+            stored.add(feature)
             yield (Feature(f"{kind}{8 if feature is Feature.INT8 else 16}") if kind else feature), None
     held: list[Value] = [*contents.constants, *contents.functions]
     held += [parameter for function in contents.functions for parameter in function.parameters]
     for instruction in contents.instructions:
         types = [each.type for each in (instruction, *instruction.operands) if isinstance(each, Value)]
         touched = [type for type in types if type in narrow]
-        if touched and not _only_moves(instruction.op, touched):
+        if touched and not (narrow[touched[0]] <= stored and _only_moves(instruction, touched)):
             yield from ((feature, instruction.location) for type in touched for feature in narrow[type])
     yield from ((feature, None) for value in held for feature in narrow.get(value.type, ()))
 
@@ -188,7 +190,10 @@ def _features_in(type: Type) -> set[Feature]:
     return {feature for feature in found if feature}
 
 
-def _only_moves(op: str, narrow_types: list[Type]) -> bool:
+def _only_moves(instruction: Instruction, narrow_types: list[Type]) -> bool:
     if not all(map(width_of, narrow_types)):
         return False
-    return op in _MOVES or (op in _CONVERSIONS and len(narrow_types) == 1)
+    if instruction.op in _CONVERSIONS and len(narrow_types) == 1:
+        # A value that is narrowed and then widened was never in memory.
+        return instruction.type in narrow_types or getattr(instruction.operands[0], "op", "") in _MOVES
+    return instruction.op in _MOVES

@@ -1,7 +1,7 @@
 """Replaces float64 with its bits as uint64, so that memory keeps its layout.
 
-A matrix cannot hold integers, so it becomes an array of columns: with the matrix stride inside a structure that
-gives one, and without a stride as a value.
+A matrix cannot hold integers, so it becomes an array of columns: with the matrix stride inside a structure
+that gives one, and without a stride as a value.
 """
 
 from dataclasses import replace

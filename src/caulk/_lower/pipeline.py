@@ -4,18 +4,22 @@ from collections.abc import Iterable
 
 from caulk._errors import LimitError, UnsupportedError
 from caulk._ir.contents import contents_of
-from caulk._ir.needs import needs_of
+from caulk._ir.needs import arithmetic_feature, needs_of
 from caulk._ir.nodes import Module
 from caulk._ir.rewrite import Rewriter
-from caulk._ir.types import F64, natural_size
+from caulk._ir.types import BF16, F16, F64, natural_size
+from caulk._lower.halves import Float16Rounding, HalfLowering, rounds_to_float16
 from caulk._lower.int64 import Int64Lowering
 from caulk._lower.maths import MathLowering
 from caulk._lower.multiply_high import MultiplyHighLowering
+from caulk._lower.narrow_integers import NarrowIntegerLowering
+from caulk._lower.narrow_storage import NarrowStorageLowering, variables_to_retype
 from caulk._lower.vulkan_rules import MemoryModelUpgrade, with_float_modes
 from caulk._target import Feature, Target
 
 # Software's business rather than the hardware's, so nobody needs to hear that they were supplied.
 _UNREMARKABLE = {Feature.MATH_LIBRARY, Feature.MULTIPLY_HIGH}
+_NARROW_INTEGERS = {Feature.INT8: 8, Feature.INT16: 16}
 
 
 class Lowering:
@@ -43,8 +47,15 @@ class Lowering:
             self._apply(MathLowering())
         elif Feature.MATH_LIBRARY in self.needs and Feature.FLOAT64 in self.missing:
             self._apply(MathLowering((F64,)))
+        if variables := variables_to_retype(self.contents, self.target):
+            self._apply(NarrowStorageLowering(variables))
+        if halves := [type for type in (F16, BF16) if arithmetic_feature(type) in self.missing]:
+            self._apply(HalfLowering(halves))
         if Feature.INT64 in self.missing:
             self._apply(Int64Lowering())
+        if self._lacks(_NARROW_INTEGERS):
+            widths = [width for each, width in _NARROW_INTEGERS.items() if each not in self.target.features]
+            self._apply(NarrowIntegerLowering(widths))
         if Feature.MULTIPLY_HIGH in self.missing:
             self._apply(MultiplyHighLowering())
 
@@ -77,6 +88,10 @@ class Lowering:
 def lower_kernel(module: Module, target: Target) -> Lowering:
     """Lowers what the Python front end made."""
     lowering = Lowering(module, target)
+    rounds = any(map(rounds_to_float16, lowering.contents.instructions))
+    if rounds and Feature.FLOAT16_ROUNDING not in target.features:
+        lowering.emulated = tuple(sorted({*lowering.emulated, Feature.FLOAT16_ROUNDING}))
+        lowering._apply(Float16Rounding())
     lowering.emulate()
     if Feature.COOPERATIVE_MATRIX in lowering.needs:
         lowering._apply(MemoryModelUpgrade())

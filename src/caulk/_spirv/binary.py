@@ -18,7 +18,8 @@ NEWEST_VERSION = (1, 6)
 _HEADER_WORDS = 5
 _MAGICS = (grammar.MAGIC.to_bytes(4, "little"), grammar.MAGIC.to_bytes(4, "big"))
 # These sets mix literals with ids, by grammars of their own.
-UNREADABLE_DEBUG_SETS = ("DebugInfo", "OpenCL.DebugInfo.100", "SPIRV.debug")
+_UNREADABLE_SETS = ("DebugInfo", "OpenCL.DebugInfo.100", "SPIRV.debug")
+SOURCE_DEBUG_SETS = (*_UNREADABLE_SETS, "NonSemantic.Shader.DebugInfo.")
 
 
 class Id(int):
@@ -210,7 +211,7 @@ class _Decoder:
         name = self._sets.get(words[0])
         if name is None:
             raise invalid(f"an OpExtInst names %{words[0]}, which is not an instruction set")
-        if name in UNREADABLE_DEBUG_SETS:
+        if name in _UNREADABLE_SETS:
             return ("IdRef", "LiteralInteger", "LiteralInteger*")
         prefix = grammar.SET_PREFIXES.get(name)
         return ("IdRef", "LiteralInteger", *(_entry(prefix, words[1]).operands if prefix else ["IdRef*"]))

@@ -25,12 +25,11 @@ from caulk._ir.types import (
 )
 from caulk._spirv import grammar
 from caulk._spirv.annotations import Annotations, Subject
-from caulk._spirv.binary import UNREADABLE_DEBUG_SETS, Binary, Id, Statement, ids_in, invalid, name_of
+from caulk._spirv.binary import SOURCE_DEBUG_SETS, Binary, Id, Statement, ids_in, invalid, name_of
 
 DEEPEST_DEFINITION = 64
 MOST_PARTS = 1 << 20  # sharing lets a few dozen instructions describe a struct with 2⁶⁴ members
 
-_SOURCE_DEBUG_SETS = (*UNREADABLE_DEBUG_SETS, "NonSemantic.Shader.DebugInfo.")
 _HINTS_WITH_IDS = ("UniformId", "AlignmentId", "MaxByteOffsetId")
 _WIDTHS = (8, 16, 32, 64)
 _VECTOR_LENGTHS = (2, 3, 4, 8, 16)
@@ -71,7 +70,7 @@ class Definitions:
 
     def is_source_information(self, statement: Statement) -> bool:
         is_extended = statement.op.startswith("ExtInst") and statement.op != "ExtInstImport"
-        return is_extended and self._sets.get(statement.operands[0], "").startswith(_SOURCE_DEBUG_SETS)
+        return is_extended and self._sets.get(statement.operands[0], "").startswith(SOURCE_DEBUG_SETS)
 
     def operation(self, statement: Statement) -> tuple[str, tuple[Any, ...]]:
         """An instruction's opcode and operands, as the IR writes them."""

@@ -74,7 +74,7 @@ def subtract(a: Bits, b: Bits) -> Bits:
 
 @func
 def _product(a: Bits, b: Bits) -> Any:
-    """Of two significands: the top 42 bits, and the two words below. The high words are too short to carry."""
+    """Of two significands: the top 42 bits, and the two words below. High words are too short to carry."""
     lows = uint64(low(a)) * uint64(low(b))
     middle = uint64(high(a)) * uint64(low(b)) + uint64(low(a)) * uint64(high(b)) + uint64(high(lows))
     return uint64(high(a)) * uint64(high(b)) + uint64(high(middle)), low(middle), low(lows)

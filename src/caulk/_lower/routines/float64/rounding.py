@@ -61,7 +61,7 @@ def ceiling(a: Bits) -> Bits:
 
 @routine
 def nearest(a: Bits) -> Bits:
-    """Halves go to even. From 1 to 2 the bit before the point is the exponent's lowest, which is rightly 1."""
+    """Halves go to even. From 1 to 2 the bit before the point is the exponent's lowest, rightly 1."""
     mask = _below_point(a)
     is_odd = a & mask + 1 != 0
     return _whole(a, (mask >> 1) + (uint64(is_odd) & mask), magnitude(a) > _HALF)

@@ -1,0 +1,71 @@
+"""`caulk-clspv`: runs clspv, and lowers the module that it wrote."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from caulk import spirv
+from caulk._cli.module_files import write_module
+from caulk._errors import CaulkError, InputError
+from caulk._spirv.binary import is_spirv
+
+_RUNNING = "_CAULK_CLSPV_RUNNING"  # set for the child, in case that is this wrapper under another name
+_HINT = "Put the real clspv on the PATH, or set CAULK_CLSPV to it."
+
+
+def main() -> None:
+    try:
+        sys.exit(_run(sys.argv[1:]))
+    except CaulkError as error:
+        print(f"caulk-clspv: {error}", file=sys.stderr)
+        sys.exit(1)
+
+
+def _run(arguments: list[str]) -> int:
+    status, output = _run_clspv(arguments), _output_of(arguments)
+    if status < 0:
+        return 128 - status  # as a shell reports a signal
+    if status == 0 and output and _holds_spirv(output):
+        lowered = spirv.lower(output)
+        write_module(output, lowered.code)
+        for warning in lowered.warnings:
+            print(f"caulk-clspv: warning: {warning}", file=sys.stderr)
+    return status
+
+
+def _run_clspv(arguments: list[str]) -> int:
+    if os.environ.get(_RUNNING):
+        raise InputError("the clspv that was found is caulk-clspv itself", hint=_HINT)
+    named = os.environ.get("CAULK_CLSPV")
+    program = shutil.which(named or "clspv")
+    if program is None:
+        problem = (
+            f"CAULK_CLSPV names {named}, which is not a program" if named else "clspv is not on the PATH"
+        )
+        raise InputError(problem, hint=_HINT)
+    try:
+        return subprocess.run([program, *arguments], env=os.environ | {_RUNNING: "1"}, check=False).returncode
+    except OSError as error:
+        raise InputError(f"{program} cannot be run: {error.strerror}", hint=_HINT) from None
+
+
+def _output_of(arguments: list[str]) -> Path | None:
+    """clspv has LLVM's option parser, which takes one dash or two, and a space or an equals sign."""
+    found = ""
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        option, equals, value = argument.partition("=")
+        if option in ("-o", "--o"):
+            found = value if equals else following
+    return Path(found) if found not in ("", "-") else None
+
+
+def _holds_spirv(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return is_spirv(file.read(4))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
