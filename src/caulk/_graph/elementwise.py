@@ -1,4 +1,4 @@
-"""The function that each elementwise operation applies, under the Array API standard's name where it has one."""
+"""The function that each elementwise operation applies, by its name in the Array API standard."""
 
 import math
 from typing import Any

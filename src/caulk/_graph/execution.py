@@ -1,4 +1,4 @@
-"""Runs a graph: one launch a cluster, with each intermediate buffer reused once its last reader has started."""
+"""Runs a graph: one launch a cluster, with each buffer reused once its last reader has started."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -39,6 +39,8 @@ class _Buffers:
         node = tensor.base
         if node.kind == "scalar" and node not in self.arrays:
             self.arrays[node] = self._device.array(node.detail)
+        if not tensor.size:
+            return self._device.empty(tensor.shape, tensor.dtype)
         base: Array = node.detail if node.kind == "array" else self.arrays[node]
         if tensor is node:
             return base
@@ -60,7 +62,7 @@ def evaluate(device: Device, outputs: list[Tensor], into: Mapping[int, Array] | 
             is_own = is_own and not readers[output.base]
             is_own = (
                 is_own
-                and output.base.kind != "concat"
+                and output.base.kind not in ("concat", "part")
                 and bool(into[position]._layout.reshaped(output.base.shape))
             )
         results.append(output if is_own else ops.copy(output))
@@ -88,11 +90,18 @@ def _run(device: Device, results: list[Tensor], buffers: _Buffers) -> None:
     for cluster in clusters:
         if cluster.root.kind == "concat":  # its pieces were written straight into it
             continue
-        whole, place = pieces.get(cluster.root, (cluster.root, cluster.root.layout))
-        if whole not in buffers.arrays:
-            buffers.arrays[whole] = buffers.allocate(whole)
-        launch_cluster(cluster, buffers.view(whole.viewed(place)), buffers.view)
+        if cluster.root.kind == "part":  # its call wrote it
+            continue
+        if cluster.root.kind == "call":
+            parts = cluster.root.detail.outputs
+            buffers.arrays |= {part: buffers.allocate(part) for part in parts if part not in buffers.arrays}
+            cluster.root.detail.launch(*map(buffers.view, (*cluster.root.inputs, *parts)))
+        else:
+            whole, place = pieces.get(cluster.root, (cluster.root, cluster.root.layout))
+            if whole not in buffers.arrays:
+                buffers.arrays[whole] = buffers.allocate(whole)
+            launch_cluster(cluster, buffers.view(whole.viewed(place)), buffers.view)
         readers.subtract(cluster.reads)
         for node in cluster.reads - kept:
-            if not readers[node] and node.kind != "array":
+            if not readers[node] and node.size and node.kind != "array":
                 buffers.release(node)

@@ -82,13 +82,13 @@ def _grids_needed(
     grids = {_own_grid(node)}
     for user, position in uses:
         seen_as = user.inputs[position]
-        if user.kind in ("matmul", "concat") or (user.kind, position) == ("gather", 0):
+        if user.kind in ("matmul", "concat", "call", "part") or (user.kind, position) == ("gather", 0):
             return None
         if not seen_as.is_reshape:
             if reduced_from is None or not _spreads_rows(seen_as, reduced_from):
                 return None
             grids.add(reduced_from)
-    return None if node.kind == "concat" else {grid for grid in grids if grid}
+    return None if node.kind in ("concat", "call", "part") else {grid for grid in grids if grid}
 
 
 def _spreads_rows(view: Tensor, grid: Grid) -> bool:

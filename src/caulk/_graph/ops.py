@@ -79,7 +79,8 @@ def _as(operand: Any, dtype: DType) -> Tensor:
     return astype(operand, dtype) if isinstance(operand, Tensor) else full((), operand, dtype)
 
 
-def _map(function: Any, dtype: DType, *inputs: Tensor) -> Tensor:
+def map_elements(function: Any, dtype: DType, *inputs: Tensor) -> Tensor:
+    """Applies a `@func` to the inputs' elements, broadcast together, and converts its result to `dtype`."""
     shape = np.broadcast_shapes(*(each.shape for each in inputs))
     return Tensor("map", shape, dtype, tuple(broadcast_to(each, shape) for each in inputs), function)
 
@@ -99,14 +100,14 @@ def apply(name: str, *operands: Any) -> Tensor:
     if name in elementwise.REAL:
         dtype = dtypes.float_for(dtype)
     function = elementwise.REAL.get(name) or elementwise.PREDICATES.get(name) or elementwise.ARITHMETIC[name]
-    return _map(
+    return map_elements(
         function, BOOL if name in elementwise.PREDICATES else dtype, *(_as(each, dtype) for each in operands)
     )
 
 
 def where(condition: Tensor, yes: Any, no: Any) -> Tensor:
     dtype = result_type(yes, no)
-    return _map(elementwise.where, dtype, condition, _as(yes, dtype), _as(no, dtype))
+    return map_elements(elementwise.where, dtype, condition, _as(yes, dtype), _as(no, dtype))
 
 
 def _extreme(dtype: DType, *, highest: bool) -> Any:

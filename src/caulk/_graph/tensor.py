@@ -9,7 +9,7 @@ from caulk._lang.dtypes import DType
 from caulk._runtime.array import Array
 from caulk._runtime.layout import Layout, Sizes
 
-Kind = Literal["array", "scalar", "view", "map", "reduce", "gather", "matmul", "concat"]
+Kind = Literal["array", "scalar", "view", "map", "reduce", "gather", "matmul", "concat", "call", "part"]
 
 
 @dataclass(eq=False, slots=True)
@@ -21,9 +21,11 @@ class Tensor:
     view     one input, never itself a view; detail: a `Layout` over that input's elements in order
     map      inputs of this shape; detail: a kernel function of their elements
     reduce   an input, whose last axis is combined, and a scalar to start from; detail: the combining function
-    gather   a view of the table at index 0, and indexes, both of this shape; detail: the axis's size and stride
+    gather   a view of the table at index 0, and indexes, both of this shape; detail: the size and stride
     matmul   two inputs with equal batch axes; detail: the accumulators' dtype
     concat   the pieces; detail: the `Layout` of each within the result
+    call     any inputs, and no value of its own; detail: a `Call`
+    part     one result of its input, which is a call
     """
 
     kind: Kind

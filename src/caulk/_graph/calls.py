@@ -1,0 +1,35 @@
+"""Nodes that run kernels of their own, rather than fused expressions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from caulk._graph import ops
+from caulk._graph.tensor import Tensor
+from caulk._lang.dtypes import BOOL, as_dtype
+from caulk._runtime.layout import as_shape
+
+
+class Call(NamedTuple):
+    launch: Callable[..., Any]
+    outputs: list[Tensor]
+    takes_views: bool
+
+
+def call(
+    launch: Callable[..., Any],
+    inputs: Sequence[Tensor],
+    outputs: Sequence[tuple[Sequence[int], Any]],
+    *,
+    takes_views: bool = False,
+) -> tuple[Tensor, ...]:
+    """The results of `launch(*inputs, *outputs)`, which is given arrays when the graph runs.
+
+    `outputs` has each result's shape and dtype. `launch` must write every element of them, and may allocate
+    and launch but not wait, because it may be recorded. It is not called if no element is needed. The arrays
+    are packed, unless `takes_views` says that any strides will do, for inputs and outputs alike.
+    """
+    given = tuple(each if takes_views or each.layout.is_packed else ops.copy(each) for each in inputs)
+    node = Tensor("call", (), BOOL, given, Call(launch, [], takes_views))
+    parts = tuple(Tensor("part", as_shape(shape), as_dtype(dtype), (node,)) for shape, dtype in outputs)
+    node.detail.outputs.extend(parts)
+    return parts
