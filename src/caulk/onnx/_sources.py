@@ -1,5 +1,6 @@
 """Finds a model and its tokenizer, on disk or on the Hugging Face hub, and turns text into inputs."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -80,12 +81,9 @@ def text_feeds(
 ) -> tuple[dict[str, NDArray[Any]], list[int]]:
     """The inputs that text can fill, padded to the longest text, and the positions of texts that were cut."""
     if not any(each.name == "input_ids" for each in inputs):
-        raise InputError(
-            f"--text needs a model with an input_ids input; this one has {', '.join(each.name for each in inputs)}"
-        )
-    tokenizer = _load_tokenizer(tokenizer_path)
-    padding = (tokenizer.padding or {}).get("pad_id", 0)
-    tokenizer.no_padding()
+        names = ", ".join(each.name for each in inputs)
+        raise InputError(f"--text needs a model with an input_ids input; this one has {names}")
+    tokenizer, unlimited, padding = _load_tokenizers(tokenizer_path)
     encodings = [tokenizer.encode(_checked_text(text)) for text in texts]
     width = max(len(each.ids) for each in encodings)
     feeds = {}
@@ -99,7 +97,8 @@ def text_feeds(
             )
             for row, encoding in zip(feeds[declared.name], encodings, strict=True):
                 row[: len(encoding.ids)] = getattr(encoding, _TEXT_INPUTS[declared.name])
-    return feeds, [position for position, each in enumerate(encodings) if each.overflowing]
+    cut = [at for at, text in enumerate(texts) if len(unlimited.encode(text).ids) > len(encodings[at].ids)]
+    return feeds, cut
 
 
 def _checked_text(text: str) -> str:
@@ -110,12 +109,18 @@ def _checked_text(text: str) -> str:
     return text
 
 
-def _load_tokenizer(path: Path) -> Any:
+def _load_tokenizers(path: Path) -> tuple[Any, Any, int]:
+    """One that does not pad, one that does not cut either, and the padding token."""
     try:
         from tokenizers import Tokenizer
     except ImportError:
         raise UnsupportedError("--text needs tokenizers, which Caulk's `onnx` extra installs") from None
     try:
-        return Tokenizer.from_buffer(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        settings = json.loads(path.read_bytes())
+        changes = {"padding": None}, {"padding": None, "truncation": None}
+        loaded = (Tokenizer.from_str(json.dumps(settings | change)) for change in changes)
+        # From version 1 of the library on, only a compiled tokenizer encodes.
+        limited, unlimited = (each.compile() if hasattr(each, "compile") else each for each in loaded)
+        return limited, unlimited, (settings.get("padding") or {}).get("pad_id", 0)
     except Exception as error:  # the library raises plain Exception
         raise InputError(f"{path} is not a usable tokenizer: {error}") from None

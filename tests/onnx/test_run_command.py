@@ -1,0 +1,72 @@
+"""`caulk run`."""
+
+import json
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx_support import model
+
+from caulk._cli import main
+
+WORDS = {"[UNK]": 0, "red": 1, "green": 2, "[PAD]": 3}
+TOKENIZER = {
+    "version": "1.0",
+    "added_tokens": [],
+    "truncation": {"max_length": 3, "strategy": "LongestFirst", "direction": "Right", "stride": 0},
+    "padding": {"pad_id": 3, "strategy": {"Fixed": 9}},
+    "pre_tokenizer": {"type": "Whitespace"},
+    "model": {"type": "WordLevel", "vocab": WORDS, "unk_token": "[UNK]"},
+}
+
+
+@pytest.fixture
+def run(any_device, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text = "(int64[b, n] input_ids) => (int64[b, n] y) { y = Add(input_ids, input_ids) }"
+    onnx.save(model(text), "m.onnx")
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["caulk", "run", "--device", any_device.spec, *arguments])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or 0, *capsys.readouterr()
+
+    return command
+
+
+def test_runs_saves_and_verifies(run):
+    np.save("x.npy", np.int64([[2**40, -1]]))
+    arguments = "--input", "input_ids=x.npy", "--output", "out.npz", "--verify", "--profile", "pi5"
+    code, out, _ = run("m.onnx", *arguments)
+    assert code == 0
+    assert "emulated  int64" in out
+    assert "y matches onnxruntime" in out
+    assert np.load("out.npz")["y"].tolist() == [[2**41, -2]]
+
+
+def test_fills_inputs_from_text(run, tmp_path):
+    (tmp_path / "tokenizer.json").write_text(json.dumps(TOKENIZER), encoding="utf-8-sig")
+    code, _, errors = run("m.onnx", "--text", "green", "--text", "red é green red", "--output", "out.npz")
+    assert (code, errors) == (0, "caulk: text 2 was cut to the tokenizer's limit\n")
+    assert (np.load("out.npz")["y"] // 2).tolist() == [[2, 3, 3], [1, 0, 2]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected", "message"),
+    [
+        (["absent.onnx"], 1, "cannot read the model"),
+        (["m.onnx"], 1, "no value is given"),
+        (["m.onnx", "--text", "red"], 1, "no tokenizer.json"),
+        (["m.onnx", "--input", "input_ids=m.onnx"], 1, "not a whole .npy file"),
+        (["m.onnx", "--input", "x.npy"], 2, "NAME=FILE.npy"),
+        (["m.onnx", "--output", "absent/out.npz"], 1, "a folder that exists"),
+        (["hf:owner"], 1, "does not name a model"),
+    ],
+)
+def test_mistakes_get_one_message(run, arguments, expected, message):
+    code, _, errors = run(*arguments)
+    assert code == expected
+    assert message in errors
+    assert "Traceback" not in errors
