@@ -26,7 +26,7 @@ from caulk._target import Feature
 
 Needs = dict[Feature, Location | None]  # each with a line that needs it, where one is known
 
-_SUBGROUP_PREFIX = "GroupNonUniform"
+SUBGROUP_PREFIX = "GroupNonUniform"
 _SUBGROUP_OPS = {
     op: feature
     for feature, ops in {
@@ -40,7 +40,7 @@ _SUBGROUP_OPS = {
         Feature.SUBGROUP_ARITHMETIC: """IAdd FAdd IMul FMul SMin UMin FMin SMax UMax FMax BitwiseAnd BitwiseOr
             BitwiseXor LogicalAnd LogicalOr LogicalXor""",
     }.items()
-    for op in (_SUBGROUP_PREFIX + name for name in ops.split())
+    for op in (SUBGROUP_PREFIX + name for name in ops.split())
 }
 SUBGROUP_BUILTINS = {
     **dict.fromkeys(("SubgroupSize", "NumSubgroups", "SubgroupId"), Feature.SUBGROUP_BASIC),
@@ -60,6 +60,8 @@ MODE_FEATURES = {
 _BY_PREFIX = {
     "CooperativeMatrix": Feature.COOPERATIVE_MATRIX,
     "Warp": Feature.WARP_MATRIX,
+    "Warpgroup": Feature.WARPGROUP_MATRIX,
+    "Tensor": Feature.TENSOR_COPY,
     "Async": Feature.ASYNC_COPY,
     "CL.": Feature.MATH_LIBRARY,
     "MultiplyHigh": Feature.MULTIPLY_HIGH,
@@ -100,11 +102,15 @@ def memory_kind(pointer: Pointer) -> str | None:
     return kinds.get(pointer.storage)
 
 
+def int64_atomics_feature(pointer: Pointer) -> Feature:
+    return Feature.SHARED_INT64_ATOMICS if pointer.storage == "Workgroup" else Feature.BUFFER_INT64_ATOMICS
+
+
 def atomic_feature(instruction: Instruction) -> Feature | None:
     pointer = pointer_type(instruction.operands[0])
     where, type = "shared" if pointer.storage == "Workgroup" else "buffer", scalar_of(pointer.pointee)
     if not isinstance(type, Float):
-        return Feature(f"{where}_int64_atomics") if width_of(type) == 64 else None
+        return int64_atomics_feature(pointer) if width_of(type) == 64 else None
     if type.width == 16:
         return Feature(f"{where}_float16_atomics")
     return Feature(f"{where}_float{type.width}_atomic_{_FLOAT_ATOMIC_KINDS.get(instruction.op, 'exchange')}")

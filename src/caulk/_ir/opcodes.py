@@ -6,15 +6,7 @@ Caulk's own opcodes:
     BreakSwitch               leave the innermost switch
     Argument                  a value that the front end has yet to place; never seen by a pass
     MultiplyHigh              the high word of the product of two unsigned words
-    WarpLoadMatrix            (shared pointer, transposed) four 8×8 matrices of 16-bit values into registers
-    WarpMultiply              (k, operand type, a words, b words, accumulator) one 16×8×k matrix product
-    WarpgroupOperand          (shared pointer, bytes between panels) the descriptor of a swizzled matrix
-    WarpgroupMultiply         (operand type, a, transposed, b, transposed, accumulator) starts a product
-    WarpgroupFence, WarpgroupCommit, WarpgroupWait, WarpgroupSettle
-                              open and close a batch of products; wait; mark an accumulator as usable
-    WarpgroupPublish          makes this item's writes to shared memory visible to the matrix unit
-    AsyncCopy                 (shared pointer, buffer pointer, valid) copy one vector, or write zeros
-    AsyncCommit, AsyncWait    close a batch of copies; wait until at most n batches are in flight
+    Warp…, Async…, Tensor…    NVIDIA's matrix units and copy engines, which `_codegen/ptx.py` describes
 """
 
 

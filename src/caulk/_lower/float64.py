@@ -9,7 +9,7 @@ from typing import Any
 
 from caulk._errors import UnsupportedError
 from caulk._ir.contents import Contents, contents_of
-from caulk._ir.nodes import Constant, EntryPoint, Instruction, Module, Value, pointer_type
+from caulk._ir.nodes import EntryPoint, Instruction, Module, Value, pointer_type
 from caulk._ir.opcodes import ACCESS_CHAINS, names
 from caulk._ir.types import (
     F32,
@@ -27,6 +27,7 @@ from caulk._ir.types import (
     scalar_of,
 )
 from caulk._lower.float64_algebra import ALGEBRA, Float64Algebra
+from caulk._lower.memory import chain_type
 from caulk._lower.routines.float64 import arithmetic, conversion, division, ordering, rounding
 from caulk._lower.scalars import Lane, ScalarLowering
 
@@ -148,11 +149,7 @@ class Float64Lowering(ScalarLowering):
         return self.builder.construct(type, *(self._as(part, type.element) for part in parts))
 
     def _on_AccessChain(self, old: Instruction) -> Value:
-        base, *indexes = self.operands(old.operands)
-        pointee = pointer_type(base).pointee
-        for index in indexes["Ptr" in old.op :]:
-            pointee = part_of(pointee, index.bits if isinstance(index, Constant) else 0)
-        return self.copy(old, type=Pointer(pointer_type(old).storage, pointee, pointer_type(old).stride))
+        return self.copy(old, type=chain_type(old, *self.operands(old.operands)))
 
     def _on_Load(self, old: Instruction) -> Value:
         loaded = self.copy(old, type=pointer_type(self.value(old.operands[0])).pointee)

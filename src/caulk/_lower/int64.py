@@ -24,10 +24,10 @@ from caulk._ir.types import (
     scalar_of,
     vector_of,
 )
+from caulk._lower.memory import LAID_OUT, chain_type
 from caulk._lower.routines import int64 as routines
 from caulk._lower.scalars import MOVES, Lane, ScalarLowering
 
-_LAID_OUT = ("StorageBuffer", "PhysicalStorageBuffer", "Uniform", "PushConstant")
 _ROUTINES = {
     "IAdd": routines.add,
     "ISub": routines.subtract,
@@ -72,7 +72,7 @@ class Int64Lowering(ScalarLowering):
     def lower_type(self, type: Type) -> Type:
         if _is_wide_vector(type):
             return Array(PAIR, lanes_of(type))
-        if isinstance(type, Pointer) and type.storage in _LAID_OUT:
+        if isinstance(type, Pointer) and type.storage in LAID_OUT:
             return Pointer(type.storage, self.member_type(type.pointee, 0), type.stride)
         return super().lower_type(type)
 
@@ -135,12 +135,7 @@ class Int64Lowering(ScalarLowering):
 
     def _on_AccessChain(self, old: Instruction) -> Value:
         base, indexes = self.value(old.operands[0]), [self._index(index) for index in old.operands[1:]]
-        pointee = pointer_type(base).pointee
-        for index in indexes["Ptr" in old.op :]:
-            pointee = part_of(pointee, index.bits if isinstance(index, Constant) else 0)
-        return self.copy(
-            old, (base, *indexes), Pointer(pointer_type(old).storage, pointee, pointer_type(old).stride)
-        )
+        return self.copy(old, (base, *indexes), chain_type(old, base, *indexes))
 
     def _on_Load(self, old: Instruction) -> Value:
         operands = self.operands(old.operands)

@@ -4,8 +4,8 @@ from typing import Any
 
 from caulk._errors import UnsupportedError
 from caulk._ir.builder import Builder
-from caulk._ir.nodes import Instruction, Value, pointer_type
-from caulk._ir.types import Array, Int, Matrix, Struct, Type, natural_size, part_of, scalar_of
+from caulk._ir.nodes import Constant, Instruction, Value, pointer_type
+from caulk._ir.types import Array, Int, Matrix, Pointer, Struct, Type, natural_size, part_of, scalar_of
 
 LAID_OUT = ("StorageBuffer", "PhysicalStorageBuffer", "Uniform", "PushConstant")
 ALIGNED = 0x2  # the memory operand that is followed by an alignment
@@ -25,6 +25,14 @@ def part_count(type: Any) -> int:
             hint="Give the constant a value.",
         )
     return count
+
+
+def chain_type(old: Instruction, base: Value, *indexes: Value) -> Pointer:
+    """The type of an access chain that now starts from `base`."""
+    pointee = pointer_type(base).pointee
+    for index in indexes["Ptr" in old.op :]:
+        pointee = part_of(pointee, index.bits if isinstance(index, Constant) else 0)
+    return Pointer(pointer_type(old).storage, pointee, pointer_type(old).stride)
 
 
 def copy_accesses(copy: Instruction) -> tuple[Access, Access]:

@@ -1,19 +1,24 @@
 """Orders the emulations, and proves that the result needs nothing that the target lacks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from caulk._errors import LimitError, UnsupportedError
 from caulk._ir.contents import contents_of
 from caulk._ir.needs import arithmetic_feature, needs_of
-from caulk._ir.nodes import Module
+from caulk._ir.nodes import Instruction, Module
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import BF16, F16, F64, natural_size
+from caulk._lang.builtins.subgroups import usable_subgroup_size
+from caulk._lower.atomics import AtomicLowering, lacks_atomic
+from caulk._lower.float64 import Float64Lowering
 from caulk._lower.halves import Float16Rounding, HalfLowering, rounds_to_float16
 from caulk._lower.int64 import Int64Lowering
-from caulk._lower.maths import MathLowering
+from caulk._lower.lone_items import LoneItemLowering
+from caulk._lower.maths import DivisionScaling, MathLowering
 from caulk._lower.multiply_high import MultiplyHighLowering
 from caulk._lower.narrow_integers import NarrowIntegerLowering
 from caulk._lower.narrow_storage import NarrowStorageLowering, variables_to_retype
+from caulk._lower.subgroups import SubgroupLowering, lacks_subgroup_operation
 from caulk._lower.vulkan_rules import MemoryModelUpgrade, with_float_modes
 from caulk._target import Feature, Target
 
@@ -41,12 +46,24 @@ class Lowering:
     def _lacks(self, features: Iterable[Feature]) -> bool:
         return not self.missing.isdisjoint(features)
 
+    def _any_lacking(self, lacks: Callable[[Instruction, Target], bool]) -> bool:
+        return any(lacks(each, self.target) for each in self.contents.instructions)
+
     def emulate(self) -> None:
         """Each step may use features that a later one removes."""
+        if any("atomic" in feature for feature in self.needs) and self._any_lacking(lacks_atomic):
+            self._apply(AtomicLowering(self.target))
+        if any("subgroup" in feature for feature in self.missing) or (
+            Feature.SUBGROUP_BASIC in self.needs and self._any_lacking(lacks_subgroup_operation)
+        ):
+            can_exchange = usable_subgroup_size(self.target) > 1
+            self._apply((SubgroupLowering if can_exchange else LoneItemLowering)(self.target))
         if Feature.MATH_LIBRARY in self.missing:
             self._apply(MathLowering())
         elif Feature.MATH_LIBRARY in self.needs and Feature.FLOAT64 in self.missing:
             self._apply(MathLowering((F64,)))
+        if Feature.FLOAT64 in self.missing:
+            self._apply(Float64Lowering())
         if variables := variables_to_retype(self.contents, self.target):
             self._apply(NarrowStorageLowering(variables))
         if halves := [type for type in (F16, BF16) if arithmetic_feature(type) in self.missing]:
@@ -79,7 +96,8 @@ class Lowering:
             )
             if needed > available:
                 raise LimitError(
-                    f"this kernel needs {needed:,} bytes of shared memory; {self.target.name} has {available:,}",
+                    f"this kernel needs {needed:,} bytes of shared memory; "
+                    f"{self.target.name} has {available:,}",
                     hint="Use a smaller tile, or size it from device.limits.",
                     location=max(shared, key=lambda each: natural_size(each.type.pointee)).location,
                 )
@@ -92,6 +110,10 @@ def lower_kernel(module: Module, target: Target) -> Lowering:
     if rounds and Feature.FLOAT16_ROUNDING not in target.features:
         lowering.emulated = tuple(sorted({*lowering.emulated, Feature.FLOAT16_ROUNDING}))
         lowering._apply(Float16Rounding())
+    if Feature.SUBGROUP_BASIC in lowering.needs and usable_subgroup_size(target) == 1:
+        lowering._apply(LoneItemLowering(target))  # even the lane's index must agree with subgroup_size()
+    if target.language == "spirv" and any(each.op == "FDiv" for each in lowering.contents.instructions):
+        lowering._apply(DivisionScaling())
     lowering.emulate()
     if Feature.COOPERATIVE_MATRIX in lowering.needs:
         lowering._apply(MemoryModelUpgrade())

@@ -59,12 +59,16 @@ def cuda_target(capability: tuple[int, int]) -> Target:
             f"CUDA needs sm_75 or newer, not {name}", hint="Older NVIDIA cards run through Vulkan or OpenCL."
         )
     features = set(map(Feature, _CUDA_FEATURES.split()))
-    matrices = [MatrixShape(16, 8, 8, "float16", "float32")]
+    matrices = [MatrixShape(16, 8, 8, "float16", "float32"), MatrixShape(8, 8, 16, "int8", "int32")]
     if capability >= (8, 0):
         features |= {Feature.BFLOAT16, Feature.ASYNC_COPY}
         matrices += [MatrixShape(16, 8, 16, operand, "float32") for operand in ("float16", "bfloat16")]
+        matrices += [MatrixShape(16, 8, 8, "tf32", "float32"), MatrixShape(16, 8, 32, "int8", "int32")]
+        matrices.append(MatrixShape(8, 8, 4, "float64", "float64"))
+    if capability >= (9, 0):
+        matrices.append(MatrixShape(16, 8, 8, "float64", "float64"))
     if capability == (9, 0):
-        features.add(Feature.WARPGROUP_MATRIX)
+        features |= {Feature.WARPGROUP_MATRIX, Feature.TENSOR_COPY}
     limits = Limits(
         group_items=1024,
         group_counts=(2**31 - 1, 65535, 65535),

@@ -50,6 +50,7 @@ class Feature(StrEnum):
     WARP_MATRIX = auto()  # matrix units whose fragments have a documented layout in registers
     WARPGROUP_MATRIX = auto()  # matrix units that four warps drive together, reading shared memory
     ASYNC_COPY = auto()  # copies from a buffer to shared memory that bypass registers
+    TENSOR_COPY = auto()  # an engine that copies whole tiles, to one group or to a cluster of them
 
     BUFFER_ADDRESS = auto()
     VARIABLE_POINTERS = auto()  # into storage buffers

@@ -25,7 +25,10 @@ class Limits:
 
 
 class MatrixShape(NamedTuple):
-    """One multiply-accumulate of a matrix unit: (m, k) @ (k, n) + (m, n), with dtypes by name."""
+    """One multiply-accumulate of a matrix unit: (m, k) @ (k, n) + (m, n), with dtypes by name.
+
+    The operand "tf32" is float32 rounded to ten bits of fraction.
+    """
 
     m: int
     n: int
@@ -45,6 +48,7 @@ class Target:
     limits: Limits
     schedule: Schedule = "large"
     matrices: tuple[MatrixShape, ...] = ()
+    _processors: int = 128  # how many run groups side by side: a guess, unless the driver says
 
     def __repr__(self) -> str:
         return f"<Target {self.name}>"
