@@ -23,7 +23,7 @@ _ATOMICS = {
 }
 _HALF_CONVERSIONS = """
 inline float half_to_float(ushort bits) { return vload_half(0, (const __private half*)&bits); }
-inline ushort float_to_half(float x) { ushort bits; vstore_half_rte(x, 0, (__private half*)&bits); return bits; }
+inline ushort float_to_half(float x) { ushort h; vstore_half_rte(x, 0, (__private half*)&h); return h; }
 """
 
 
@@ -37,6 +37,7 @@ class OpenCLPrinter(CPrinter):
     }
     function_qualifier = "static inline __attribute__((always_inline))"
     buffer_qualifier = "__global "
+    constant_qualifier = ""
     restrict = "restrict"
     long_suffix = "ul"
 
