@@ -69,7 +69,8 @@ class Lowering:
         if halves := [type for type in (F16, BF16) if arithmetic_feature(type) in self.missing]:
             self._apply(HalfLowering(halves))
         if Feature.INT64 in self.missing:
-            self._apply(Int64Lowering())
+            # A driver inlines each float64 routine many times over, and would repeat the work for each.
+            self._apply(Int64Lowering(inlines=Feature.FLOAT64 in self.emulated))
         if self._lacks(_NARROW_INTEGERS):
             widths = [width for each, width in _NARROW_INTEGERS.items() if each not in self.target.features]
             self._apply(NarrowIntegerLowering(widths))

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 from caulk._errors import UnsupportedError
-from caulk._ir.nodes import Instruction, Value
+from caulk._ir.nodes import Function, Instruction, Value
 from caulk._ir.opcodes import ACCESS_CHAINS, names
 from caulk._ir.rewrite import Rewriter
-from caulk._ir.types import U32, Int, Type, lanes_of, scalar_of, vector_of, width_of
+from caulk._ir.types import U32, Type, lanes_of, scalar_of
 from caulk._lang.functions import routine_function
 from caulk._lang.source import Routine
 
@@ -32,6 +32,11 @@ class Lane(NamedTuple):
 
 class ScalarLowering(Rewriter, ABC):
     subject: str  # what is being emulated, for messages
+
+    def __init__(self, *, inlines: bool = False) -> None:
+        """With `inlines`, routines that have no branches are copied in, which is slower but folds them."""
+        super().__init__()
+        self._inlines = inlines
 
     @abstractmethod
     def replacement(self, type: Type) -> Type | None:
@@ -90,9 +95,20 @@ class ScalarLowering(Rewriter, ABC):
         """Calls a routine whose annotations give its types, which are all unsigned."""
         function = routine_function(routine)
         given = zip(arguments, function.parameters, strict=True)
-        return self.builder.call(
-            function, *(self.builder.bitcast(each, parameter.type) for each, parameter in given)
-        )
+        values = [self.builder.bitcast(each, parameter.type) for each, parameter in given]
+        if self._inlines and _is_straight(function):
+            return self._inlined(function, values)
+        return self.builder.call(function, *values)
+
+    def _inlined(self, function: Function, arguments: list[Value]) -> Value:
+        values: dict[Any, Value] = dict(zip(function.parameters, arguments, strict=True))
+        for node in function.body:
+            assert isinstance(node, Instruction)
+            operands = [values.get(each, each) for each in node.operands]
+            if node.op != "ReturnValue":
+                values[node] = self.builder.emit(node.op, node.type, *operands, decorations=node.decorations)
+        result: Value = operands[0]
+        return result
 
     def word(self, value: Value, *, signed: bool = False) -> Value:
         """An integer of at most 32 bits, as an unsigned word."""
@@ -106,5 +122,5 @@ class ScalarLowering(Rewriter, ABC):
         )
 
 
-def unsigned_like(type: Type) -> Type:
-    return vector_of(Int(width_of(type)), lanes_of(type))
+def _is_straight(function: Function) -> bool:
+    return all(isinstance(node, Instruction) for node in function.body)

@@ -119,9 +119,15 @@ def entry(table: Table, like: Number) -> Any:
 @func
 def polynomial(table: Table, x: Number) -> Number:
     coefficients = entry(table, x)
-    total = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        total = fma(total, x, coefficient)
+    if x.dtype is float32:
+        total = coefficients[-1]
+        for coefficient in coefficients[-2::-1]:
+            total = fma(total, x, coefficient)
+    else:  # a real loop, since each emulated multiply-add is hundreds of instructions for a driver to compile
+        typed = tuple(x.dtype(each) for each in coefficients)
+        total = typed[-1]
+        for power in range(len(typed) - 2, -1, -1):
+            total = fma(total, x, typed[power])
     return total
 
 
