@@ -41,6 +41,7 @@ from caulk._runtime.array import Array
 from caulk._runtime.compiler import CompiledKernel
 from caulk._runtime.device import Device, device, devices
 from caulk._runtime.kernel import Kernel, kernel
+from caulk._runtime.tuner import autotune, tuning
 from caulk._target import Target
 from caulk._target import named_target as target
 
@@ -66,6 +67,7 @@ __all__ = [
     "atomic_min",
     "atomic_or",
     "atomic_xor",
+    "autotune",
     "barrier",
     "bfloat16",
     "bitcast",
@@ -108,6 +110,7 @@ __all__ = [
     "subgroup_size",
     "subgroup_sum",
     "target",
+    "tuning",
     "uint8",
     "uint16",
     "uint32",

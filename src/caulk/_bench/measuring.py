@@ -13,8 +13,6 @@ from caulk._errors import CaulkError
 from caulk._runtime.device import Device
 
 Clock = Callable[[int], float]  # runs the work so many times, and gives the seconds for all of them
-_ROUNDS = 7
-_ROUND_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -31,16 +29,16 @@ class Measurement:
         return None if self.peer_seconds is None else self.peer_seconds / self.seconds
 
 
-def compare(*clocks: Clock) -> list[float]:
+def compare(*clocks: Clock, rounds: int = 7, round_seconds: float = 0.02) -> list[float]:
     """Each clock's median seconds for one run. They take turns, so that heat and power affect all alike."""
     repeats = []
     for clock in clocks:
         clock(1)
-        repeats.append(min(max(round(_ROUND_SECONDS / max(clock(1), 1e-7)), 1), 200))
-    rounds = [
-        [clock(count) / count for clock, count in zip(clocks, repeats, strict=True)] for _ in range(_ROUNDS)
+        repeats.append(min(max(round(round_seconds / max(clock(1), 1e-7)), 1), 200))
+    turns = [
+        [clock(count) / count for clock, count in zip(clocks, repeats, strict=True)] for _ in range(rounds)
     ]
-    return [median(times) for times in zip(*rounds, strict=True)]
+    return [median(times) for times in zip(*turns, strict=True)]
 
 
 def device_clock(device: Device, work: Callable[[], Any]) -> Clock:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from caulk._codegen.printer import CPrinter
-from caulk._codegen.ptx import inline_assembly
+from caulk._codegen.ptx import PREFIXES, inline_assembly
 from caulk._ir.nodes import Instruction, Variable
 from caulk._ir.types import BF16, F32, Type, Vector, natural_size, part_of
 
@@ -46,6 +46,7 @@ typedef long long int64;
 #define DEVICE static __device__ __forceinline__
 template <class T, int N>
 struct alignas(N == 3 ? sizeof(T) : sizeof(T) * N > 16 ? 16 : sizeof(T) * N) Vec { T s[N]; };
+struct alignas(64) TensorMap { uint64 opaque[16]; };
 template <class T, class U> DEVICE T bitcast(U from) { T to; memcpy(&to, &from, sizeof to); return to; }
 """
 
@@ -68,6 +69,7 @@ class CudaPrinter(CPrinter):
     }
     function_qualifier = "DEVICE"
     buffer_qualifier = ""
+    constant_qualifier = "const __grid_constant__ "
     restrict = "__restrict__"
     long_suffix = "ull"
 
@@ -82,7 +84,10 @@ class CudaPrinter(CPrinter):
         return text
 
     def kernel_heading(self, group_items: int | None) -> str:
-        return f'extern "C" __global__ void __launch_bounds__({group_items or 1024})'
+        asked = {each.op: each.operands for each in self.contents.instructions}
+        bounds = ", ".join(map(str, (group_items or 1024, *asked.get("WarpResidency", ()))))
+        cluster = "".join(f"__cluster_dims__({size}) " for size in asked.get("TensorClusterBarrier", ()))
+        return f'extern "C" __global__ void {cluster}__launch_bounds__({bounds})'
 
     def declare_shared(self, variables: list[Variable]) -> Iterator[str]:
         sizes = {variable: -(-natural_size(variable.type.pointee) // 16) * 16 for variable in variables}
@@ -130,6 +135,6 @@ class CudaPrinter(CPrinter):
         op, operands = instruction.op, instruction.operands
         if op in _WARP_FUNCTIONS:
             return _WARP_FUNCTIONS[op].format(*map(self.text, operands[1:]))
-        if op.startswith(("Warp", "Async")):
+        if op.startswith(PREFIXES):
             return inline_assembly(instruction, self.text, self.type)
         return {"ControlBarrier": "__syncthreads()", "MemoryBarrier": "__threadfence()"}.get(op)

@@ -31,6 +31,7 @@ from caulk._ir.types import (
     VOID,
     Array,
     Float,
+    Opaque,
     Struct,
     Type,
     Vector,
@@ -90,6 +91,7 @@ class CPrinter(ABC):
     templates: ClassVar[dict[str, str]]
     function_qualifier: ClassVar[str]
     buffer_qualifier: ClassVar[str]
+    constant_qualifier: ClassVar[str]
     restrict: ClassVar[str]
     long_suffix: ClassVar[str]
 
@@ -139,6 +141,8 @@ class CPrinter(ABC):
             return self.vector_type(type)
         if type is VOID or type is BOOL:
             return repr(type)
+        if isinstance(type, Opaque):
+            return type.op
         return "float" if type is F32 else "double" if type is F64 else _UNSIGNED[width_of(type)]
 
     def signed_type(self, type: Type) -> str:
@@ -201,7 +205,9 @@ class CPrinter(ABC):
                     f" {self.type(part)} m{index};" for index, part in enumerate(pointee.parts())
                 )
                 yield f"typedef struct {{{members} }} Scalars;\n"
-                scalars += [f"Scalars {self.text(variable)}"] if storage == "PushConstant" else []
+                scalars += [f"{self.constant_qualifier}Scalars {self.text(variable)}"] * (
+                    storage == "PushConstant"
+                )
         parameters = [self._buffer_parameter(by_binding[binding]) for binding in sorted(by_binding)]
         size = decoration(self.module.entry_points[0].modes, "LocalSize")
         heading = self.kernel_heading(size[0] if size else None)
@@ -294,7 +300,7 @@ class CPrinter(ABC):
             elif isinstance(type, Vector):
                 text = self.lane(text, index.bits)
             else:
-                # An index is in range, so adding to it cannot overflow; saying so lets addresses share a base.
+                # An index is in range, so adding to it cannot overflow. Addresses then share a base.
                 rest, constant = split_constant(index)
                 shown = (
                     f"(int){self.text(rest)} + {constant}"
@@ -354,6 +360,9 @@ class CPrinter(ABC):
         )
 
     def address(self, pointer: Value, element: str, qualifier: str = "") -> str:
+        base, *indexes = pointer.operands if isinstance(pointer, Instruction) else (pointer,)
+        if indexes and isinstance(pointer_type(base).pointee, Vector):  # OpenCL gives a lane no address
+            return f"({self.address(base, element, qualifier)} + {self.text(indexes[0])})"
         return f"({qualifier}{element}*)&{self.text(pointer)}"
 
     def is_shared(self, pointer: Value) -> bool:

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from caulk._errors import CompileError, Location
+from caulk._errors import CompileError
 from caulk._ir.builder import Builder
+from caulk._ir.nodes import Block
 from caulk._lang.host import HostProgram
 from caulk._lang.source import Func
 from caulk._lang.values import ArrayRef
@@ -25,7 +26,9 @@ class KernelState:
     debug: bool
     fault_cell: ArrayRef
     written: set[int] = field(default_factory=set)  # arguments
-    faults: dict[int, tuple[str, Location | None]] = field(default_factory=dict)  # by their codes
+    array_names: dict[int, str] = field(default_factory=dict)  # by argument
+    faults: dict[int, Any] = field(default_factory=dict)  # what the kernel may report, by code
+    exits: list[Block] = field(default_factory=list)  # where an item stops, if no other waits for it
     cooperative: bool = False  # whether items wait for each other, so that none may be a mere filler
     fenced: bool = False  # whether items of different groups talk through buffers
 
@@ -38,6 +41,7 @@ class Context:
     ) -> None:
         self.builder = builder
         self.depth = 0  # of inlined calls
+        self.in_library = True  # whether the statement being translated is Caulk's own
         self._invoke = invoke
         self._kernel = kernel
 

@@ -20,6 +20,7 @@ from caulk._lang.values import (
     ArrayRef,
     Host,
     RunTime,
+    Text,
     Typed,
     Unusable,
     WeakInt,
@@ -98,6 +99,17 @@ class Expressions(Flow, ABC):
         if isinstance(node.value, complex | bytes):
             raise CompileError(f"{type(node.value).__name__} values are not supported in a kernel")
         return node.value
+
+    def on_JoinedStr(self, node: ast.JoinedStr) -> Text:
+        return Text(self.values(node.values))
+
+    def on_FormattedValue(self, node: ast.FormattedValue) -> tuple[Any, str]:
+        pieces = self.visit(node.format_spec).parts if node.format_spec else ()
+        if not all(map(is_static, pieces)):
+            raise CompileError("a format must be known while compiling")
+        return self.visit(node.value), "".join(
+            each if isinstance(each, str) else format(*each) for each in pieces
+        )
 
     def on_Name(self, node: ast.Name) -> Any:
         if node.id in self.scope:

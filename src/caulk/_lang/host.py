@@ -14,7 +14,7 @@ import numpy as np
 
 from caulk._ir.builder import Builder
 from caulk._ir.nodes import Instruction, Value
-from caulk._ir.types import F32, PAIR, U32
+from caulk._ir.types import F32, PAIR, U32, Opaque, Pointer, Type
 from caulk._lang import dtypes
 from caulk._lang.dtypes import DType
 from caulk._lang.values import Host
@@ -22,6 +22,8 @@ from caulk._lang.values import Host
 # Packs the scalars of one dispatch, given the flattened arguments and the grid; None if a guard fails.
 Packer = Callable[[Any, Any], bytes | None]
 
+TENSOR_MAP = Opaque("TensorMap")
+_FORMATS: dict[Type, str] = {F32: "f", U32: "I", TENSOR_MAP: "128s"}
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # what rounds to infinity
 
 
@@ -87,11 +89,22 @@ HELPERS: dict[str, Any] = {
 
 @dataclass
 class Word:
-    """One 32-bit scalar parameter. `placeholder` becomes its load once the live ones are known."""
+    """One 32-bit scalar parameter, or a tensor map.
+
+    Once the live ones are known, `placeholder` becomes the scalar's load or the map's address.
+    """
 
     placeholder: Instruction
     source: str
-    host: Host
+    host: Host | None
+
+    @property
+    def type(self) -> Type:
+        return TENSOR_MAP if self.host is None else self.placeholder.type
+
+    @property
+    def size(self) -> int:
+        return struct.calcsize(_FORMATS[self.type])
 
 
 class HostProgram:
@@ -121,7 +134,7 @@ class HostProgram:
         """Whether an int lies in the range, for this launch and every other that uses this variant."""
         if host.always_within and least <= host.always_within[0] and host.always_within[1] <= most:
             return True
-        bounds = (-math.inf, least - 1) if host.value < least else (least, most)
+        bounds: tuple[float, float] = (-math.inf, least - 1) if host.value < least else (least, most)
         bounds = (most + 1, math.inf) if host.value > most else bounds
         low, high = self._guards.get(host, bounds)
         self._guards[host] = max(low, bounds[0]), min(high, bounds[1])
@@ -152,7 +165,11 @@ class HostProgram:
             return builder.bitcast(builder.construct(PAIR, low, high), type)
         return builder.bitcast(builder.resize(low, dtypes.IR_TYPES[np.dtype(f"u{dtype.itemsize}")]), type)
 
-    def _word(self, host: Host, source: str, type: Any = U32) -> Value:
+    def tensor_map(self, argument: int, box: tuple[Any, ...]) -> Value:
+        source = f"arguments[{argument}]._tensor_map{box}"
+        return self._word(None, source, Pointer("PushConstant", TENSOR_MAP))
+
+    def _word(self, host: Host | None, source: str, type: Any = U32) -> Value:
         known = next((word for word in self.words if word.source == source), None)
         if known is None:
             known = Word(self._prologue.append("Argument", type, ()), source, host)
@@ -161,13 +178,13 @@ class HostProgram:
 
     def packer(self, words: list[Word]) -> Packer:
         lines = ["def pack(arguments, grid):"]
-        for host in self._with_inputs([*self._guards, *(word.host for word in words)]):
+        for host in self._with_inputs([*self._guards, *(word.host for word in words if word.host)]):
             lines.append(f"    {host.name} = {host.source}")
             if host in self._guards:
                 least, most = self._guards[host]
                 lines.append(f"    if not {least} <= {host.name} <= {most}: return None")
         lines.append(f"    return pack_words({', '.join(word.source for word in words)})")
-        layout = "".join("f" if word.placeholder.type is F32 else "I" for word in words)
+        layout = "".join(_FORMATS[word.type] for word in words)
         scope = {**HELPERS, "pack_words": struct.Struct("<" + layout).pack}
         exec("\n".join(lines), scope)
         return scope["pack"]  # type: ignore[no-any-return]

@@ -10,7 +10,7 @@ from caulk._lang.convert import cast, checked_dtype
 from caulk._lang.expressions import Expressions
 from caulk._lang.flow import RESULT
 from caulk._lang.ranges import Counter, Range
-from caulk._lang.values import ArrayRef, Unusable, describe
+from caulk._lang.values import ArrayRef, Text, Unusable, describe
 
 
 class Frame(Expressions):
@@ -38,14 +38,15 @@ class Frame(Expressions):
         return result
 
     def run(self, statements: list[ast.stmt]) -> None:
-        outer = self.builder.location
+        outer = self.builder.location, self.context.in_library
+        self.context.in_library = self.source.is_library
         for statement in statements:
             if self.names is None:
                 break
             if not self.source.is_library:
                 self.builder.location = self.source.location(statement)
             self.visit(statement)
-        self.builder.location = outer
+        self.builder.location, self.context.in_library = outer
 
     def on_Pass(self, node: ast.Pass) -> None:
         pass
@@ -85,6 +86,8 @@ class Frame(Expressions):
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
             self.scope[target.id] = value
+            if isinstance(value, ArrayRef) and value.argument is None:
+                value.storage.label = value.storage.label or target.id
         elif isinstance(target, ast.Subscript):
             self._store(self.visit(target.value), self.visit(target.slice), value)
         elif isinstance(target, ast.Tuple | ast.List):
@@ -184,6 +187,12 @@ class Frame(Expressions):
             self.names = None
 
     def on_Assert(self, node: ast.Assert) -> None:
+        def fail() -> None:
+            if isinstance(node.msg, ast.JoinedStr):
+                fault.expand(self.context, Text(("assertion failed: ", *self.visit(node.msg).parts)))
+            else:
+                fault.expand(self.context, message)
+
         detail = node.msg.value if isinstance(node.msg, ast.Constant) else ast.unparse(node.test)
         message, names = f"assertion failed: {detail}", dict(self.scope)
         always_reached = self.builder.nesting == 0
@@ -192,7 +201,7 @@ class Frame(Expressions):
             if holds is False and always_reached:
                 raise CompileError(message)
             if holds is not True and self.context.kernel.debug:
-                self.branch(holds, lambda: None, lambda: fault.expand(self.context, message))
+                self.branch(holds, lambda: None, fail)
         if self.context.kernel.debug:
             self.builder.block += check
         self.names = names

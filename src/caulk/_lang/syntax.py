@@ -13,7 +13,6 @@ _NAMES: dict[type[ast.AST], str] = {
     ast.Set: "a set",
     ast.SetComp: "a set comprehension",
     ast.GeneratorExp: "a generator expression",
-    ast.JoinedStr: "an f-string",
     ast.FunctionDef: "a nested function",
     ast.ClassDef: "a class definition",
     ast.ImportFrom: "`import`",

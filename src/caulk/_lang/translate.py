@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from math import prod
 from typing import Any, Literal, NamedTuple
 
-from caulk._errors import Location
 from caulk._ir import types
 from caulk._ir.builder import Builder, word
 from caulk._ir.contents import contents_of
 from caulk._ir.dead_code import remove_dead_code
-from caulk._ir.nodes import EntryPoint, Function, Global, Module, Value, Variable, root_of
+from caulk._ir.nodes import EntryPoint, Function, Global, Instruction, Module, Value, Variable, root_of
 from caulk._ir.opcodes import ACCESS_CHAINS, writes_first_operand
 from caulk._ir.types import U32, Member, Pointer, Struct, Vector
 from caulk._lang import arrays, dtypes
@@ -19,7 +19,7 @@ from caulk._lang.convert import cast
 from caulk._lang.dtypes import DType
 from caulk._lang.functions import invoke
 from caulk._lang.grid import SIZE_RANGE, Geometry, Grid
-from caulk._lang.host import HostProgram, Packer, Word
+from caulk._lang.host import TENSOR_MAP, HostProgram, Packer, Word
 from caulk._lang.source import Source
 from caulk._lang.statements import Frame
 from caulk._lang.values import ArrayRef, Storage, Typed, rebuild_tuple
@@ -65,7 +65,7 @@ class Translation:
     scalar_bytes: int
     scalars_in_buffer: bool  # too many for push constants, so in a uniform buffer after the other bindings
     cooperative: bool
-    faults: dict[int, tuple[str, Location | None]] = field(default_factory=dict)
+    faults: dict[int, Any] = field(default_factory=dict)
 
 
 def translate(
@@ -84,11 +84,13 @@ def translate(
     host = HostProgram(prologue, arguments, grid)
     buffers = {FAULT_SLOT: Storage("fault", "StorageBuffer")}
     fault_cell = ArrayRef(buffers[FAULT_SLOT], dtypes.UINT32, (1,), (1,))
-    state = KernelState(target, host, Grid(prologue, host, geometry), debug, fault_cell)
+    state = KernelState(target, host, Grid(prologue, host, geometry), debug or target.interpreted, fault_cell)
     context = Context(builder, invoke, state)
     names = {name: _receive(context, name, parameter, buffers) for name, parameter in parameters.items()}
     Frame(context, source, names).run_kernel()
     state.grid.finish(state.cooperative)
+    for block in () if state.cooperative else state.exits:
+        block.append(Instruction("Return", types.VOID, ()))
     function.body = prologue.block + builder.block
     remove_dead_code(function)
 
@@ -96,15 +98,16 @@ def translate(
     live: set[Value] = {*contents.variables, *contents.instructions}
     used = {slot: storage for slot, storage in buffers.items() if not live.isdisjoint(storage.views.values())}
     _bind_buffers(list(used.values()), contents.instructions, state)
-    words = [each for each in host.words if each.placeholder in live]
-    scalars_in_buffer = 4 * len(words) > target.limits.push_constant_bytes
+    words = sorted((each for each in host.words if each.placeholder in live), key=lambda each: -each.size)
+    scalar_bytes = sum(each.size for each in words)
+    scalars_in_buffer = scalar_bytes > target.limits.push_constant_bytes
     _place_scalars(function, words, len(used) if scalars_in_buffer else None)
     return Translation(
         _module(function, geometry),
         list(used),
         state.written,
         host.packer(words),
-        4 * len(words),
+        scalar_bytes,
         scalars_in_buffer,
         state.cooperative,
         state.faults,
@@ -116,6 +119,7 @@ def _receive(context: Context, name: str, parameter: Any, buffers: dict[int, Sto
         return parameter.value
     if isinstance(parameter, ArrayParameter):
         storage = buffers.setdefault(parameter.slot, Storage(name, "StorageBuffer"))
+        context.kernel.array_names[parameter.argument] = name
         return _receive_array(context, parameter, storage)
     if isinstance(parameter, ScalarParameter):
         number = context.kernel.host.compute(
@@ -168,7 +172,8 @@ def _pointers_read(instruction: Any) -> Iterator[Value]:
 
 
 def _place_scalars(function: Function, words: list[Word], binding: int | None) -> None:
-    members = [Member(each.placeholder.type, 4 * index) for index, each in enumerate(words)]
+    offsets = accumulate((each.size for each in words), initial=0)
+    members = [Member(each.type, offset) for each, offset in zip(words, offsets, strict=False)]
     block = Struct(members, (("Block",),), "Scalars")
     variable = Variable(Pointer("PushConstant", block), "scalars")
     if binding is not None:
@@ -177,7 +182,10 @@ def _place_scalars(function: Function, words: list[Word], binding: int | None) -
         )
     builder = Builder()
     for index, each in enumerate(words):
-        each.placeholder.op, each.placeholder.operands = "Load", (builder.access(variable, index),)
+        if each.type is TENSOR_MAP:
+            each.placeholder.op, each.placeholder.operands = "AccessChain", (variable, word(index))
+        else:
+            each.placeholder.op, each.placeholder.operands = "Load", (builder.access(variable, index),)
     function.body[:0] = builder.block
 
 

@@ -80,6 +80,13 @@ class Fragment(RunTime):
     value: Value
 
 
+@dataclass(eq=False, slots=True)
+class Text(RunTime):
+    """An f-string, for `print` and `assert`. Each part is a string, or a value and its format."""
+
+    parts: tuple[str | tuple[Any, str], ...]
+
+
 @dataclass(eq=False)
 class Storage:
     """A buffer, or a shared or private allocation, seen through one variable for each element type."""
@@ -87,6 +94,7 @@ class Storage:
     name: str
     space: str  # a SPIR-V storage class
     views: dict[Any, Variable] = field(default_factory=dict)
+    label: str = ""  # the first name that the kernel gives a shared or private array
 
 
 @dataclass(eq=False, slots=True)
@@ -138,6 +146,8 @@ def describe(value: Any) -> str:
         return "a Python float" if is_weak_float(value) else "a Python int"
     if isinstance(value, ArrayRef):
         return "an array"
+    if isinstance(value, Text):
+        return "an f-string"
     if isinstance(value, tuple):
         return f"a tuple of {len(value)}"
     return "None" if value is None else f"an object of type {type(value).__name__}"

@@ -68,7 +68,7 @@ class Array(Operators):
     @property
     def mT(self) -> "Array":
         """The last two axes swapped."""
-        return self.transpose(*range(self.ndim - 2), -1, -2)
+        return self._view(self._layout.swapped())
 
     def __repr__(self) -> str:
         return f"<Array {self.dtype}{list(self.shape)} on {self.device.spec}>"
@@ -159,6 +159,11 @@ class Array(Operators):
         """The positions in the buffer that a kernel given this array may touch."""
         return self._layout.extent()
 
+    def _tensor_map(self, rows: int, transposed: bool, as_tf32: bool) -> bytes:
+        layout = self._layout.swapped() if transposed else self._layout
+        driver, memory = self.device._queue.driver, self._allocation.memory
+        return driver.tensor_map(memory, self.dtype.itemsize, layout, rows, as_tf32)
+
     def _upload(self, data: NDArray[Any]) -> None:
         """This array is packed, and has `data`'s shape."""
         if data.size:
@@ -180,12 +185,13 @@ def _as_bytes(data: NDArray[Any]) -> Bytes:
 def allocate_array(device: "Device", shape: Any, dtype: DType) -> Array:
     sizes = as_shape(shape)
     count, limit = prod(sizes), device.limits.buffer_bytes
+    needed = count * dtype.itemsize
     if max(count, *sizes, 0) > MOST_ELEMENTS:
         raise TooLargeError(
             f"an array holds at most {MOST_ELEMENTS:,} elements; the shape {sizes} has {count:,}"
         )
-    if count * dtype.itemsize > limit:
+    if needed > limit:
         raise TooLargeError(
-            f"this array needs a buffer of {count * dtype.itemsize:,} bytes; {device.target.name} allows {limit:,}"
+            f"this array needs a buffer of {needed:,} bytes; {device.target.name} allows {limit:,}"
         )
-    return Array(device, device._queue.allocate(count * dtype.itemsize), dtype, Layout.packed(sizes))
+    return Array(device, device._queue.allocate(needed), dtype, Layout.packed(sizes))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caulk._errors import DeviceError
+from caulk._runtime.layout import Layout
 from caulk._target import Feature, Target
 
 Bytes = NDArray[np.uint8]  # one-dimensional and contiguous
@@ -67,6 +68,9 @@ class Executable:
     group_items: int | None  # None where each dispatch chooses: in SPIR-V, by specialisation constant 0
     dynamic_shared_bytes: int  # what a CUDA launch must add to the shared memory that the code declares
     features: frozenset[Feature]  # those that the code uses
+    name: str = ""  # the kernel's, in Python
+    buffer_names: tuple[str, ...] = ()
+    module: Any = None  # the IR, for a device that interprets it
 
 
 class Dispatch(NamedTuple):
@@ -102,7 +106,7 @@ class Driver(ABC):
 
     @abstractmethod
     def allocate(self, size: int) -> Memory:
-        """`size` bytes, a positive multiple of 256. Raises `OutOfMemoryError`. The caller does the pooling."""
+        """`size` bytes, a positive multiple of 256. Raises `OutOfMemoryError`. The caller pools them."""
 
     @abstractmethod
     def free(self, memory: Memory) -> None:
@@ -123,6 +127,10 @@ class Driver(ABC):
     @abstractmethod
     def submit(self, command: Command) -> None:
         """Starts a command without waiting for it."""
+
+    def tensor_map(self, memory: Memory, itemsize: int, layout: Layout, rows: int, as_tf32: bool) -> bytes:
+        """Describes an array to the copy engine of a target with `Feature.TENSOR_COPY`."""
+        raise NotImplementedError
 
     @abstractmethod
     def record(self, commands: Sequence[Command]) -> Replay:
@@ -146,4 +154,4 @@ class Driver(ABC):
 
     @abstractmethod
     def elapsed(self, start: Timestamp, end: Timestamp) -> float:
-        """Waits for `end`, and gives the seconds between the two. Neither is used again."""
+        """Waits for `end`, and gives the seconds between the two."""

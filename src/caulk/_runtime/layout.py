@@ -79,6 +79,10 @@ class Layout(NamedTuple):
             self.offset,
         )
 
+    def swapped(self) -> "Layout":
+        """With the last two axes exchanged."""
+        return self.permuted((*range(len(self.shape) - 2), -1, -2))
+
     def broadcast(self, shape: Sizes) -> "Layout":
         added = len(shape) - len(self.shape)
         if added < 0 or any(old not in (1, new) for old, new in zip(self.shape, shape[added:], strict=True)):
@@ -131,6 +135,5 @@ class Layout(NamedTuple):
     def extent(self) -> tuple[int, int]:
         """The first position used, and the one after the last."""
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return self.offset + sum(min(each, 0) for each in reaches), self.offset + sum(
-            max(each, 0) for each in reaches
-        ) + 1
+        back, forward = sum(min(each, 0) for each in reaches), sum(max(each, 0) for each in reaches)
+        return self.offset + back, self.offset + forward + 1

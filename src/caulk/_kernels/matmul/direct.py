@@ -1,16 +1,20 @@
 """The product for CPUs and small GPUs: each item keeps a block in registers, and relies on the cache."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from caulk._kernels.matmul.multipliers import add_outer_product
+from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
 from caulk._kernels.matmul.sink import open_matrices
 from caulk._lang.builtins.memory import as_vectors, vector
 from caulk._lang.builtins.position import global_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
+from caulk._runtime.array import Array
 from caulk._runtime.kernel import kernel
+from caulk._target import Target
 
 
 @dataclass(frozen=True)
@@ -28,9 +32,15 @@ class DirectPlan:
     def columns(self) -> int:
         return self.vectors * self.lanes
 
-    def launch(self, a: Any, b: Any, out: Any, batch: int, epilogue: Any, operands: Any) -> None:
-        blocks = -(-out.shape[-2] // self.rows) * -(-out.shape[-1] // self.columns)
-        direct_product.over((batch, blocks), (1, self.items))(a, b, out, operands, self, epilogue)
+    def clocks(self, problem: Problem, target: Target) -> float:
+        fetched = problem.count_tiles(self.rows, self.columns) * self.columns * problem.b.dtype.itemsize
+        return LAUNCH_CLOCKS + problem.depth * (100 + fetched / target._processors / BYTES_PER_CLOCK)
+
+    def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
+        blocks = count_tiles(out.shape[-2:], self.rows, self.columns)
+        direct_product.over((prod(out.shape[:-2]), blocks), (1, self.items))(
+            a, b, out, operands, self, epilogue
+        )
 
     @func
     def read(self, b: Buffer, k: Number, column: Number) -> Number:

@@ -7,13 +7,13 @@ neighbouring elements, whichever way the operand lies in memory; a feed's rows a
 from dataclasses import dataclass
 from typing import Any
 
-from numpy import int32, uint16, uint32
+from numpy import int32, uint32
 
-from caulk._lang.builtins.bits import bitcast
-from caulk._lang.builtins.matrix_units import async_copy
+from caulk._lang.builtins.copy_engines import instruct
 from caulk._lang.builtins.memory import as_vectors, vector
 from caulk._lang.builtins.position import item_in_group
 from caulk._lang.source import func
+from caulk._lang.tiles.warp_blocks import pack_word
 from caulk._lang.values import Buffer, Number
 
 
@@ -24,11 +24,17 @@ class Feed:
     items: int
     by_depth: bool  # whether neighbours in memory differ in depth
     aligned: bool  # whether a chunk can be read as one vector
-    dtype: Any  # what the multiplier wants; None for the bits of 16-bit floats, eight to a chunk
+    dtype: Any  # what the multiplier wants; None for the operand's bits, in four words
+    lanes: int  # elements in a chunk
 
     @property
-    def lanes(self) -> int:
-        return 8 if self.dtype is None else 4
+    def chunk(self) -> tuple[Any, int]:
+        """A chunk's type, as a dtype and a number of lanes."""
+        return (uint32, 4) if self.dtype is None else (self.dtype, self.lanes)
+
+    @property
+    def chunk_bytes(self) -> int:
+        return 16 if self.dtype is None else int(self.dtype.itemsize * self.lanes)
 
     @property
     def rows(self) -> int:
@@ -59,7 +65,7 @@ class Feed:
 
     @func
     def _vectors(self, matrix: Buffer) -> Buffer:
-        return as_vectors(matrix, uint32 if self.dtype is None else matrix.dtype, 4)
+        return as_vectors(matrix, uint32 if self.dtype is None else matrix.dtype, self.chunk[1])
 
     @func
     def fetch(self, operand: Buffer, origin: Number, step: Number) -> Any:
@@ -67,13 +73,14 @@ class Feed:
 
     @func
     def _read(self, matrix: Buffer, row: Number, column: Number) -> Number:
-        dtype = uint32 if self.dtype is None else self.dtype
+        dtype = self.chunk[0]
         if self.aligned:
             inside = (row < matrix.shape[0]) & (column < matrix.shape[1])
             return dtype(self._vectors(matrix)[row, uint32(column) // self.lanes]) if inside else dtype(0)
         each = tuple(self._element(matrix, row, column + lane) for lane in range(self.lanes))
         if self.dtype is None:
-            return vector(*(each[lane] | each[lane + 1] << 16 for lane in range(0, 8, 2)))
+            count = self.lanes // 4
+            return vector(*(pack_word(each[at : at + count]) for at in range(0, self.lanes, count)))
         return vector(*each)
 
     @func
@@ -81,7 +88,7 @@ class Feed:
         value = (
             matrix[row, column] if (row < matrix.shape[0]) & (column < matrix.shape[1]) else matrix.dtype(0)
         )
-        return uint32(bitcast(value, uint16)) if self.dtype is None else self.dtype(value)
+        return value if self.dtype is None else self.dtype(value)
 
     @func
     def deposit(self, multiplier: Any, tile: Buffer, chunks: Any) -> None:
@@ -98,5 +105,5 @@ class Feed:
         for place in self.places():
             matrix, row, column = self._locate(operand, origin, step, place)
             inside = (row < matrix.shape[0]) & (column < matrix.shape[1])
-            source = row, uint32(column) // self.lanes
-            async_copy(tile, multiplier.position(self, *place), self._vectors(matrix), source, inside)
+            source = self._vectors(matrix), (row, uint32(column) // self.lanes)
+            instruct("AsyncCopy", (tile, multiplier.position(self, *place)), source, 16 if inside else 0)

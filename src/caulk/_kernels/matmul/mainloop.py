@@ -1,20 +1,24 @@
 """The product that stages tiles in shared memory."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from numpy import int32, uint32
 
 from caulk._kernels.matmul.feed import Feed
 from caulk._kernels.matmul.multipliers import Multiplier
+from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
 from caulk._kernels.matmul.sink import open_matrices
-from caulk._lang.builtins.matrix_units import signal
+from caulk._lang.builtins.copy_engines import instruct
 from caulk._lang.builtins.memory import shared_barrier, shared_vectors
 from caulk._lang.builtins.position import group_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
+from caulk._runtime.array import Array
 from caulk._runtime.kernel import kernel
+from caulk._target import Target
 
 _BAND = 8  # rows of tiles that neighbouring groups walk down together, so that they share the cache
 
@@ -23,33 +27,41 @@ _BAND = 8  # rows of tiles that neighbouring groups walk down together, so that 
 class StagedPlan:
     multiplier: Multiplier
     feeds: tuple[Feed, Feed]
-    stages: int
-    asynchronous: bool
+    stages: int  # with more than two, copies are asynchronous
     store_lanes: int
 
     @property
     def shared_bytes(self) -> int:
+        stage = sum(self.multiplier.tile_chunks(feed) * feed.chunk_bytes for feed in self.feeds)
+        return self.stages * stage + self.multiplier.scratch_bytes
+
+    def clocks(self, problem: Problem, target: Target) -> float:
         multiplier = self.multiplier
-        chunk_bytes = 16 if multiplier.takes_bits else 4 * multiplier.dtype.itemsize
+        rows, columns, depth = multiplier.rows, multiplier.columns, multiplier.depth
+        rounds = -(-problem.count_tiles(rows, columns) // target._processors)
+        fetched = sum(
+            feed.outer * depth * (problem.a.dtype.itemsize if feed.aligned else 12) for feed in self.feeds
+        )
+        step = rows * columns * depth / multiplier.products_per_clock + fetched / BYTES_PER_CLOCK / 2
+        # Groups that share a processor hide each other's waits.
+        waits = (150 if self.stages > 2 else 500) * -(-rounds // 4)
         return (
-            self.stages * chunk_bytes * sum(map(multiplier.tile_chunks, self.feeds))
-            + multiplier.scratch_bytes
+            LAUNCH_CLOCKS + -(-problem.depth // depth) * (rounds * step + waits) + rounds * rows * columns / 8
         )
 
-    def launch(self, a: Any, b: Any, out: Any, batch: int, epilogue: Any, operands: Any) -> None:
+    def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
         multiplier = self.multiplier
-        tiles = -(-out.shape[-2] // multiplier.rows) * -(-out.shape[-1] // multiplier.columns)
-        launch = staged_product.over((batch, tiles * multiplier.items), (1, multiplier.items))
+        tiles = count_tiles(out.shape[-2:], multiplier.rows, multiplier.columns)
+        launch = staged_product.over((prod(out.shape[:-2]), tiles * multiplier.items), (1, multiplier.items))
         launch(a, b, out, operands, self, epilogue)
 
 
 @func
-def _tile_corner(multiplier: Any, out: Buffer) -> Any:
-    down = (out.shape[0] + multiplier.rows - 1) // multiplier.rows
-    across = (out.shape[1] + multiplier.columns - 1) // multiplier.columns
-    band, inside = divmod(uint32(group_id(1)), _BAND * across)
+def tile_corner(tile: Number, rows: int, columns: int, shape: Any) -> Any:
+    down, across = (shape[0] + rows - 1) // rows, (shape[1] + columns - 1) // columns
+    band, inside = divmod(uint32(tile), _BAND * across)
     column, row = divmod(inside, min(down - band * _BAND, _BAND))
-    return int32(band * _BAND + row) * multiplier.rows, int32(column) * multiplier.columns
+    return int32(band * _BAND + row) * rows, int32(column) * columns
 
 
 @func
@@ -73,36 +85,35 @@ def _through_registers(plan: Any, sides: Any, steps: Number) -> Any:
 def _start_copies(plan: Any, sides: Any, step: Number) -> None:
     for feed, tiles, operand, origin in sides:
         feed.start_copy(plan.multiplier, tiles[step % plan.stages], operand, origin, step)
-    signal("AsyncCommit")
+    instruct("AsyncCommit")
 
 
 @func
 def _asynchronously(plan: Any, sides: Any, steps: Number) -> Any:
     """Copies run ahead into every stage that no item can still be reading."""
     multiplier, totals = plan.multiplier, plan.multiplier.init()
-    ahead = plan.stages - 1 - multiplier.lag
+    ahead = plan.stages - 1
+    instruct("WarpResidency", literals=(multiplier.resident_groups,))
     for step in unrolled(ahead):
         _start_copies(plan, sides, step)
     for step in range(steps):
-        signal("AsyncWait", ahead - 1)
-        multiplier.publish()
+        instruct("AsyncWait", literals=(ahead - 1,))
         shared_barrier()
         _start_copies(plan, sides, step + ahead)
         totals = multiplier.issue(plan.feeds, tuple(side[1][step % plan.stages] for side in sides), totals)
-    signal("AsyncWait", 0)
-    return multiplier.wait(totals)
+    instruct("AsyncWait", literals=(0,))
+    return totals
 
 
 @kernel
 def staged_product(a: Buffer, b: Buffer, out: Buffer, operands: Any, plan: Const, epilogue: Const) -> None:
     multiplier = plan.multiplier
     a, b, sink = open_matrices(a, b, out, epilogue, operands, plan.store_lanes)
-    corner = _tile_corner(multiplier, sink.out)
-    element = uint32 if multiplier.takes_bits else multiplier.dtype
+    corner = tile_corner(group_id(1), multiplier.rows, multiplier.columns, sink.out.shape)
     sides = tuple(
-        (feed, shared_vectors((plan.stages, multiplier.tile_chunks(feed)), element, 4), operand, origin)
+        (feed, shared_vectors((plan.stages, multiplier.tile_chunks(feed)), *feed.chunk), operand, origin)
         for feed, operand, origin in zip(plan.feeds, (a, b.T), corner, strict=True)
     )
     steps = (a.shape[1] + multiplier.depth - 1) // multiplier.depth
-    totals = (_asynchronously if plan.asynchronous else _through_registers)(plan, sides, steps)
+    totals = (_asynchronously if plan.stages > 2 else _through_registers)(plan, sides, steps)
     multiplier.output(plan.feeds, totals, sink, *corner)

@@ -6,7 +6,7 @@ from typing import Any
 
 from caulk._kernels.matmul.feed import Feed
 from caulk._lang.builtins.maths import fma
-from caulk._lang.builtins.memory import vector
+from caulk._lang.builtins.memory import shared_barrier, shared_vectors, vector
 from caulk._lang.builtins.position import item_in_group
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
@@ -27,39 +27,66 @@ class Multiplier(ABC):
     depth: int
     dtype: Any  # of the operands in shared memory
 
-    lag = 0  # how many earlier tiles may still be being read when `issue` returns
-    takes_bits = True  # see `Feed.dtype`
-    scratch_bytes = 0
-
     @property
     @abstractmethod
     def items(self) -> int: ...
 
+    @property
+    @abstractmethod
+    def products_per_clock(self) -> float:
+        """Roughly what a processor that is kept busy manages."""
+
+    @property
+    def chunk(self) -> tuple[Any, int]:
+        """`Feed.dtype` and `Feed.lanes`."""
+        return None, 16 // self.dtype.itemsize
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 0
+
+    @property
+    def resident_groups(self) -> int:
+        """How many should fit on one processor, for a compiler that can be told."""
+        return 1
+
     def tile_chunks(self, feed: Feed) -> int:
-        """The size of one tile in shared memory. A spare chunk in each row spreads a column over the banks."""
+        """The size of a tile in shared memory. A spare chunk in each row spreads a column over the banks."""
         return feed.rows * (feed.chunks_across + 1)
 
     @func
     def position(self, feed: Feed, row: Number, chunk: Number) -> Number:
         return row * (feed.chunks_across + 1) + chunk
 
-    @func
-    def publish(self) -> None:
-        """Runs between this item's copies and the barrier that hands them over."""
-
-    @func
-    def wait(self, accumulators: Any) -> Any:
-        return accumulators
-
 
 @dataclass(frozen=True)
 class ArithmeticMultiplier(Multiplier):
-    """Each item keeps blocks of 4×4 results, spread so that neighbouring items read neighbouring vectors."""
+    """Each item keeps blocks of 4×4 results, spread so that neighbouring items read neighbouring vectors.
+
+    With several `slices`, as many teams of items each take a part of the depth, and add up at the end.
+    """
 
     blocks_down: int
     blocks_across: int
+    slices: int = 1
 
-    takes_bits = False
+    @property
+    def chunk(self) -> tuple[Any, int]:
+        return self.dtype, 4
+
+    @property
+    def products_per_clock(self) -> float:
+        reuse = self.blocks_down * self.blocks_across / (self.blocks_down + self.blocks_across)
+        return float(min(100, 60 + 40 * reuse) / (self.dtype.itemsize / 4))
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 0 if self.slices == 1 else int(self.slices * self.rows * self.columns * self.dtype.itemsize)
+
+    @property
+    def resident_groups(self) -> int:
+        is_light = self.blocks_down * self.blocks_across * self.dtype.itemsize <= 16
+        return 512 // self.items if is_light and self.items >= 128 else 1
 
     @property
     def items_across(self) -> int:
@@ -70,15 +97,23 @@ class ArithmeticMultiplier(Multiplier):
         return self.rows // (4 * self.blocks_down)
 
     @property
-    def items(self) -> int:
+    def team(self) -> int:
         return self.items_down * self.items_across
+
+    @property
+    def items(self) -> int:
+        return self.team * self.slices
+
+    @func
+    def _team_place(self) -> Any:
+        return (0, item_in_group()) if self.slices == 1 else divmod(item_in_group(), self.team)
 
     @func
     def _place(self) -> Any:
         """Where possible 32 neighbouring items cover 4×8 blocks, which makes the fewest distinct reads."""
         if self.items_across % 8 != 0 or self.items_down % 4 != 0:
-            return divmod(item_in_group(), self.items_across)
-        patch, inside = divmod(item_in_group(), 32)
+            return divmod(self._team_place()[1], self.items_across)
+        patch, inside = divmod(self._team_place()[1], 32)
         down, across = divmod(patch, self.items_across // 8)
         return down * 4 + inside // 8, across * 8 + inside % 8
 
@@ -88,17 +123,17 @@ class ArithmeticMultiplier(Multiplier):
         return ((zero,) * self.blocks_across,) * (4 * self.blocks_down)
 
     @func
-    def _read(self, feed: Feed, tile: Buffer, place: Number, items: int, k: int) -> Any:
-        """For each of four depths from `k`, this item's elements of one operand."""
+    def _read(self, feed: Feed, tile: Buffer, place: Number, items: int, quad: Number) -> Any:
+        """For each of the four depths from 4 × `quad`, this item's elements of one operand."""
         count = feed.outer // items
         if feed.by_depth:
-            lines = tuple(tile[self.position(feed, place + at * items, k // 4)] for at in range(count))
+            lines = tuple(tile[self.position(feed, place + at * items, quad)] for at in range(count))
             return tuple(tuple(line[depth] for line in lines) for depth in range(4))
         return tuple(
             tuple(
                 each
                 for at in range(count // 4)
-                for each in tile[self.position(feed, k + depth, place + at * items)]
+                for each in tile[self.position(feed, quad * 4 + depth, place + at * items)]
             )
             for depth in range(4)
         )
@@ -106,9 +141,11 @@ class ArithmeticMultiplier(Multiplier):
     @func
     def issue(self, feeds: Any, tiles: Any, totals: Any) -> Any:
         down, across = self._place()
-        for k in unrolled(0, self.depth, 4):
-            lefts = self._read(feeds[0], tiles[0], down, self.items_down, k)
-            rights = self._read(feeds[1], tiles[1], across, self.items_across, k)
+        quads = self.depth // 4 // self.slices
+        for at in unrolled(quads):
+            quad = self._team_place()[0] * quads + at
+            lefts = self._read(feeds[0], tiles[0], down, self.items_down, quad)
+            rights = self._read(feeds[1], tiles[1], across, self.items_across, quad)
             for a, b in zip(lefts, rights, strict=True):
                 totals = add_outer_product(
                     a, tuple(vector(*b[at : at + 4]) for at in range(0, len(b), 4)), totals
@@ -119,16 +156,29 @@ class ArithmeticMultiplier(Multiplier):
     def output(self, feeds: Any, totals: Any, sink: Any, row: Number, column: Number) -> None:
         down, across = self._place()
         run = 1 if feeds[1].by_depth else 4
-        for at, blocks in enumerate(totals):
+        for index, total in self._added_up(tuple(total for line in totals for total in line)):
+            at, block = divmod(index, self.blocks_across)
             line = row + _owned(feeds[0], down, self.items_down, at)
-            values = tuple(value for block in blocks for value in block)
-            for start in unrolled(0, len(values), run):
-                first = column + _owned(feeds[1], across, self.items_across, start)
-                sink.write(line, first, values[start : start + run])
+            for start in unrolled(0, 4, run):
+                first = column + _owned(feeds[1], across, self.items_across, block * 4 + start)
+                sink.write(line, first, (*total,)[start : start + run])
+
+    @func
+    def _added_up(self, totals: Any) -> Any:
+        """The (index, vector) pairs that this item is to store."""
+        if self.slices == 1:
+            return enumerate(totals)
+        team, member = self._team_place()
+        parts = shared_vectors((self.slices, len(totals), self.team), self.dtype, 4)
+        for index, total in enumerate(totals):
+            parts[team, index, member] = total
+        shared_barrier()
+        indexes = tuple(first + team for first in range(0, len(totals), self.slices))
+        return tuple((at, sum(parts[each, at, member] for each in range(self.slices))) for at in indexes)
 
 
 @func
-def _owned(feed: Feed, place: Number, items: int, index: int) -> Number:
+def _owned(feed: Feed, place: Number, items: int, index: Number) -> Number:
     """Where an item's `index`th row or column is in the tile."""
     return place + index * items if feed.by_depth else (place + index // 4 * items) * 4 + index % 4
 

@@ -34,23 +34,38 @@ class Sink(NamedTuple):
         lanes = min(self.lanes, len(values))
         for start in unrolled(0, len(values), lanes):
             if (row < self.out.shape[0]) & (column + start < self.out.shape[1]):
-                results = (self._finish(values[at], row, column + at) for at in range(start, start + lanes))
+                results = (self.finish(values[at], row, column + at) for at in range(start, start + lanes))
                 place = int32(uint32(column) // lanes) + start // lanes
                 as_vectors(self.out, self.out.dtype, lanes)[row, place] = vector(*results)
 
     @func
-    def _finish(self, value: Number, row: Number, column: Number) -> Number:
+    def finish(self, value: Number, row: Number, column: Number) -> Number:
         return self.out.dtype(self.epilogue.apply(value, self.operands, self.first_row + row, column))
+
+
+@func
+def batch_index(array: Buffer, number: Number) -> Any:
+    """Which of the array's matrices has that number."""
+    rest = uint32(number)
+    index: Any = ()
+    for size in reversed(array.shape[1:-2]):
+        rest, index = rest // size, (int32(rest % size), *index)
+    return () if array.ndim == 2 else (int32(rest), *index)
+
+
+@func
+def matrix_of(array: Buffer, number: Number) -> Buffer:
+    return array if array.ndim == 2 else array[batch_index(array, number)]
+
+
+@func
+def open_sink(out: Buffer, number: Number, epilogue: Any, operands: Any, lanes: int) -> Any:
+    first_row = 0 if out.ndim == 2 else int32(number) * out.shape[-2]
+    return Sink(matrix_of(out, number), first_row, epilogue, operands, lanes)
 
 
 @func
 def open_matrices(a: Buffer, b: Buffer, out: Buffer, epilogue: Any, operands: Any, lanes: int) -> Any:
     """This group's matrices. The launch's first axis counts through the batch."""
-    batch = uint32(group_id(0))
-    index: Any = ()
-    for size in reversed(out.shape[1:-2]):
-        batch, index = batch // size, (batch % size, *index)
-    if out.ndim == 2:
-        return a, b, Sink(out, 0, epilogue, operands, lanes)
-    index = (batch, *index)
-    return a[index], b[index], Sink(out[index], group_id(0) * out.shape[-2], epilogue, operands, lanes)
+    number = group_id(0)
+    return matrix_of(a, number), matrix_of(b, number), open_sink(out, number, epilogue, operands, lanes)

@@ -1,4 +1,4 @@
-"""The instructions of matrix units and of asynchronous copies, for library code.
+"""The instructions of matrix units, for library code.
 
 Nothing here is emulated or checked: the caller has asked the target what it has.
 """
@@ -8,14 +8,15 @@ from typing import Any
 from caulk._ir import opcodes
 from caulk._ir.builder import word
 from caulk._ir.nodes import Constant
-from caulk._ir.types import F32, U32, U64, Opaque, Vector
+from caulk._ir.types import U32, U64, Opaque, Vector
 from caulk._lang import arrays, dtypes
 from caulk._lang.context import Builtin, Context
-from caulk._lang.convert import cast
-from caulk._lang.dtypes import BOOL, FLOAT32, UINT32, DType
+from caulk._lang.dtypes import UINT32, DType
 from caulk._lang.values import ArrayRef, Fragment, Typed
+from caulk._target import MatrixShape
 
 _USES = {"a": 0, "b": 1, "accumulator": 2}
+_ALL_SIGNED = 0xF
 
 
 def _fragment_type(dtype: DType, shape: tuple[int, int], use: str) -> Opaque:
@@ -55,10 +56,11 @@ def store_fragment(context: Context, array: ArrayRef, index: Any, stride: int, f
 
 
 @Builtin
-def multiply_fragments(context: Context, a: Fragment, b: Fragment, total: Fragment) -> Fragment:
-    return Fragment(
-        context.builder.emit("CooperativeMatrixMulAddKHR", total.value.type, a.value, b.value, total.value)
-    )
+def multiply_fragments(
+    context: Context, a: Fragment, b: Fragment, total: Fragment, signed: bool = False
+) -> Fragment:
+    operands = a.value, b.value, total.value, *[_ALL_SIGNED] * signed
+    return Fragment(context.builder.emit("CooperativeMatrixMulAddKHR", total.value.type, *operands))
 
 
 @Builtin
@@ -76,43 +78,39 @@ def warp_load(context: Context, array: ArrayRef, index: Any, transposed: bool) -
 
 
 @Builtin
-def warp_multiply(context: Context, dtype: DType, a: Any, b: Any, total: Typed) -> Typed:
-    words = [each.value for each in (*a, *b)]
-    result = context.builder.emit(
-        "WarpMultiply", Vector(F32, 4), 8 * len(b), dtypes.IR_TYPES[dtype], *words, total.value
-    )
-    return Typed(result, FLOAT32)
+def warp_round(context: Context, x: Typed) -> Typed:
+    """The bits of the nearest tf32."""
+    return Typed(context.builder.emit("WarpRound", U32, x.value), UINT32)
 
 
 @Builtin
-def warpgroup_operand(context: Context, array: ArrayRef, index: Any, panel_bytes: int, by_depth: bool) -> Any:
-    """Describes a matrix in shared memory, in panels 128 bytes wide and `panel_bytes` apart."""
+def warp_multiply(context: Context, shape: MatrixShape, a: Any, b: Any, total: Typed) -> Typed:
+    words = [each.value for each in (*a, *b, total)]
+    literals = shape.m, shape.k, shape.operand, len(a)
+    return Typed(context.builder.emit("WarpMultiply", total.value.type, *literals, *words), total.dtype)
+
+
+@Builtin
+def warpgroup_operand(context: Context, array: ArrayRef, index: Any, panel_bytes: int) -> Typed:
+    """Describes a matrix in shared memory, in panels 128 bytes wide and `panel_bytes` apart.
+
+    Adding 1 to the description moves its start by 16 bytes.
+    """
     pointer = arrays.pointer_to(context, array, index)
-    return Typed(context.builder.emit("WarpgroupOperand", U64, pointer, panel_bytes), dtypes.UINT64), by_depth
+    return Typed(context.builder.emit("WarpgroupOperand", U64, pointer, panel_bytes), dtypes.UINT64)
 
 
 @Builtin
-def warpgroup_multiply(context: Context, dtype: DType, a: Any, b: Any, total: Typed) -> Typed:
-    """Starts total += a @ b for 64 rows and a depth of 16. Only another multiply or a wait may use the result."""
-    operands = dtypes.IR_TYPES[dtype], a[0].value, int(not a[1]), b[0].value, int(not b[1]), total.value
-    return Typed(context.builder.emit("WarpgroupMultiply", total.value.type, *operands), FLOAT32)
+def warpgroup_multiply(context: Context, shape: MatrixShape, a: Any, b: Any, total: Typed) -> Typed:
+    """Starts total += a @ b for 64 rows. Only another multiply or a wait may use the result.
+
+    Each operand is its description, and whether it lies by depth.
+    """
+    operands = shape.k, shape.operand, a[0].value, int(not a[1]), b[0].value, int(not b[1]), total.value
+    return Typed(context.builder.emit("WarpgroupMultiply", total.value.type, *operands), total.dtype)
 
 
 @Builtin
 def warpgroup_settle(context: Context, total: Typed) -> Typed:
     """Ties an accumulator to this point, so that the compiler does not move its uses across a wait."""
-    return Typed(context.builder.emit("WarpgroupSettle", total.value.type, total.value), FLOAT32)
-
-
-@Builtin
-def async_copy(
-    context: Context, shared: ArrayRef, place: Any, source: ArrayRef, index: Any, valid: Any
-) -> None:
-    pointers = arrays.pointer_to(context, shared, place), arrays.pointer_to(context, source, index)
-    context.builder.effect("AsyncCopy", *pointers, cast(context, valid, BOOL).value)
-
-
-@Builtin
-def signal(context: Context, op: str, *literals: int) -> None:
-    """An instruction that only orders others: a commit, a wait or a fence."""
-    context.builder.effect(op, *literals)
+    return Typed(context.builder.emit("WarpgroupSettle", total.value.type, total.value), total.dtype)

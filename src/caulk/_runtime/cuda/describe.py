@@ -64,7 +64,9 @@ def _describe(device: Any, name: str, driver: str, index: int) -> DeviceInfo:
         pci_address=f"{domain:04x}:{bus:02x}:{slot:02x}.0",
         driver=driver,
         memory_bytes=memory_bytes,
-        _target=replace(architecture, name=name, limits=limits),
+        _target=replace(
+            architecture, name=name, limits=limits, _processors=attribute("MULTIPROCESSOR_COUNT")
+        ),
         _handle=device,
     )
 

@@ -5,7 +5,7 @@ import struct
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any, TypeVar, cast
 
 from cuda.bindings import driver as cu
@@ -13,6 +13,7 @@ from cuda.bindings import driver as cu
 from caulk._runtime.cuda.calls import checked
 from caulk._runtime.cuda.nvrtc import compile_cubin
 from caulk._runtime.cuda.staging import Downloader, Uploader
+from caulk._runtime.cuda.tensor_maps import encode_tensor_map
 from caulk._runtime.driver import (
     Bytes,
     Command,
@@ -23,6 +24,7 @@ from caulk._runtime.driver import (
     Executable,
     OutOfMemoryError,
 )
+from caulk._runtime.layout import Layout
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -34,7 +36,7 @@ class Program:
         self.function = function
         self.dynamic_shared_bytes = executable.dynamic_shared_bytes
         self.layout = struct.Struct(f"={executable.buffers}Q{executable.scalar_bytes}s")
-        self.values = (c.c_uint64 * (self.layout.size // 8 + 1))()
+        self.values = (c.c_uint64 * (self.layout.size // 8 + 9))()  # with the struct's padding
         count = executable.buffers + (executable.scalar_bytes > 0)
         self._pointers = (c.c_void_p * count)(*(c.addressof(self.values) + 8 * i for i in range(count)))
         self.parameters = c.addressof(self._pointers) if count else 0
@@ -65,6 +67,7 @@ class CudaDriver(Driver):
         self._spare_events: list[Any] = []
         self.context = checked(cu.cuDevicePrimaryCtxRetain(info._handle))
         self._open_stream()
+        self._tensor_maps = lru_cache(4096)(self._encode_tensor_map)
 
     @_in_context
     def _open_stream(self) -> None:
@@ -103,6 +106,13 @@ class CudaDriver(Driver):
     @_in_context
     def submit(self, command: Command) -> None:
         self._enqueue(command)
+
+    def tensor_map(self, memory: int, itemsize: int, layout: Layout, rows: int, as_tf32: bool) -> bytes:
+        return self._tensor_maps(memory, itemsize, layout, rows, as_tf32)
+
+    @_in_context
+    def _encode_tensor_map(self, *description: Any) -> bytes:
+        return encode_tensor_map(*description)
 
     @_in_context
     def record(self, commands: Sequence[Command]) -> Any:

@@ -1,0 +1,176 @@
+"""The plans that a target can run for a problem."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+
+from caulk._kernels.matmul.cooperative import CooperativeMultiplier
+from caulk._kernels.matmul.direct import DirectPlan
+from caulk._kernels.matmul.feed import Feed
+from caulk._kernels.matmul.mainloop import StagedPlan
+from caulk._kernels.matmul.multipliers import ArithmeticMultiplier, Multiplier
+from caulk._kernels.matmul.persistent import PersistentPlan
+from caulk._kernels.matmul.problem import Operand, Plan, Problem
+from caulk._kernels.matmul.reshaping import Repacking, Splitting, repacked, split_problem
+from caulk._kernels.matmul.warps import WarpgroupMultiplier, WarpMultiplier, WideWarpMultiplier
+from caulk._lang import dtypes
+from caulk._lang.tiles.warp_blocks import best_shape
+from caulk._target import Feature, MatrixShape, Target
+
+_SHALLOWEST_PART = 128
+_MOST_STAGES = 8
+_LARGEST_COPY = 2**30  # elements, leaving room for padding
+
+
+def candidate_plans(problem: Problem, target: Target) -> Iterator[Plan]:
+    yield from _whole(problem, target)
+    if target.schedule != "large" or problem.count_tiles(128, 128) >= target._processors:
+        return
+    for parts in (2, 3, 4, 8, 16, 32, 64):
+        is_even = problem.depth % (parts * 16) == 0 and problem.depth // parts >= _SHALLOWEST_PART
+        if is_even and (parts - 1) * problem.count_tiles(128, 128) < 2 * target._processors:
+            plans = _whole(split_problem(problem, parts), target)
+            yield from (Splitting(plan, parts, problem.accumulator) for plan in plans)
+
+
+def _whole(problem: Problem, target: Target) -> list[Plan]:
+    shape = best_shape(target, problem.a.dtype, problem.accumulator, problem.precision)
+    plans: list[Plan] = []
+    if shape is not None and problem.a.dtype == problem.b.dtype:
+        plans += [*_on_units(problem, target, shape), *_after_repacking(problem, target, shape)]
+    if target.schedule == "large" and not plans:
+        plans += _staged(problem, target, _with_arithmetic(problem, target))
+    is_vector = target.schedule == "large" and problem.out.layout.shape[-2] == 1 and problem.b.lies_by_rows
+    return [*plans, _direct(problem, target)] if is_vector or not plans else plans
+
+
+def _on_units(problem: Problem, target: Target, shape: MatrixShape) -> list[Plan]:
+    return [
+        *_persistent(problem, target, shape),
+        *_staged(problem, target, _with_warps(problem, target, shape)),
+        *_staged(problem, target, _with_cooperative_matrices(problem, target, shape)),
+    ]
+
+
+def _after_repacking(problem: Problem, target: Target, shape: MatrixShape) -> Iterator[Plan]:
+    itemsize, ways = problem.a.dtype.itemsize, list[bool | None]()
+    wants_depth = itemsize == 1 or (itemsize == 4 and Feature.TENSOR_COPY in target.features)
+    for operand, along_depth in ((problem.a, True), (problem.b, False)):
+        by_rows = along_depth if wants_depth else operand.lies_by_rows
+        lying = operand if by_rows else operand.transposed
+        is_fit = lying.has_vectors(16 // itemsize, target) or lying.suits_copy_engine(target)
+        ways.append(None if is_fit else by_rows)
+    size = max(prod(each.layout.shape) for each in problem[:2])
+    if ways != [None, None] and size < min(_LARGEST_COPY, target.limits.buffer_bytes // 32):
+        copies = problem._replace(a=repacked(problem.a, ways[0]), b=repacked(problem.b, ways[1]))
+        yield from (Repacking(plan, (ways[0], ways[1])) for plan in _on_units(copies, target, shape))
+
+
+def _store_lanes(out: Operand, target: Target, most: int) -> int:
+    return next((lanes for lanes in (8, 4, 2) if lanes <= most and out.has_vectors(lanes, target)), 1)
+
+
+def _feeds(problem: Problem, target: Target, multiplier: Multiplier) -> tuple[Feed, Feed]:
+    def feed(operand: Operand, outer: int) -> Feed:
+        by_depth, (dtype, lanes) = operand.lies_by_rows, multiplier.chunk
+        aligned = (operand if by_depth else operand.transposed).has_vectors(lanes, target)
+        return Feed(outer, multiplier.depth, multiplier.items, by_depth, aligned, dtype, lanes)
+
+    return feed(problem.a, multiplier.rows), feed(problem.b.transposed, multiplier.columns)
+
+
+def _staged(problem: Problem, target: Target, choices: Iterator[tuple[Multiplier, int]]) -> Iterator[Plan]:
+    """`choices` are multipliers with their numbers of stages."""
+    for multiplier, stages in choices:
+        plan = StagedPlan(
+            multiplier, _feeds(problem, target, multiplier), stages, _store_lanes(problem.out, target, 4)
+        )
+        while plan.stages > 1 and plan.shared_bytes > target.limits.shared_bytes:
+            plan = replace(plan, stages=plan.stages - 1)
+        fits = multiplier.items <= target.limits.group_items
+        if fits and plan.shared_bytes <= target.limits.shared_bytes and all(f.is_even for f in plan.feeds):
+            yield plan
+
+
+def _persistent(problem: Problem, target: Target, shape: MatrixShape) -> Iterator[Plan]:
+    dtype, operands = problem.a.dtype, (problem.a, problem.b.transposed)
+    lying = (each if each.lies_by_rows or dtype.itemsize != 2 else each.transposed for each in operands)
+    if Feature.WARPGROUP_MATRIX not in target.features or dtype.itemsize == 8:
+        return
+    if not all(each.lies_by_rows and each.suits_copy_engine(target) for each in lying):
+        return
+    out_size = problem.out.dtype.itemsize
+    by_engine = out_size in (2, 4) and problem.out.suits_copy_engine(target)
+    store_lanes = 0 if by_engine else _store_lanes(problem.out, target, 2)
+    sizes = (128, 256, 2), (128, 256, 1), (128, 192, 1), (128, 128, 2), (128, 128, 1), (128, 64, 1)
+    for rows, columns, cluster in (*sizes, (64, 256, 1), (64, 128, 1), (64, 64, 1)):
+        multiplier = WarpgroupMultiplier(rows, columns, 128 // dtype.itemsize, dtype, shape)
+        first, second = (replace(feed, aligned=True) for feed in _feeds(problem, target, multiplier))
+        plans = (
+            PersistentPlan(multiplier, (first, second), stages, cluster, store_lanes)
+            for stages in range(_MOST_STAGES, 2, -1)
+        )
+        yield next(plan for plan in plans if plan.shared_bytes <= target.limits.shared_bytes)
+
+
+def _with_warps(problem: Problem, target: Target, shape: MatrixShape) -> Iterator[tuple[Multiplier, int]]:
+    dtype, stages = problem.a.dtype, 3 if Feature.ASYNC_COPY in target.features else 1
+    lies_by_depth = problem.a.lies_by_rows and problem.b.transposed.lies_by_rows
+    if Feature.WARP_MATRIX not in target.features or (dtype.itemsize == 1 and not lies_by_depth):
+        return
+    kind = WarpMultiplier if dtype.itemsize <= 2 else WideWarpMultiplier
+    large = [(128, 128, 64, 32), (128, 64, 32, 32), (64, 128, 32, 64)]
+    large = large if dtype.itemsize == 8 else [(128, 256, 64, 64), (128, 128, 64, 64)]
+    for rows, columns, *each_warp in (*large, (64, 64, 32, 32)):
+        yield kind(rows, columns, 128 // dtype.itemsize, dtype, shape, *each_warp), stages
+
+
+def _with_cooperative_matrices(
+    problem: Problem, target: Target, shape: MatrixShape
+) -> Iterator[tuple[Multiplier, int]]:
+    dtype = problem.a.dtype
+    is_usable = dtypes.is_half(dtype) and not any(size % 8 for size in shape[:3])
+    if Feature.COOPERATIVE_MATRIX not in target.features or not is_usable:
+        return
+    large = ((8, 16, 4, 4), (8, 8, 4, 4), (8, 8, 4, 2)) if target.schedule == "large" else ()
+    for down, across, each_down, each_across in (*large, (4, 4, 2, 2)):
+        sizes = down * shape.m, across * shape.n, max(32, shape.k), dtype
+        each_subgroup = each_down * shape.m, each_across * shape.n
+        yield CooperativeMultiplier(*sizes, *each_subgroup, shape, target.limits.subgroup_size), 2
+        if target.schedule == "large" and down == 8:
+            yield (
+                CooperativeMultiplier(
+                    *sizes[:2], 64, dtype, *each_subgroup, shape, target.limits.subgroup_size
+                ),
+                2,
+            )
+
+
+def _with_arithmetic(problem: Problem, target: Target) -> Iterator[tuple[Multiplier, int]]:
+    dtype = problem.accumulator
+    stages = 4 if dtype.itemsize == 4 and Feature.ASYNC_COPY in target.features else 2
+    if dtype.itemsize == 4:
+        yield ArithmeticMultiplier(128, 128, 16, dtype, 2, 2), stages
+        yield ArithmeticMultiplier(128, 128, 8, dtype, 2, 2), stages
+        yield ArithmeticMultiplier(128, 128, 32, dtype, 2, 2), min(stages, 3)
+        yield ArithmeticMultiplier(128, 256, 16, dtype, 2, 4), stages
+        yield ArithmeticMultiplier(256, 128, 16, dtype, 4, 2), stages
+        yield ArithmeticMultiplier(128, 128, 16, dtype, 2, 4), stages
+        yield ArithmeticMultiplier(128, 128, 8, dtype, 4, 2), stages
+        yield ArithmeticMultiplier(128, 64, 16, dtype, 2, 2), stages
+        yield ArithmeticMultiplier(64, 64, 32, dtype, 2, 1, 2), stages
+    yield ArithmeticMultiplier(64, 64, 16, dtype, 1, 1), stages
+    yield ArithmeticMultiplier(32, 64, 32, dtype, 1, 1, 2), stages
+    yield ArithmeticMultiplier(32, 32, 64, dtype, 1, 1, 4), stages
+    yield ArithmeticMultiplier(16, 32, 64, dtype, 1, 1, 4), stages
+
+
+def _direct(problem: Problem, target: Target) -> DirectPlan:
+    dtype, is_cpu = problem.accumulator, target.schedule == "cpu"
+    has_simd = is_cpu and target._widest_vector >= 8 and dtype.itemsize == 4
+    rows, vectors, lanes = (6, 2, 8) if has_simd else (4, 1, 4) if dtype.itemsize == 4 else (2, 1, 2)
+    if problem.out.layout.shape[-2] == 1:
+        rows, vectors = 1, 4 if has_simd else 1
+    aligned, store_lanes = problem.b.has_vectors(lanes, target), _store_lanes(problem.out, target, lanes)
+    items = min(16 if has_simd else 64, target.limits.group_items)
+    return DirectPlan(rows, vectors, lanes, dtype, aligned, has_simd, items, store_lanes)

@@ -1,0 +1,142 @@
+"""Plans that turn a problem into one that suits the kernels better, at the price of another launch."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from caulk._kernels.matmul.problem import LAUNCH_CLOCKS, MEMORY_BYTES_PER_CLOCK, Operand, Plan, Problem
+from caulk._kernels.matmul.sink import Plain, matrix_of, open_sink
+from caulk._lang.builtins.memory import shared, shared_barrier
+from caulk._lang.builtins.position import global_id, group_id, local_id
+from caulk._lang.builtins.python import unrolled
+from caulk._lang.values import Buffer, Const
+from caulk._runtime.array import Array
+from caulk._runtime.kernel import kernel
+from caulk._runtime.layout import Layout
+from caulk._target import Target
+
+_SIDE, _ROWS_AT_ONCE = 64, 2  # of the square that a group of `repack` moves
+
+
+def _clocks_to_move(size: int, target: Target) -> float:
+    return LAUNCH_CLOCKS + size / MEMORY_BYTES_PER_CLOCK / target._processors
+
+
+@kernel
+def repack(source: Buffer, out: Buffer, turns: Const) -> None:
+    """Copies matrices, with zeros after the end of each row. If it `turns`, the source lies by columns."""
+    source, out = matrix_of(source, group_id(0)), matrix_of(out, group_id(0))
+    top, left, down, across = group_id(1) * _SIDE, group_id(2) * _SIDE, local_id(1), local_id(2)
+    values: Any = ()
+    for at in unrolled(0, _SIDE, _ROWS_AT_ONCE):
+        row, column = (top + across, left + down + at) if turns else (top + down + at, left + across)
+        inside = (row < source.shape[0]) & (column < source.shape[1])
+        values += (source[row, column] if inside else source.dtype(0),)
+    if turns:
+        square = shared((_SIDE, _SIDE + max(4 // source.dtype.itemsize, 1)), source.dtype)
+        for at, value in enumerate(values):
+            square[across, down + at * _ROWS_AT_ONCE] = value
+        shared_barrier()
+        values = tuple(square[down + at, across] for at in range(0, _SIDE, _ROWS_AT_ONCE))
+    for at, value in enumerate(values):
+        if (top + down + at * _ROWS_AT_ONCE < out.shape[0]) & (left + across < out.shape[1]):
+            out[top + down + at * _ROWS_AT_ONCE, left + across] = value
+
+
+def _unbroadcast(layout: Layout) -> Layout:
+    batch = (size if stride else 1 for size, stride in zip(layout.shape[:-2], layout.strides, strict=False))
+    return layout._replace(shape=(*batch, *layout.shape[-2:]))
+
+
+def _padded(operand: Operand) -> Layout:
+    """Packed, with each row lengthened to whole 16-byte chunks."""
+    *outer, length = _unbroadcast(operand.layout).shape
+    lanes = 16 // operand.dtype.itemsize
+    return Layout.packed((*outer, -(-length // lanes) * lanes))
+
+
+def repacked(operand: Operand, by_rows: bool | None) -> Operand:
+    """How a copy that lies by rows, or by columns, would look. With None, there is no copy."""
+    if by_rows is None:
+        return operand
+    if not by_rows:
+        return repacked(operand.transposed, True).transposed
+    layout = _padded(operand)
+    return Operand(operand.dtype, layout.broadcast((*operand.layout.shape[:-2], *layout.shape[-2:])))
+
+
+def _repack(array: Array, by_rows: bool | None) -> Array:
+    if by_rows is None:
+        return array
+    if not by_rows:
+        return _repack(array.mT, True).mT
+    operand = Operand(array.dtype, array._layout)
+    copy = array.device.empty(_padded(operand).shape, array.dtype)
+    *batch, rows, columns = copy.shape
+    size = prod(batch), -(-rows // _SIDE) * _ROWS_AT_ONCE, -(-columns // _SIDE) * _SIDE
+    source = array._view(_unbroadcast(array._layout))
+    repack.over(size, (1, _ROWS_AT_ONCE, _SIDE))(source, copy, not operand.lies_by_rows)
+    return copy._view(repacked(operand, True).layout)
+
+
+@dataclass(frozen=True)
+class Repacking:
+    """Copies operands that are unaligned, or lie the wrong way for the matrix unit."""
+
+    inner: Plan
+    by_rows: tuple[bool | None, bool | None]
+
+    def clocks(self, problem: Problem, target: Target) -> float:
+        copied = (each for each, way in zip(problem[:2], self.by_rows, strict=True) if way is not None)
+        sizes = (2 * prod(_padded(each).shape) * each.dtype.itemsize for each in copied)
+        return self.inner.clocks(problem, target) + sum(_clocks_to_move(size, target) for size in sizes)
+
+    def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
+        self.inner.launch(_repack(a, self.by_rows[0]), _repack(b, self.by_rows[1]), out, epilogue, operands)
+
+
+@kernel
+def add_parts(parts: Buffer, out: Buffer, operands: Any, epilogue: Const) -> None:
+    rest, column = divmod(global_id(0), out.shape[-1])
+    number, row = divmod(rest, out.shape[-2])
+    total = parts[0, global_id(0)]
+    for part in range(1, parts.shape[0]):
+        total += parts[part, global_id(0)]
+    open_sink(out, number, epilogue, operands, 1).write(row, column, (total,))
+
+
+def split_problem(problem: Problem, parts: int) -> Problem:
+    """Equal pieces of the depth, as one more batch axis."""
+
+    def split(layout: Layout) -> Layout:
+        piece = layout.shape[-1] // parts
+        strides = (piece * layout.strides[-1], *layout.strides)
+        return Layout((parts, *layout.shape[:-1], piece), strides, layout.offset)
+
+    a, b, out = problem[:3]
+    return problem._replace(
+        a=Operand(a.dtype, split(a.layout)),
+        b=Operand(b.dtype, split(b.layout.swapped()).swapped()),
+        out=Operand(problem.accumulator, Layout.packed((parts, *out.layout.shape))),
+    )
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """Divides the depth, where the result alone has too few tiles to occupy the device."""
+
+    inner: Plan
+    parts: int
+    accumulator: Any
+
+    def clocks(self, problem: Problem, target: Target) -> float:
+        size = self.parts * prod(problem.out.layout.shape) * self.accumulator.itemsize
+        adding = _clocks_to_move(size, target) + 40 * self.parts
+        return self.inner.clocks(split_problem(problem, self.parts), target) + adding
+
+    def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
+        whole = Operand(a.dtype, a._layout), Operand(b.dtype, b._layout), Operand(out.dtype, out._layout)
+        split = split_problem(Problem(*whole, self.accumulator), self.parts)
+        parts = out.device.empty(split.out.layout.shape, self.accumulator)
+        self.inner.launch(a._view(split.a.layout), b._view(split.b.layout), parts, Plain(), ())
+        add_parts.over(out.size)(parts.reshape(self.parts, -1), out, operands, epilogue)

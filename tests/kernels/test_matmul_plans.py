@@ -1,0 +1,74 @@
+"""Every plan that the planner may pick gives NumPy's product."""
+
+import numpy as np
+import pytest
+
+import caulk as ck
+from caulk._kernels.matmul.candidates import candidate_plans
+from caulk._kernels.matmul.problem import Operand, Problem
+from caulk._kernels.matmul.sink import Plain
+
+# The operands' dtype, the accumulators', the precision, and the relative error allowed.
+KINDS = {
+    "float16": (ck.float16, ck.float32, None, 1e-3),
+    "bfloat16": (ck.bfloat16, ck.float32, None, 8e-3),
+    "tf32": (ck.float32, ck.float32, "tf32", 1e-3),
+    "float32": (ck.float32, ck.float32, None, 1e-6),
+    "float64": (ck.float64, ck.float64, None, 1e-14),
+    "int8": (ck.int8, ck.int32, None, 0),
+}
+# (batch, m, n, k), and whether A and B lie transposed.
+CASES = {
+    "aligned": ((), 272, 528, 272, False, False),
+    "transposed": ((2,), 144, 80, 256, True, True),
+    "odd": ((), 131, 67, 99, False, True),
+    "vector": ((), 1, 208, 256, False, False),
+}
+
+
+def operand(device, random, dtype, shape, transposed):
+    data = random.integers(-128, 128, shape) if dtype == ck.int8 else random.standard_normal(shape)
+    data = data.astype(dtype)
+    return data.astype(np.float64), device.array(data.mT).mT if transposed else device.array(data)
+
+
+def check_plans(device, kind, case, select=list):
+    dtype, accumulator, precision, tolerance = KINDS[kind]
+    batch, m, n, k, *transposed = CASES[case]
+    random = np.random.default_rng(0)
+    x, a = operand(device, random, dtype, (*batch, m, k), transposed[0])
+    y, b = operand(device, random, dtype, (*batch, k, n), transposed[1])
+    poison = np.full((*batch, m + 1, n), 77, accumulator if kind == "int8" else dtype)
+    whole, expected = device.array(poison), x @ y
+    out = whole[..., :m, :]
+    arrays = (Operand(each.dtype, each._layout) for each in (a, b, out))
+    plans = select(candidate_plans(Problem(*arrays, np.dtype(accumulator), precision), device.target))
+    assert plans
+    for plan in plans:
+        whole[...] = poison
+        plan.launch(a, b, out, Plain(), ())
+        result = whole.numpy().astype(np.float64)
+        assert np.linalg.norm(result[..., :m, :] - expected) <= tolerance * np.linalg.norm(expected), plan
+        assert (result[..., m, :] == 77).all(), plan
+
+
+def one_of_each_kind(plans):
+    def kind(plan):
+        inner = getattr(plan, "inner", None)
+        multiplier = getattr(plan, "multiplier", None)
+        return type(plan), inner and kind(inner), type(multiplier), getattr(plan, "cluster", 1)
+
+    return list({kind(plan): plan for plan in plans}.values())
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_plan(native, kind, case):
+    if native.target.schedule == "cpu" and kind not in ("float16", "float32") and case != "odd":
+        pytest.skip("on a CPU the other cases run the same code")
+    check_plans(native, kind, case, one_of_each_kind)
+
+
+@pytest.mark.parametrize("case", ["transposed", "odd"])
+def test_a_large_gpus_plans_on_any_device(any_device, case):
+    check_plans(ck.device(any_device, "rx6600"), "float32", case, one_of_each_kind)
