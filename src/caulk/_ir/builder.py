@@ -128,6 +128,8 @@ class Builder:
 
     def add(self, a: Value, b: Value, decorations: tuple[Decoration, ...] = ()) -> Value:
         """An integer sum with constants moved outermost, where they become offsets in an address."""
+        if lanes_of(a.type) > 1:
+            return self.emit("IAdd", a.type, a, b)
         (a, first), (b, second) = split_constant(a), split_constant(b)
         if isinstance(a, Constant):
             a, b = b, a
