@@ -7,6 +7,11 @@ import support
 import caulk as ck
 
 
+def flushes_float64(device):
+    """lavapipe's own float64 has no subnormals, which Vulkan allows."""
+    return "llvmpipe" in device.name and "float64" in device.features
+
+
 def assert_same_floats(got, expected):
     """Equal bit for bit, except that any NaN will do for a NaN."""
     assert got.dtype == expected.dtype

@@ -44,7 +44,7 @@ def _mix(z: Any) -> Any:
 
 @kernel
 def histogram(out: Buffer, bins: Buffer) -> None:
-    atomic_add(out, bins[global_id(0)], 1.0)
+    atomic_add(out, bins[global_id(0)], 1)
 
 
 @kernel
@@ -98,6 +98,13 @@ def measure(device: Device) -> Iterator[Measurement]:
     counts = np.bincount(bins, minlength=_BINS).astype(np.float32)
     yield _against_native(
         "256-bin float histogram", device, ("float32_atomic_add",), histogram, (bins,), counts, 0
+    )
+    one_cell = np.float32([size])
+    yield _against_native(
+        "float adds to one cell", device, ("float32_atomic_add",), histogram, (bins * 0,), one_cell, 0
+    )
+    yield _against_native(
+        "256-bin int64 histogram", device, ("int64",), histogram, (bins,), counts.astype(np.int64), 0
     )
     for dtype, hidden in ((np.uint8, ("storage8", "int8")), (np.float16, ("storage16", "int16", "float16"))):
         values = random.integers(0, 80, size).astype(dtype)

@@ -6,9 +6,12 @@ from typing import Any
 from caulk._errors import UnsupportedError
 from caulk._ir.builder import local_variable, word
 from caulk._ir.contents import Contents
-from caulk._ir.needs import arithmetic_feature, atomic_feature, int64_atomics_feature
+from caulk._ir.needs import SUBGROUP_PREFIX, arithmetic_feature, atomic_feature, int64_atomics_feature
 from caulk._ir.nodes import (
     FALSE,
+    TRUE,
+    Constant,
+    If,
     Instruction,
     Module,
     Value,
@@ -19,8 +22,9 @@ from caulk._ir.nodes import (
     root_of,
     walk,
 )
-from caulk._ir.opcodes import RELAXED, is_atomic
+from caulk._ir.opcodes import ACCESS_CHAINS, EXCLUSIVE_SCAN, REDUCE, RELAXED, SUBGROUP_SCOPE, is_atomic
 from caulk._ir.types import BOOL, PAIR, U32, U64, VOID, Float, Int, Pointer, Type, width_of
+from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lower.builtin_inputs import TRIPLE
 from caulk._lower.retyping import Retyping
 from caulk._target import Target
@@ -58,10 +62,13 @@ class AtomicLowering(Retyping):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self._target = target
+        self._has_subgroups = False
         self._emulated: set[Instruction] = set()
         self._unobserved: set[Instruction] = set()
 
     def run(self, module: Module, contents: Contents) -> Module:
+        is_recent = self._target.language == "spirv" and module.version >= (1, 3)
+        self._has_subgroups = is_recent and usable_subgroup_size(self._target) > 1
         used = {
             each for owner in contents.functions for node in walk(owner.body) for each in operands_of(node)
         }
@@ -101,6 +108,8 @@ class AtomicLowering(Retyping):
             raise self._refusal(old, "it has no 64-bit atomics to build on", "Accumulate in float32.")
         if old.op == "AtomicFAddEXT" and old in self._unobserved:
             return self._add_by_exchange(pointer, *operands)
+        if old.op == "AtomicFAddEXT" and self._has_subgroups and _is_relaxed(old):
+            return self._add_together(old, pointer, *operands)
         if old.op == "AtomicFAddEXT" or old.op in _IMPROVES:
             return self._retry(old, pointer, *operands)
         bits = _stand_in(element)
@@ -140,6 +149,35 @@ class AtomicLowering(Retyping):
             builder.store(latest, found)
             builder.break_if(builder.test("IEqual", found, expected))
         return builder.bitcast(builder.load(latest), value.type)
+
+    def _across(self, name: str, type: Type, *operands: Any) -> Value:
+        return self.builder.emit(SUBGROUP_PREFIX + name, type, word(SUBGROUP_SCOPE), *operands)
+
+    def _add_together(
+        self, old: Instruction, pointer: Value, scope: Value, semantics: Value, value: Value
+    ) -> Value:
+        """Where a whole subgroup adds to one cell, a single lane competes for it on behalf of the rest."""
+        builder, type, link = self.builder, value.type, pointer
+        is_one_cell: Value = TRUE
+        while isinstance(link, Instruction) and link.op in ACCESS_CHAINS:
+            link, *indexes = link.operands
+            for index in (each for each in indexes if not isinstance(each, Constant)):
+                is_one_cell = builder.apply("LogicalAnd", is_one_cell, self._across("AllEqual", BOOL, index))
+        if not isinstance(link, Variable):
+            return self._retry(old, pointer, scope, semantics, value)
+        seen = local_variable(type, "seen")
+        with builder.inside([]) as together:
+            total, is_first = self._across("FAdd", type, REDUCE, value), self._across("Elect", BOOL)
+            earlier = self._across("FAdd", type, EXCLUSIVE_SCAN, value)
+            builder.store(seen, value)
+            with builder.when(is_first):
+                builder.store(seen, self._retry(old, pointer, scope, semantics, total))
+            first = self._across("BroadcastFirst", type, builder.load(seen))
+            builder.store(seen, builder.select(is_first, first, builder.apply("FAdd", first, earlier)))
+        with builder.inside([]) as apart:
+            builder.store(seen, self._retry(old, pointer, scope, semantics, value))
+        builder.block.append(If(is_one_cell, together, apart))
+        return builder.load(seen)
 
     def _add_by_exchange(self, pointer: Value, scope: Value, semantics: Value, value: Value) -> None:
         """Takes what the cell holds, leaving -0.0, and gives back the sum; carries whatever that displaces.

@@ -10,11 +10,12 @@ from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import BF16, F16, F64, natural_size
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lower.atomics import AtomicLowering, lacks_atomic
+from caulk._lower.corrections import Corrections, needs_correction
 from caulk._lower.float64 import Float64Lowering
 from caulk._lower.halves import Float16Rounding, HalfLowering, rounds_to_float16
 from caulk._lower.int64 import Int64Lowering
 from caulk._lower.lone_items import LoneItemLowering
-from caulk._lower.maths import DivisionScaling, MathLowering
+from caulk._lower.maths import MathLowering
 from caulk._lower.multiply_high import MultiplyHighLowering
 from caulk._lower.narrow_integers import NarrowIntegerLowering
 from caulk._lower.narrow_storage import NarrowStorageLowering, variables_to_retype
@@ -113,8 +114,8 @@ def lower_kernel(module: Module, target: Target) -> Lowering:
         lowering._apply(Float16Rounding())
     if Feature.SUBGROUP_BASIC in lowering.needs and usable_subgroup_size(target) == 1:
         lowering._apply(LoneItemLowering(target))  # even the lane's index must agree with subgroup_size()
-    if target.language == "spirv" and any(each.op == "FDiv" for each in lowering.contents.instructions):
-        lowering._apply(DivisionScaling())
+    if target.language == "spirv" and lowering._any_lacking(needs_correction):
+        lowering._apply(Corrections(target))
     lowering.emulate()
     if Feature.COOPERATIVE_MATRIX in lowering.needs:
         lowering._apply(MemoryModelUpgrade())

@@ -49,6 +49,7 @@ class Target:
     schedule: Schedule = "large"
     matrices: tuple[MatrixShape, ...] = ()
     _processors: int = 128  # how many run groups side by side: a guess, unless the driver says
+    _assumes_finite: bool = False  # the driver makes 0 of x - x and 0 * x, whatever the module asks for
     interpreted: bool = False  # run by the `check` device, for which the front end adds checks
 
     def __repr__(self) -> str:

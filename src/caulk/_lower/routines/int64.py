@@ -243,7 +243,7 @@ def signed_to_double(a: Pair) -> Double:
 @func
 def _truncate(x: Number) -> Any:
     """Every step is exact: the second word is what the first leaves of a whole number."""
-    whole = math.trunc(abs(x))
+    whole = math.floor(abs(x))
     high = math.floor(whole * 2.0**-32)
     low = whole - high * 2.0**32
     return _negate_if(

@@ -1,0 +1,96 @@
+"""Arithmetic that Vulkan leaves too loose, or that a driver gets wrong, rebuilt from what is dependable."""
+
+from typing import Any
+
+from caulk._ir.nodes import Constant, Instruction, Value, root_of
+from caulk._ir.opcodes import names
+from caulk._ir.types import F32, F64, U32, Vector, lanes_of, scalar_of, width_of
+from caulk._lang import dtypes
+from caulk._lang.dtypes import FLOAT32
+from caulk._lang.functions import routine_function
+from caulk._lower.builtin_inputs import TRIPLE, BuiltinReader
+from caulk._lower.routines import corrections as routines
+from caulk._target import Feature, Target
+
+_GREATEST_DIVISOR = 2.0**126
+_ARITHMETIC = names("FAdd FSub FMul FDiv")
+_ROUNDINGS = {"GLSL.Trunc": routines.truncate, "GLSL.RoundEven": routines.nearest}
+
+
+def _correction(instruction: Instruction, target: Target) -> Any:
+    """The routine that replaces an instruction, if one does."""
+    op, type = instruction.op, scalar_of(instruction.type)
+    if op == "FDiv" and type is F32 and not _is_in_range(instruction.operands[1]):
+        return routines.divide
+    if op == "ConvertUToF" and type is F32 and width_of(instruction.operands[0].type) == 32:
+        return routines.unsigned_to_single
+    return _ROUNDINGS.get(op) if type is F64 and Feature.FLOAT64 in target.features else None
+
+
+def needs_correction(instruction: Instruction, target: Target) -> bool:
+    return _correction(instruction, target) is not None or _may_be_skipped(instruction, target)
+
+
+def _may_be_skipped(instruction: Instruction, target: Target) -> bool:
+    is_native = scalar_of(instruction.type) is not F64 or Feature.FLOAT64 in target.features
+    return target._assumes_finite and instruction.op in _ARITHMETIC and is_native
+
+
+def _is_in_range(divisor: Value) -> bool:
+    if not isinstance(divisor, Constant) or divisor.bits is None:
+        return False
+    if isinstance(divisor.bits, tuple):
+        return all(map(_is_in_range, divisor.bits))
+    return bool(abs(dtypes.constant_value(divisor, FLOAT32)) <= _GREATEST_DIVISOR)
+
+
+def _is_never_constant_zero(value: Value) -> bool:
+    if isinstance(value, Constant):
+        return isinstance(value.bits, int) and value.bits << 1 & (1 << width_of(value.type)) - 1 != 0
+    if not isinstance(value, Instruction):
+        return False
+    if value.op == "Load":
+        return getattr(root_of(value.operands[0]).type, "storage", "") in ("StorageBuffer", "PushConstant")
+    return value.op in _ARITHMETIC
+
+
+class Corrections(BuiltinReader):
+    """The math library keeps clear of these faults on its own, so this belongs before `MathLowering`."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self._target = target
+
+    def instruction(self, old: Instruction) -> Any:
+        if not needs_correction(old, self._target):
+            return self.copy(old)
+        builder, operands = self.builder, self.operands(old.operands)
+        if _may_be_skipped(old, self._target):
+            # Neither operand may look like zero, nor the two of a sum or a difference like each other.
+            first, second = operands
+            hides_second = not _is_never_constant_zero(old.operands[1]) or (
+                old.op in ("FAdd", "FSub") and not any(isinstance(each, Constant) for each in operands)
+            )
+            operands = (
+                first if _is_never_constant_zero(old.operands[0]) else self._hidden(first, 30),
+                self._hidden(second, 31) if hides_second else second,
+            )
+        if (routine := _correction(old, self._target)) is None:
+            return self.copy(old, operands)
+        function = routine_function(routine)
+        lanes = [builder.call(function, *each) for each in zip(*map(builder.lanes, operands), strict=True)]
+        return lanes[0] if len(lanes) == 1 else builder.construct(old.type, *lanes)
+
+    def _hidden(self, value: Value, bit: int) -> Value:
+        """The same number, by way of a zero that the driver cannot see: a high bit of a group count."""
+        builder = self.builder
+        if lanes_of(value.type) > 1:
+            return builder.construct(value.type, *(self._hidden(each, bit) for each in builder.lanes(value)))
+        zero = builder.apply(
+            "ShiftRightLogical", builder.extract(self.builtin("NumWorkgroups", TRIPLE), 2), bit
+        )
+        words = U32 if value.type is F32 else Vector(U32, 2)
+        changed = builder.apply(
+            "BitwiseXor", builder.bitcast(value, words), builder.splat(zero, lanes_of(words))
+        )
+        return builder.bitcast(changed, value.type)

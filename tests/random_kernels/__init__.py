@@ -1,0 +1,1 @@
+"""Seeded random kernels, each with what NumPy says that it must compute."""
