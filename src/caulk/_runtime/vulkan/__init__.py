@@ -1,10 +1,10 @@
 """The Vulkan back end, through ctypes."""
 
 from caulk._runtime.driver import DeviceInfo, Driver
-from caulk._runtime.vulkan.describe import discover
+from caulk._runtime.vulkan.describe import discover, discover_with
 from caulk._runtime.vulkan.driver import VulkanDriver
 
-__all__ = ["connect", "discover"]
+__all__ = ["connect", "discover", "discover_with"]
 
 
 def connect(info: DeviceInfo) -> Driver:

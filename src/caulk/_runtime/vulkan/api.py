@@ -39,6 +39,7 @@ COMPONENT_TYPE_UINT16_KHR = 8
 COMPONENT_TYPE_UINT32_KHR = 9
 COMPONENT_TYPE_UINT8_KHR = 7
 DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT = 4096
+DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT = 256
 DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT = 2
 DESCRIPTOR_TYPE_STORAGE_BUFFER = 7
 DESCRIPTOR_TYPE_UNIFORM_BUFFER = 6
@@ -53,6 +54,8 @@ MEMORY_PROPERTY_DEVICE_LOCAL_BIT = 1
 MEMORY_PROPERTY_HOST_CACHED_BIT = 8
 MEMORY_PROPERTY_HOST_COHERENT_BIT = 4
 MEMORY_PROPERTY_HOST_VISIBLE_BIT = 2
+OBJECT_TYPE_BUFFER = 9
+OBJECT_TYPE_PIPELINE = 19
 PHYSICAL_DEVICE_TYPE_CPU = 4
 PHYSICAL_DEVICE_TYPE_DISCRETE_GPU = 2
 PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU = 3
@@ -214,6 +217,27 @@ class CooperativeMatrixPropertiesKHR(Tagged):
     )
 
 
+class DebugUtilsLabelEXT(Tagged):
+    TAG = 1000128002
+    _fields_ = (
+        ("sType", c.c_int32),
+        ("pNext", c.c_void_p),
+        ("pLabelName", c.c_char_p),
+        ("color", c.c_float * 4),
+    )
+
+
+class DebugUtilsObjectNameInfoEXT(Tagged):
+    TAG = 1000128000
+    _fields_ = (
+        ("sType", c.c_int32),
+        ("pNext", c.c_void_p),
+        ("objectType", c.c_int32),
+        ("objectHandle", c.c_uint64),
+        ("pObjectName", c.c_char_p),
+    )
+
+
 class DebugUtilsMessengerCallbackDataEXT(Tagged):
     TAG = 1000128003
     _fields_ = (
@@ -224,11 +248,11 @@ class DebugUtilsMessengerCallbackDataEXT(Tagged):
         ("messageIdNumber", c.c_int32),
         ("pMessage", c.c_char_p),
         ("queueLabelCount", c.c_uint32),
-        ("pQueueLabels", c.c_void_p),
+        ("pQueueLabels", c.POINTER(DebugUtilsLabelEXT)),
         ("cmdBufLabelCount", c.c_uint32),
-        ("pCmdBufLabels", c.c_void_p),
+        ("pCmdBufLabels", c.POINTER(DebugUtilsLabelEXT)),
         ("objectCount", c.c_uint32),
-        ("pObjects", c.c_void_p),
+        ("pObjects", c.POINTER(DebugUtilsObjectNameInfoEXT)),
     )
 
 
@@ -987,6 +1011,7 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     "vkAllocateMemory": (c.c_int32, c.c_void_p, c.c_void_p, c.c_void_p, c.c_void_p),
     "vkBeginCommandBuffer": (c.c_int32, c.c_void_p, c.c_void_p),
     "vkBindBufferMemory": (c.c_int32, c.c_void_p, c.c_uint64, c.c_uint64, c.c_uint64),
+    "vkCmdBeginDebugUtilsLabelEXT": (None, c.c_void_p, c.c_void_p),
     "vkCmdBindDescriptorSets": (
         None,
         c.c_void_p,
@@ -1001,6 +1026,7 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     "vkCmdBindPipeline": (None, c.c_void_p, c.c_int32, c.c_uint64),
     "vkCmdCopyBuffer": (None, c.c_void_p, c.c_uint64, c.c_uint64, c.c_uint32, c.c_void_p),
     "vkCmdDispatch": (None, c.c_void_p, c.c_uint32, c.c_uint32, c.c_uint32),
+    "vkCmdEndDebugUtilsLabelEXT": (None, c.c_void_p),
     "vkCmdFillBuffer": (None, c.c_void_p, c.c_uint64, c.c_uint64, c.c_uint64, c.c_uint32),
     "vkCmdPipelineBarrier": (
         None,
@@ -1079,6 +1105,7 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     "vkQueueWaitIdle": (c.c_int32, c.c_void_p),
     "vkResetCommandBuffer": (c.c_int32, c.c_void_p, c.c_uint32),
     "vkResetFences": (c.c_int32, c.c_void_p, c.c_uint32, c.c_void_p),
+    "vkSetDebugUtilsObjectNameEXT": (c.c_int32, c.c_void_p, c.c_void_p),
     "vkUpdateDescriptorSetWithTemplate": (None, c.c_void_p, c.c_uint64, c.c_uint64, c.c_void_p),
     "vkWaitForFences": (c.c_int32, c.c_void_p, c.c_uint32, c.c_void_p, c.c_uint32, c.c_uint64),
 }

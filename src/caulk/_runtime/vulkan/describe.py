@@ -1,15 +1,17 @@
 """Lists Vulkan's devices, each with the target that it amounts to."""
 
 import ctypes as c
+import os
+from dataclasses import dataclass, field
 from typing import Literal
 
-from caulk._errors import DeviceError
+from caulk._errors import DeviceError, InputError
 from caulk._runtime.discovery import cuts_long_loops
 from caulk._runtime.driver import DeviceInfo
 from caulk._runtime.vulkan import api as vk
 from caulk._runtime.vulkan.adapter import FEATURE_SWITCHES, Adapter
 from caulk._runtime.vulkan.calls import listed
-from caulk._runtime.vulkan.instance import shared_instance
+from caulk._runtime.vulkan.instance import Instance, instance_of, shared_instance
 from caulk._target import Feature, Limits, MatrixShape, Schedule, Target
 
 _MOST_STORAGE_BUFFERS = 64
@@ -57,8 +59,39 @@ _COMPONENTS = {
 }
 
 
+@dataclass(frozen=True)
+class _ChosenByManifest(DeviceInfo):
+    _manifest: str = field(repr=False, default="")
+
+    @property
+    def spec(self) -> str:
+        return f"vulkan:{self._manifest}"
+
+
 def discover() -> list[DeviceInfo]:
-    instance = shared_instance()
+    return _devices_of(shared_instance())
+
+
+def discover_with(manifest: str) -> list[DeviceInfo]:
+    """The devices of one driver, of which there is at least one."""
+    if not os.path.isfile(manifest):
+        raise InputError(
+            f"there is no Vulkan driver manifest at {manifest}", hint="`caulk doctor` lists them."
+        )
+    try:
+        found = _devices_of(instance_of(manifest))
+        reason = "its driver lists none"
+    except DeviceError as error:
+        found, reason = [], error.message
+    if not found:
+        raise DeviceError(
+            f"{manifest} gives no device: {reason}",
+            hint=f"`VK_DRIVER_FILES={manifest} caulk doctor` says why.",
+        )
+    return [_ChosenByManifest(**vars(info), _manifest=manifest) for info in found]
+
+
+def _devices_of(instance: Instance) -> list[DeviceInfo]:
     handles = listed(instance.calls.vkEnumeratePhysicalDevices, c.c_void_p, instance.handle)
     adapters = [Adapter(instance, handle) for handle in handles]
     usable = [adapter for adapter in adapters if adapter.usable]
@@ -81,7 +114,14 @@ def _describe(adapter: Adapter, index: int) -> DeviceInfo:
     features = _features(adapter)
     matrices = _matrices(adapter) if Feature.COOPERATIVE_MATRIX in features else ()
     target = Target(
-        name, "spirv", adapter.spirv_version, features, _limits(adapter), _SCHEDULES[kind], matrices
+        name,
+        "spirv",
+        adapter.spirv_version,
+        features,
+        _limits(adapter),
+        _SCHEDULES[kind],
+        matrices,
+        _assumes_finite="llvmpipe" in name,
     )
     address = f"{pci.pciDomain:04x}:{pci.pciBus:02x}:{pci.pciDevice:02x}.{pci.pciFunction:x}" if pci else None
     return DeviceInfo(

@@ -1,17 +1,21 @@
 """The driver interface on a Vulkan device."""
 
 import ctypes as c
-from collections.abc import Sequence
-from contextlib import suppress
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
 from typing import NamedTuple
 
-from caulk._errors import DeviceError
+from caulk._errors import CaulkError, DeviceError
 from caulk._runtime.driver import Bytes, Command, Copy, DeviceInfo, Dispatch, Driver, Executable, Timestamp
 from caulk._runtime.vulkan import api as vk
 from caulk._runtime.vulkan.bindings import Bindings, allocate_sets
 from caulk._runtime.vulkan.clock import DeviceClock, HostClock
 from caulk._runtime.vulkan.device import Device
 from caulk._runtime.vulkan.instance import at_own_exit
+from caulk._runtime.vulkan.journal import Journal
 from caulk._runtime.vulkan.memory import Allocator, Span
 from caulk._runtime.vulkan.program import Program
 from caulk._runtime.vulkan.queue import Queue, Submission
@@ -19,12 +23,14 @@ from caulk._runtime.vulkan.staging import Downloader, Uploader
 
 _COMMANDS_PER_SUBMISSION = 128  # a display's watchdog resets a device whose submission runs for seconds
 _REUSABLE = c.byref(vk.CommandBufferBeginInfo(flags=vk.COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT))
+_whole_captures = count(1)
 
 
 class Recording(NamedTuple):
     command_pool: int
     descriptor_pool: int
     submissions: list[Submission]
+    commands: Sequence[Command]
 
 
 class VulkanDriver(Driver):
@@ -36,7 +42,11 @@ class VulkanDriver(Driver):
         self._uploader, self._downloader = Uploader(device, queue), Downloader(device, queue)
         self._clock = DeviceClock(device, queue) if device.adapter.timestamp_bits else HostClock(queue)
         self._bindings: dict[tuple[int, bool], Bindings] = {}
+        self._info = info
+        self._journals: list[Journal] = []
         at_own_exit(self._drain)
+        if path := os.environ.get("CAULK_RENDERDOC"):
+            self._capture_until_exit(path)
         self._calls.raise_complaints()
 
     def allocate(self, size: int) -> Span:
@@ -47,6 +57,8 @@ class VulkanDriver(Driver):
         self._allocator.free(memory)
 
     def upload(self, memory: Span, offset: int, data: Bytes) -> None:
+        for journal in self._journals:
+            journal.upload(memory, offset, data)
         self._uploader.upload(memory, offset, data)
 
     def download(self, memory: Span, offset: int, into: Bytes) -> None:
@@ -60,6 +72,8 @@ class VulkanDriver(Driver):
         return Program(self._device, executable, self._bindings.get(shape))
 
     def submit(self, command: Command) -> None:
+        for journal in self._journals:
+            journal.command(command)
         queue, descriptor_set = self._queue, None
         if bindings := _bindings_of(command):
             descriptor_set = bindings.ring_sets[queue.next_slot()]
@@ -70,7 +84,7 @@ class VulkanDriver(Driver):
         calls, starts = self._calls, range(0, len(commands), _COMMANDS_PER_SUBMISSION)
         descriptor_pool, sets = allocate_sets(self._device, list(filter(None, map(_bindings_of, commands))))
         command_pool, buffers = self._device.command_buffers(len(starts))
-        recording = Recording(command_pool, descriptor_pool, [Submission(buffer) for buffer in buffers])
+        recording = Recording(command_pool, descriptor_pool, list(map(Submission, buffers)), commands)
         try:
             for buffer, start in zip(buffers, starts, strict=True):
                 calls.vkBeginCommandBuffer(buffer, _REUSABLE)
@@ -85,6 +99,9 @@ class VulkanDriver(Driver):
         return recording
 
     def replay(self, replay: Recording) -> None:
+        for journal in self._journals:
+            for command in replay.commands:
+                journal.command(command)
         for submission in replay.submissions:
             self._queue.submit(submission)
 
@@ -103,6 +120,30 @@ class VulkanDriver(Driver):
         seconds = self._clock.elapsed(start, end)
         self._calls.raise_complaints()
         return seconds
+
+    @contextmanager
+    def capture(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        self._journals.append(journal := Journal(self._info, path, self._downloader.download))
+        try:
+            yield
+        finally:
+            self._journals.remove(journal)
+            journal.finish()
+
+    def _capture_until_exit(self, path: str) -> None:
+        number, (stem, suffix) = next(_whole_captures), os.path.splitext(path)
+        self._journals.append(
+            journal := Journal(self._info, path if number == 1 else f"{stem}-{number}{suffix}", None)
+        )
+
+        def finish() -> None:
+            try:
+                journal.finish()
+            except CaulkError as error:
+                print(f"caulk: {error}", file=sys.stderr)
+            self._journals.remove(journal)
+
+        at_own_exit(finish)
 
     def _encode(self, buffer: int, command: Command, descriptor_set: c.c_uint64 | None) -> None:
         calls = self._calls

@@ -1,7 +1,8 @@
-"""The Vulkan loader, the process's one instance, and the validation layer."""
+"""The Vulkan loader, its instances, and the validation layer."""
 
 import atexit
 import ctypes as c
+import logging
 import os
 import sys
 import warnings
@@ -9,6 +10,7 @@ from functools import cache, partial
 from typing import Any
 
 from caulk._errors import DeviceError
+from caulk._runtime.compiler import is_debugging
 from caulk._runtime.vulkan import api as vk
 from caulk._runtime.vulkan.calls import Calls, array, function_type, listed, names
 
@@ -16,6 +18,9 @@ _LOADERS = {"win32": ["vulkan-1.dll"], "darwin": ["libvulkan.1.dylib", "libMolte
 _NEWEST_VERSION = (1, 3)
 _VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
 _PORTABILITY = "VK_KHR_portability_enumeration"
+_DEBUG_UTILS = "VK_EXT_debug_utils"
+_DRIVER_LISTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")  # the second is an older loader's name for the first
+_ERROR = vk.DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT
 _Callback = function_type(
     c.c_uint32, c.c_uint32, c.c_uint32, c.POINTER(vk.DebugUtilsMessengerCallbackDataEXT), c.c_void_p
 )
@@ -34,7 +39,11 @@ class Instance:
         packed = c.c_uint32()
         loader.vkEnumerateInstanceVersion(c.byref(packed))
         self.version = min(unpack_version(packed.value), _NEWEST_VERSION)
-        validate = os.environ.get("CAULK_DEBUG") == "1" and _has_validation_layer(loader)
+        layers = listed(loader.vkEnumerateInstanceLayerProperties, vk.LayerProperties)
+        self.layers = {layer.layerName.decode() for layer in layers}
+        validate = is_debugging() and _VALIDATION_LAYER in self.layers
+        if is_debugging() and not validate:
+            _warn_unchecked("is missing")
         try:
             self.handle = self._create(loader, validate)
         except DeviceError:
@@ -51,9 +60,8 @@ class Instance:
         application = vk.ApplicationInfo(pEngineName=b"Caulk", apiVersion=major << 22 | minor << 12)
         request = vk.InstanceCreateInfo(pApplicationInfo=c.pointer(application))
         offered = listed(loader.vkEnumerateInstanceExtensionProperties, vk.ExtensionProperties, None)
-        extensions = []
-        if any(extension.extensionName.decode() == _PORTABILITY for extension in offered):
-            extensions.append(_PORTABILITY)
+        extensions = {_PORTABILITY, _DEBUG_UTILS} & {each.extensionName.decode() for each in offered}
+        if _PORTABILITY in extensions:
             request.flags = vk.INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR
         if validate:
             synchronisation = vk.ValidationFeaturesEXT(
@@ -62,10 +70,13 @@ class Instance:
                     c.c_int32, [vk.VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT]
                 ),
             )
-            extensions += ["VK_EXT_debug_utils", "VK_EXT_validation_features"]
+            extensions |= {_DEBUG_UTILS, "VK_EXT_validation_features"}
             request.pNext = c.addressof(synchronisation)
             request.enabledLayerCount, request.ppEnabledLayerNames = 1, names([_VALIDATION_LAYER])
-        request.enabledExtensionCount, request.ppEnabledExtensionNames = len(extensions), names(extensions)
+        request.enabledExtensionCount, request.ppEnabledExtensionNames = (
+            len(extensions),
+            names(sorted(extensions)),
+        )
         handle = c.c_void_p()
         try:
             loader.vkCreateInstance(c.byref(request), None, c.byref(handle))
@@ -74,13 +85,14 @@ class Instance:
         return handle.value
 
     def _listen(self) -> None:
-        def note(_severity: int, _kind: int, data: Any, _user: int) -> int:
-            self.calls.complaints.append(data.contents.pMessage.decode(errors="replace"))
+        def note(severity: int, _kind: int, data: Any, _user: int) -> int:
+            record = self.calls.complaints.append if severity & _ERROR else logging.getLogger("caulk").warning
+            record(data.contents.pMessage.decode(errors="replace"))
             return False
 
         self._callback = _Callback(note)
         request = vk.DebugUtilsMessengerCreateInfoEXT(
-            messageSeverity=vk.DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
+            messageSeverity=_ERROR | vk.DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT,
             messageType=vk.DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT,
             pfnUserCallback=c.cast(self._callback, c.c_void_p),
         )
@@ -92,7 +104,27 @@ class Instance:
 
 @cache
 def shared_instance() -> Instance:
-    return Instance()
+    """The instance of the drivers that the environment chooses."""
+    current, older = _DRIVER_LISTS
+    return (
+        instance_of(os.environ[current])
+        if os.environ.get(current) and older not in os.environ
+        else Instance()
+    )
+
+
+def instance_of(manifests: str) -> Instance:
+    """An instance of those drivers alone. The loader can be told that only through the environment."""
+    before = {name: os.environ.get(name) for name in _DRIVER_LISTS}
+    os.environ.update(dict.fromkeys(_DRIVER_LISTS, manifests))
+    try:
+        return Instance()
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
 
 
 def at_own_exit(action: Any) -> None:
@@ -111,14 +143,6 @@ def _open_loader() -> Any:
         else:
             return function_type(c.c_void_p, c.c_void_p, c.c_char_p)(("vkGetInstanceProcAddr", library))
     raise DeviceError(f"the Vulkan loader is not installed ({failures[0]})")
-
-
-def _has_validation_layer(loader: Calls) -> bool:
-    layers = listed(loader.vkEnumerateInstanceLayerProperties, vk.LayerProperties)
-    if any(layer.layerName.decode() == _VALIDATION_LAYER for layer in layers):
-        return True
-    _warn_unchecked("is missing")
-    return False
 
 
 def _warn_unchecked(problem: str) -> None:

@@ -116,6 +116,7 @@ class Allocator:
     def __init__(self, device: Device, may_use_host_memory: bool) -> None:
         self._device = device
         self._preferences = [vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT] + [0] * may_use_host_memory
+        self.shares_slabs = True
         self._slabs: set[Slab] = set()
         self._shared: dict[Slab, None] = {}  # the oldest first
 
@@ -137,7 +138,7 @@ class Allocator:
             slab.block.destroy()
 
     def _place(self, size: int) -> tuple[Slab, int]:
-        if size <= _LARGEST_SHARER:
+        if size <= _LARGEST_SHARER and self.shares_slabs:
             for slab in self._shared:
                 if (offset := slab.take(size)) is not None:
                     return slab, offset

@@ -17,7 +17,7 @@ _CACHE_HEADER_BYTES = 32
 class Program:
     def __init__(self, device: Device, executable: Executable, bindings: Bindings | None) -> None:
         assert isinstance(executable.code, bytes)
-        self._device, self._executable = device, executable
+        self._device, self.executable = device, executable
         self.bindings = bindings
         words = (c.c_uint32 * (len(executable.code) // 4)).from_buffer_copy(executable.code)
         self._module = device.create(
@@ -46,7 +46,7 @@ class Program:
         return self._pipelines[group_items]
 
     def _compile(self, group_items: int) -> int:
-        adapter, executable = self._device.adapter, self._executable
+        adapter, executable = self._device.adapter, self.executable
         stage = vk.PipelineShaderStageCreateInfo(
             stage=vk.SHADER_STAGE_COMPUTE_BIT, module=self._module, pName=executable.entry.encode()
         )
