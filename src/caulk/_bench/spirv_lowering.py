@@ -1,6 +1,7 @@
 """How long `caulk.spirv.lower` takes, from bytes to bytes, on generated modules full of 64-bit arithmetic."""
 
 import time
+from statistics import median
 
 from caulk import spirv
 from caulk._ir.builder import Builder, word
@@ -11,7 +12,7 @@ from caulk._spirv.exporter import export_module
 
 _OPS = ("IAdd", "IMul", "BitwiseXor", "ISub", "UDiv", "ShiftLeftLogical", "SRem", "ShiftRightArithmetic")
 _INSTRUCTIONS_PER_STEP = 20
-_REPEATS = 3
+_REPEATS = 5
 
 
 def generate(instructions: int) -> bytes:
@@ -34,15 +35,15 @@ def generate(instructions: int) -> bytes:
 
 
 def measure() -> list[tuple[int, float]]:
-    """(instructions, seconds) for a module of about 10,000 instructions, and for one ten times that size."""
+    """(instructions, CPU seconds) for a module of about 10,000 instructions, and for one of 100,000."""
     spirv.lower(generate(100), "pi5")  # the emulation's routines are compiled once in a process
     modules = [generate(size) for size in (10_000, 100_000)]
     rounds = [list(map(_seconds, modules)) for _ in range(_REPEATS)]
-    best = map(min, zip(*rounds, strict=True))
-    return [(len(decode(code).statements), seconds) for code, seconds in zip(modules, best, strict=True)]
+    typical = map(median, zip(*rounds, strict=True))
+    return [(len(decode(code).statements), seconds) for code, seconds in zip(modules, typical, strict=True)]
 
 
 def _seconds(code: bytes) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     spirv.lower(code, "pi5")
-    return time.perf_counter() - start
+    return time.process_time() - start

@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from caulk._errors import UnsupportedError
-from caulk._ir.contents import contents_of
-from caulk._ir.nodes import Module
+from caulk._ir.contents import Contents, contents_of
+from caulk._ir.nodes import Module, pointer_type
+from caulk._ir.types import part_of
+from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lower.declared import rejected_capabilities, unrecorded_capabilities, without_unused_capabilities
 from caulk._lower.pipeline import Lowering
 from caulk._lower.resources import check_limits
@@ -19,9 +21,14 @@ from caulk._spirv.importer import import_module, stages_of
 from caulk._target import Feature, Target
 
 _NARROW_STORAGE = {Feature.STORAGE8, Feature.STORAGE16, Feature.UNIFORM8, Feature.UNIFORM16}
-_PADDING = (
+PADDING = (
     "8- or 16-bit data in buffers is now accessed a whole word at a time: "
     "the host must pad each such buffer, and the range that it binds, to a multiple of 4 bytes"
+)
+LONE_ITEMS = "each item is now a subgroup of its own, whatever size of subgroup the device reports"
+_ROUNDED_LENGTH = (
+    "the module asks for the length of an array of 8- or 16-bit data, "
+    "and will count any padding that rounds its buffer up to a multiple of 4 bytes"
 )
 
 
@@ -56,12 +63,28 @@ def lower_binary(binary: Binary, target: Target, settings: Mapping[int, Setting]
             hint="Compile the compute entry points into a module of their own.",
         )
     emulated = lowering.emulated
-    warnings += [_PADDING] if _NARROW_STORAGE & lowering.missing else []
+    warnings += _side_effects(lowering)
     lowering = _prepared(lowering, settings, warnings)
     check_limits(lowering.module, target)
     lowering.emulate()
     lowering.check()
     return Outcome(export_module(_finished(lowering)), emulated, warnings)
+
+
+def _side_effects(lowering: Lowering) -> list[str]:
+    """What the host program could notice about the emulations."""
+    found = []
+    if _NARROW_STORAGE & lowering.missing:
+        found += [PADDING, _ROUNDED_LENGTH] if _measures_narrow_array(lowering.contents) else [PADDING]
+    if usable_subgroup_size(lowering.target) == 1 and any("subgroup" in each for each in lowering.missing):
+        found.append(LONE_ITEMS)
+    return found
+
+
+def _measures_narrow_array(contents: Contents) -> bool:
+    lengths = (each.operands for each in contents.instructions if each.op == "ArrayLength")
+    arrays = (part_of(pointer_type(block).pointee, member) for block, member in lengths)
+    return any((getattr(array, "stride", None) or 4) < 4 for array in arrays)
 
 
 def _prepared(lowering: Lowering, settings: Mapping[int, Setting], warnings: list[str]) -> Lowering:

@@ -5,6 +5,7 @@ involves an emulated type, is computed at the start of each function that uses i
 """
 
 import math
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -18,12 +19,13 @@ from caulk._ir.fold import fold
 from caulk._ir.needs import arithmetic_feature
 from caulk._ir.nodes import FALSE, TRUE, Constant, Function, Global, Module, Value, Variable, integer
 from caulk._ir.rewrite import Rewriter
-from caulk._ir.types import BF16, BOOL, Float, Int, Type, Vector, decoration, nested_types, part_of
+from caulk._ir.types import BF16, BOOL, Float, Int, Type, Vector, decoration, nested_types, part_of, width_of
 from caulk._spirv.binary import name_of
 from caulk._spirv.definitions import bits_of
 from caulk._target import Feature
 
-Setting = bool | int | float
+Number = bool | int | float
+Setting = Number | bytes  # bytes as Vulkan takes them, in this machine's order
 
 
 def open_constants(contents: Contents) -> list[tuple[int, Global]]:
@@ -50,7 +52,7 @@ def type_name(type: Type) -> str:
     return "bool"
 
 
-def number_of(constant: Constant) -> Setting:
+def number_of(constant: Constant) -> Number:
     type = constant.type
     if isinstance(type, Float):
         return float(np.array(constant.bits, f"u{type.width // 8}").view(_float_dtype(type)))
@@ -64,6 +66,15 @@ def _float_dtype(type: Float) -> Any:
 
 
 def _constant_for(id: int, type: Type, setting: Setting) -> Constant:
+    if isinstance(setting, bytes):
+        bits = int.from_bytes(setting, sys.byteorder)
+        if type is BOOL:
+            return TRUE if bits else FALSE
+        if 8 * len(setting) == width_of(type):
+            return Constant(type, bits)
+        raise InputError(
+            f"specialisation constant {id} has type {type_name(type)}, and is given {len(setting)} bytes"
+        )
     if isinstance(type, Float) and not isinstance(setting, bool) and not 2**1023 < abs(setting) < math.inf:
         with np.errstate(over="ignore"):
             rounded = np.array(float(setting)).astype(_float_dtype(type))
@@ -78,7 +89,7 @@ def _constant_for(id: int, type: Type, setting: Setting) -> Constant:
     raise InputError(f"specialisation constant {id} has type {type_name(type)}, which cannot hold {setting}")
 
 
-def _is_whole(setting: Setting) -> bool:
+def _is_whole(setting: Number) -> bool:
     return isinstance(setting, int) and not isinstance(setting, bool)
 
 

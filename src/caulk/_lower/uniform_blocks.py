@@ -20,6 +20,7 @@ from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import (
     Array,
     Decoration,
+    Int,
     Matrix,
     Member,
     Pointer,
@@ -35,6 +36,9 @@ from caulk._target import Feature
 
 _MATRIX_LAYOUT = ("MatrixStride", "RowMajor", "ColMajor")
 _LONGEST_COPY = 4096  # elements; no more 16-byte ones fit in the 64 KiB that most devices give a block
+# Signed, so that reading a lane takes a bit cast. SPIRV-Tools' optimiser, which some drivers run, would
+# otherwise take the rebuilt vector for a copy of its struct, and go on to index that struct at run time.
+_LANE = Vector(Int(32, True), 2)
 
 
 class _Place(NamedTuple):
@@ -155,10 +159,12 @@ class UniformFlattening(Rewriter):
         return self._read(_inside(at, index), part_of(type, 0), layout, rest)
 
     def _read_lanes(self, parent: _Place, first: int, type: Vector, path: tuple[Value, ...]) -> Value:
+        def lane(at: int) -> Value:
+            return self.builder.bitcast(self._load(_inside(parent, word(first + at))), type.element)
+
         if path and isinstance(path[0], Constant) and path[0].bits < type.length:
-            return self._load(_inside(parent, word(first + path[0].bits)))
-        lanes = [self._load(_inside(parent, word(first + lane))) for lane in range(type.length)]
-        vector = self.builder.construct(type, *lanes)
+            return lane(path[0].bits)
+        vector = self.builder.construct(type, *map(lane, range(type.length)))
         return self.builder.emit("VectorExtractDynamic", type.element, vector, path[0]) if path else vector
 
     def _load(self, at: _Place) -> Value:
@@ -180,7 +186,7 @@ def _lanes_as_members(member: Member) -> list[Member]:
     assert member.offset is not None
     return [
         Member(
-            member.type.element,
+            _LANE,
             member.offset + 8 * at,
             member.decorations,
             member.name and f"{member.name}_{at}",

@@ -138,7 +138,7 @@ def _with_needs(
         return replace(report, needs=tuple(Need(str(feature)) for feature in features))
     require_vulkan_compute(binary)
     refusal = _refusal(binary, target)
-    needs = []
+    needs, obstacles = [], _obstacles(binary, set(features) - target.features, target) if refusal else {}
     for feature in features:
         if feature in target.features:
             needs.append(Need(str(feature), "native", f"{target.name} has it"))
@@ -147,14 +147,24 @@ def _with_needs(
                 Need(str(feature), "emulated", "declared but never used, so the declaration is removed")
             )
         else:
-            lacking_one = replace(target, features=frozenset(Feature) - {feature}, version=NEWEST_VERSION)
             method = next(text for key, text in _METHODS if key in feature)
-            needs.append(_judged(str(feature), method, refusal and _obstacle(binary, lacking_one)))
+            needs.append(_judged(str(feature), method, obstacles.get(feature)))
     if binary.version > target.version:
         obstacle = refusal and _obstacle(binary, replace(target, features=frozenset(Feature)))
         method = "converted to SPIR-V {}.{}".format(*target.version)
         needs.append(_judged("spirv_{}_{}".format(*binary.version), method, obstacle))
     return replace(report, needs=tuple(needs), target=target.name, refusal=refusal and refusal.message)
+
+
+def _obstacles(binary: Binary, lacking: set[Feature], target: Target) -> dict[Feature, CaulkError]:
+    """Tries each feature alone. An atomic that cannot be emulated is not held against its type as well."""
+    found: dict[Feature, CaulkError] = {}
+    for feature in sorted(lacking, key=lambda each: "atomic" not in each):
+        lacking_one = replace(target, features=frozenset(Feature) - {feature}, version=NEWEST_VERSION)
+        error = _obstacle(binary, lacking_one)
+        if error and ("atomic" in feature or all(error.message != each.message for each in found.values())):
+            found[feature] = error
+    return found
 
 
 def _judged(feature: str, method: str, obstacle: CaulkError | None) -> Need:

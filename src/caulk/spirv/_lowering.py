@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from caulk._lower.foreign import lower_binary
-from caulk._lower.specialisation import Setting
+from caulk._lower.specialisation import Number
 from caulk._runtime.device import Device
 from caulk._spirv.binary import decode, host_order
 from caulk._spirv.importer import require_vulkan_compute
@@ -58,8 +58,8 @@ def _id(id: Any) -> int:
     return int(id)
 
 
-def _setting(value: Any) -> Setting:
+def _setting(value: Any) -> Number:
     value = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(value, Setting):
+    if not isinstance(value, Number):
         raise TypeError(f"a specialisation constant takes a number or a bool, not {value!r}")
     return value

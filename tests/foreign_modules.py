@@ -1,0 +1,128 @@
+"""Builds other compilers' modules, and runs them with no Caulk code involved."""
+
+import functools
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import DRIVERS, ROOT, require, run_tool, tool, validate_spirv
+
+MODULES = ROOT / "tests/spirv/modules"
+CAULK = (sys.executable, "-m", "caulk")
+VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
+OPTIONAL = re.compile(
+    r"Int(8|16|64).*|Float(16|64)|AtomicFloat.*|GroupNonUniformArithmetic|.*(8|16)(BitAccess)?"
+)
+_HEADER = """#version 450
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+"""
+
+_scratch = tempfile.TemporaryDirectory(prefix="caulk-modules-")
+
+
+def scratch_file(content=b"", suffix=".spv"):
+    descriptor, name = tempfile.mkstemp(suffix, dir=_scratch.name)
+    with open(descriptor, "wb") as file:
+        file.write(content)
+    return Path(name)
+
+
+@functools.cache
+def build(source, environment=None, optimised=False, *options):
+    """The binary for a file under modules/. Assembly names its version of SPIR-V on its first line."""
+    source, output = MODULES / source, scratch_file()
+    if source.suffix == ".spv":
+        return source.read_bytes()
+    if source.suffix == ".spvasm":
+        environment = "spv" + re.match(r"; SPIR-V (1\.\d)", source.read_text())[1]
+        run_tool(tool("spirv-as"), "--target-env", environment, source, "-o", output)
+    else:
+        environment = environment or "vulkan1.1"
+        run_tool(tool("glslangValidator"), "--target-env", environment, *options, source, "-o", output)
+    if optimised:
+        run_tool(tool("spirv-opt"), "-O", output, "-o", output)
+    return output.read_bytes()
+
+
+def glsl(text, environment=None, stage="comp"):
+    return build(scratch_file((_HEADER + text).encode(), f".{stage}"), environment)
+
+
+def assemble(text, version="1.3"):
+    return build(scratch_file(f"; SPIR-V {version}\n{text}".encode(), ".spvasm"))
+
+
+def disassemble(code):
+    return run_tool(tool("spirv-dis"), scratch_file(code))
+
+
+def validate(code, environment="vulkan1.3"):
+    validate_spirv(scratch_file(code), environment)
+
+
+def optional_capabilities(code):
+    return set(filter(OPTIONAL.fullmatch, re.findall(r"OpCapability (\w+)", disassemble(code))))
+
+
+@functools.cache
+def client(*flags):
+    require(Path("/usr/include/vulkan/vulkan.h").exists(), "Vulkan's headers come with tools/drivers/setup")
+    program = scratch_file(suffix="")
+    run_tool(tool("cc"), *flags, ROOT / "tests/vulkan_client.c", "-o", program, "-lvulkan", "-pthread")
+    return program
+
+
+def on(*drivers):
+    """An environment in which these are the only Vulkan drivers."""
+    require((DRIVERS / "ready").exists(), "the software drivers come with tools/drivers/setup")
+    manifests = os.pathsep.join(str(DRIVERS / f"{driver}.json") for driver in drivers)
+    return {**os.environ, "VK_DRIVER_FILES": manifests, "VK_ICD_FILENAMES": manifests}
+
+
+def run(environment, code, arrays, *options, kinds="ssu", command=None):
+    """The arrays after a dispatch. Any output, which would be the validation layer's, is a failure."""
+    files = [scratch_file(array.tobytes(), ".bin") for array in arrays]
+    resources = [f"{kind}:{file}" for kind, file in zip(kinds, files, strict=False)]
+    arguments = [*(command or [client()]), *options, scratch_file(code), *resources]
+    done = subprocess.run(list(map(str, arguments)), env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, ""), f"exit {done.returncode}: {done.stdout}{done.stderr}"
+    results = [np.fromfile(file, array.dtype) for file, array in zip(files, arrays, strict=True)]
+    for file in files:
+        file.unlink()
+    return results
+
+
+def sample_arrays(name):
+    """The source, the result and the uniform block of a module under modules/."""
+    rng = np.random.default_rng(5)
+    if name.startswith("float64"):
+        words = (rng.standard_normal(4096) * 2.0 ** rng.integers(-60, 60, 4096)).view(np.int64)
+    else:
+        words = rng.integers(-(2**63), 2**63, 4096) >> rng.integers(0, 64, 4096)
+        edges = [sign * 2**bit + off for bit in (0, 24, 31, 32, 53) for sign in (1, -1) for off in (-1, 0, 1)]
+        edges += [2**63 - 1, -(2**63), 2**40 + 2**16 + 1, 2**62 + 2**38 + 1]
+        words[: len(edges)] = edges
+    return [words, np.zeros(1 << 17, np.int64), words[100:356]]
+
+
+def run_sample(environment, name, code, *options, command=None):
+    """What a module under modules/ writes to binding 1. Its source may have a line `kinds: KINDS`."""
+    arrays = sample_arrays(name)
+    kinds = re.search(r"kinds: (\w+)", (MODULES / name).read_text())
+    options = ("--groups", 64, "--push", arrays[2][:16].tobytes().hex(), *options)
+    result = run(environment, code, arrays, *options, kinds=kinds[1] if kinds else "ssu", command=command)[1]
+    assert result.any(), "the module wrote nothing"
+    return result
+
+
+def invoke(main, monkeypatch, capfd, *arguments):
+    """Runs a command in this process, and gives its exit status, its output and its errors."""
+    monkeypatch.setattr(sys, "argv", ["caulk", *map(str, arguments)])
+    with pytest.raises(SystemExit) as ending:
+        main()
+    return ending.value.code, *capfd.readouterr()
