@@ -1,14 +1,16 @@
 """Indexing, loads and stores."""
 
+from contextlib import nullcontext
 from functools import reduce
 from typing import Any
 
 from caulk._errors import CompileError
 from caulk._ir import types
 from caulk._ir.builder import NO_WRAP
-from caulk._ir.nodes import Value, Variable
-from caulk._ir.types import Array, Member, Pointer, Struct
-from caulk._lang import dtypes, operators
+from caulk._ir.nodes import TRUE, Value, pointer_type
+from caulk._lang import checks, dtypes, operators
+from caulk._lang.buffers import view_of
+from caulk._lang.checks import AccessKind, Index
 from caulk._lang.context import Context
 from caulk._lang.convert import as_number, cast
 from caulk._lang.dtypes import BOOL, INT32, UINT8, UINT32, DType
@@ -68,45 +70,48 @@ def _position(context: Context, index: Any, size: Any) -> Value:
     return cast(context, index, INT32).value
 
 
-def _offset(context: Context, array: ArrayRef, indexes: tuple[Any, ...]) -> Value:
+def _locate(context: Context, array: ArrayRef, given: tuple[Any, ...]) -> tuple[list[Index], Value, Value]:
+    """The indexes, the offset that they lead to, and whether they are in bounds. If not, the offset is 0."""
     builder = context.builder
-    offset = cast(context, array.offset, INT32).value
-    for index, size, stride in zip(indexes, array.shape, array.strides, strict=False):
-        step = builder.multiply(_position(context, index, size), cast(context, stride, INT32).value, NO_WRAP)
+    offset, indexes = cast(context, array.offset, INT32).value, []
+    for index, size, stride in zip(given, array.shape, array.strides, strict=False):
+        indexes.append(Index(index, _position(context, index, size)))
+        step = builder.multiply(indexes[-1].position, cast(context, stride, INT32).value, NO_WRAP)
         offset = builder.add(offset, step, NO_WRAP)
-    return offset
+    inside = checks.check_bounds(context, array, indexes)
+    return indexes, builder.select(inside, offset, 0), inside
+
+
+def _element(context: Context, array: ArrayRef, index: Any, kind: AccessKind) -> tuple[Value, Value]:
+    """A pointer, and whether the index is in bounds. One index more than there are axes picks a lane."""
+    given, rank = _indexes(index), len(array.shape)
+    if len(given) != rank and not (array.lanes > 1 and len(given) == rank + 1):
+        raise CompileError(f"this array has {rank} dimension(s), but {len(given)} index(es) are given")
+    if kind != "read" and array.argument is not None:
+        context.kernel.written.add(array.argument)
+    indexes, offset, inside = _locate(context, array, given)
+    path = [offset, *(_position(context, lane, array.lanes) for lane in given[rank:])]
+    element = element_type(array.dtype, array.lanes, array.storage.space)
+    view = view_of(array.storage, element)
+    checks.announce(context, kind, array, element, path, indexes)
+    member = [0] if array.storage.space == "StorageBuffer" else []
+    return context.builder.access(view, *member, *path), inside
 
 
 def pointer_to(context: Context, array: ArrayRef, index: Any) -> Value:
-    """One index more than the array has axes picks a lane of a vector element."""
-    indexes, rank = _indexes(index), len(array.shape)
-    if len(indexes) != rank and not (array.lanes > 1 and len(indexes) == rank + 1):
-        raise CompileError(f"this array has {rank} dimension(s), but {len(indexes)} index(es) are given")
-    path = [
-        _offset(context, array, indexes),
-        *(_position(context, lane, array.lanes) for lane in indexes[rank:]),
-    ]
-    storage = array.storage
-    element = element_type(array.dtype, array.lanes, storage.space)
-    if element not in storage.views:
-        block = Struct([Member(Array(element, None, types.natural_size(element)), 0)], (("Block",),))
-        storage.views[element] = Variable(Pointer(storage.space, block), storage.name)
-    if storage.space == "StorageBuffer":
-        return context.builder.access(storage.views[element], 0, *path)
-    return context.builder.access(storage.views[element], *path)
+    return _element(context, array, index, "read")[0]
 
 
 def pointer_to_write(context: Context, array: ArrayRef, index: Any) -> Value:
-    if array.argument is not None:
-        context.kernel.written.add(array.argument)
-    return pointer_to(context, array, index)
+    """For an instruction that answers for its own ordering, such as an atomic."""
+    return _element(context, array, index, "atomic")[0]
 
 
 def read(context: Context, array: ArrayRef, index: Any) -> Typed | ArrayRef:
     """An element, or with too few indexes a view."""
     used = len(_indexes(index))
     if used < len(array.shape):
-        offset = Typed(_offset(context, array, _indexes(index)), INT32)
+        offset = Typed(_locate(context, array, _indexes(index))[1], INT32)
         shape, strides = array.shape[used:], array.strides[used:]
         return ArrayRef(array.storage, array.dtype, shape, strides, offset, array.lanes, array.argument)
     stored = Typed(
@@ -117,17 +122,17 @@ def read(context: Context, array: ArrayRef, index: Any) -> Typed | ArrayRef:
 
 
 def write(context: Context, array: ArrayRef, index: Any, value: Any) -> None:
-    pointer = pointer_to_write(context, array, index)
+    builder = context.builder
+    pointer, inside = _element(context, array, index, "write")
     typed = cast(context, value, array.dtype)
     if array.dtype == BOOL:
         typed = cast(context, cast(context, typed, UINT32), stored_dtype(BOOL, array.storage.space))
-    assert isinstance(pointer.type, Pointer)
-    lanes = types.lanes_of(pointer.type.pointee)
+    lanes = types.lanes_of(pointer_type(pointer).pointee)
     if typed.lanes not in (1, lanes):
         raise CompileError(f"a vector of {typed.lanes} cannot be stored in an element of {lanes}")
-    context.builder.store(
-        pointer, typed.value if typed.lanes == lanes else context.builder.splat(typed.value, lanes)
-    )
+    stored = typed.value if typed.lanes == lanes else builder.splat(typed.value, lanes)
+    with nullcontext() if inside is TRUE else builder.when(inside):
+        builder.store(pointer, stored)
 
 
 def static_shape(shape: Any) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
@@ -10,7 +11,9 @@ from typing import Any
 from caulk._codegen.cuda import CudaPrinter
 from caulk._codegen.opencl import OpenCLPrinter
 from caulk._errors import InputError
+from caulk._ir.nodes import Variable
 from caulk._ir.printer import print_module
+from caulk._ir.types import decoration
 from caulk._lang.grid import Geometry
 from caulk._lang.source import Source
 from caulk._lang.translate import (
@@ -23,6 +26,7 @@ from caulk._lang.translate import (
 )
 from caulk._lang.values import rebuild_tuple
 from caulk._lower.pipeline import lower_kernel
+from caulk._runtime import tracing
 from caulk._runtime.driver import Executable
 from caulk._spirv.exporter import export_module
 from caulk._target import Target
@@ -37,14 +41,17 @@ def is_debugging() -> bool:
 class CompiledKernel:
     """A kernel compiled for one target and one set of argument types.
 
-    `code` is a SPIR-V binary, or OpenCL C or CUDA C++ source. `emulated` names the features that the kernel
-    uses and the target lacks.
+    `code` is a SPIR-V binary, or OpenCL C or CUDA C++ source; on `check`, the IR. `emulated` names the
+    features that the kernel uses and the target lacks.
     """
 
     def __init__(self, name: str, translation: Translation, geometry: Geometry, target: Target) -> None:
+        started = time.perf_counter()
         lowered = lower_kernel(translation.module, target)
         self.code: bytes | str
-        if target.language == "spirv":
+        if target.interpreted:
+            self.code, entry, dynamic_shared = print_module(lowered.module), "main", 0
+        elif target.language == "spirv":
             self.code, entry, dynamic_shared = export_module(lowered.module), "main", 0
         else:
             printer = (CudaPrinter if target.language == "cuda" else OpenCLPrinter)(lowered.module, name)
@@ -62,7 +69,11 @@ class CompiledKernel:
             None if geometry.edge else prod(geometry.group),
             dynamic_shared,
             frozenset(lowered.needs),
+            name,
+            _buffer_names(lowered.contents.variables),
+            lowered.module if target.interpreted else None,
         )
+        tracing.note_compile(f"lower {name}", started, target=target.name, emulated=self.emulated)
 
     @property
     def ir(self) -> str:
@@ -73,10 +84,11 @@ class CompiledKernel:
         return f"<CompiledKernel {self._name} for {self.target.name}>"
 
     def _dump(self) -> None:
-        if not (folder := os.environ.get("CAULK_DUMP")):
+        if self.target.interpreted or not (folder := os.environ.get("CAULK_DUMP")):
             return
         data = self.code.encode() if isinstance(self.code, str) else self.code
-        name = f"{self._name.strip('_')}-{hashlib.sha256(data).hexdigest()[:12]}.{_SUFFIXES[self.target.language]}"
+        digest = hashlib.sha256(data).hexdigest()[:12]
+        name = f"{self._name.strip('_')}-{digest}.{_SUFFIXES[self.target.language]}"
         try:
             Path(folder).mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(data)
@@ -84,6 +96,11 @@ class CompiledKernel:
             raise InputError(
                 f"CAULK_DUMP names {folder}, which cannot be written to: {error.strerror}"
             ) from None
+
+
+def _buffer_names(variables: list[Variable]) -> tuple[str, ...]:
+    bound = {found: each.name for each in variables if (found := decoration(each.decorations, "Binding"))}
+    return tuple(bound[binding] for binding in sorted(bound))
 
 
 def surplus_slots(translation: Translation, sizes: Sequence[int], target: Target) -> list[int]:

@@ -3,12 +3,14 @@
 import copy
 import os
 import threading
+import warnings
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from caulk._errors import DeviceError
+from caulk._errors import DeviceError, UnsupportedError
 from caulk._lang.dtypes import as_dtype
 from caulk._runtime import discovery
 from caulk._runtime.array import Array, allocate_array
@@ -17,6 +19,8 @@ from caulk._runtime.queue import Queue, Recording
 from caulk._target import Feature, Limits, Target, named_target
 
 Shape = int | tuple[int, ...] | list[int]
+
+_USE_VULKAN = 'Open ck.device("vulkan"), or set CAULK_DEVICE=vulkan.'
 
 
 class Timer:
@@ -94,6 +98,15 @@ class Device:
         """A context manager: launches in its block are kept for `replay()` instead of being run."""
         return Recording(self._queue)
 
+    def capture(self, path: str | os.PathLike[str]) -> AbstractContextManager[None]:
+        """A context manager that saves the work started in its block as a RenderDoc capture."""
+        if self.backend != "vulkan":
+            raise UnsupportedError(
+                f"RenderDoc captures Vulkan devices only, not {self.spec}", hint=_USE_VULKAN
+            )
+        driver: Any = self._queue.driver
+        return driver.capture(path)  # type: ignore[no-any-return]
+
     def _seen_as(self, target: Target) -> "Device":
         other = copy.copy(self)
         other.target, other.features, other.limits = target, target.features, target.limits
@@ -134,6 +147,12 @@ def device(
     with _lock:
         if info.spec not in _queues:
             _queues[info.spec], _opened_by = Queue(info), os.getpid()
+            if os.environ.get("CAULK_RENDERDOC") and info.backend != "vulkan":
+                warnings.warn(
+                    f"CAULK_RENDERDOC captures nothing on {info.spec}. {_USE_VULKAN}",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
         if (info.spec, target) not in _devices:
             label = os.fspath(profile) if profile else None
             _devices[info.spec, target] = Device(info, _queues[info.spec], target, label)

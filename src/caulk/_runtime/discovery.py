@@ -3,17 +3,21 @@
 import os
 import re
 import threading
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple
 
-from caulk._errors import DeviceError, InputError, UnsupportedError
+from caulk._errors import DeviceError, InputError
 from caulk._runtime.driver import DeviceInfo, Driver
 
 BACKENDS = ("cuda", "vulkan", "opencl")  # on one GPU, the fastest first
 
-_SPEC_HINT = "A spec is cpu, or cuda, vulkan or opencl, optionally followed by :INDEX or :PART-OF-NAME."
-_REMEDIES = {
+_SPEC_HINT = (
+    "A spec is cpu; check; cuda, vulkan or opencl, optionally followed by :INDEX or :PART-OF-NAME; "
+    "or vulkan:MANIFEST.json."
+)
+REMEDIES = {
     "cuda": "For CUDA, install NVIDIA's driver and Caulk's `cuda` extra "
     "(pip install cuda-bindings nvidia-cuda-nvrtc).",
     "vulkan": "For Vulkan, install your GPU's driver; on Debian, Ubuntu and Raspberry Pi OS, "
@@ -23,6 +27,7 @@ _REMEDIES = {
     "cpu": "To run on an x86-64 Linux CPU, install Caulk's `cpu` extra "
     "(pip install pyopencl pocl-binary-distribution).",
 }
+_DOCTOR = "`caulk doctor` examines each driver."
 _FIRST_LLVMPIPE_WITH_LONG_LOOPS = (25, 0)  # the oldest Mesa measured to finish them; 22.3 does not
 
 
@@ -54,8 +59,10 @@ def select_device(spec: str | None) -> DeviceInfo:
     if not isinstance(spec, str):
         raise TypeError(f"a device spec is a string, not {type(spec).__name__}")
     backend, colon, part = (piece.strip() for piece in spec.lower().partition(":"))
-    if (backend, colon) == ("check", ""):
-        raise UnsupportedError("the `check` device is not available yet", hint=_SPEC_HINT)
+    if (backend, colon + part) in (("check", ""), ("check", ":0")):
+        return _survey(backend).devices[0]
+    if backend == "vulkan" and part.endswith(".json"):
+        return _from_manifest(os.path.abspath(os.path.expanduser(spec.partition(":")[2].strip())))
     if (backend, colon) == ("cpu", ""):
         matches, remedies = _cpus(), ["cpu", "vulkan"]
     elif backend in BACKENDS and (part or not colon):
@@ -65,7 +72,7 @@ def select_device(spec: str | None) -> DeviceInfo:
         raise InputError(f"{spec!r}{origin} is not a device spec", hint=_SPEC_HINT)
     if not matches:
         raise _not_found(f"no device matches {spec!r}{origin}", remedies)
-    return min(matches, key=_slowness)
+    return min(matches, key=slowness)
 
 
 def connect(info: DeviceInfo) -> Driver:
@@ -97,13 +104,21 @@ def _survey(backend: str) -> _Survey:
         return _surveys[backend]
 
 
+@cache
+def _from_manifest(path: str) -> DeviceInfo:
+    """The fastest device of one Vulkan driver. No other driver is loaded for it."""
+    with _surveying:
+        found: list[DeviceInfo] = _import_backend("vulkan").discover_with(path)
+    return min(found, key=slowness)
+
+
 def _matches(info: DeviceInfo, part: str) -> bool:
     if re.fullmatch(r"[0-9]{1,2}", part):  # a longer number is a model's, as in cuda:4090
         return info.index == int(part)
     return part in info.name.lower() or part in info.driver.lower()
 
 
-def _slowness(info: DeviceInfo) -> tuple[int, int, int]:
+def slowness(info: DeviceInfo) -> tuple[int, int, int]:
     if info.kind == "cpu":
         return 2, info.backend != "opencl", 0
     return info.kind == "integrated", BACKENDS.index(info.backend), -info.memory_bytes
@@ -123,11 +138,11 @@ def _fastest_device() -> DeviceInfo:
         if any(info.kind == "gpu" for info in devices):
             break  # no later back end can win, so none need be loaded
     if not devices:
-        raise _not_found("no device was found", list(_REMEDIES))
-    return min(devices, key=_slowness)
+        raise _not_found("no device was found", list(REMEDIES))
+    return min(devices, key=slowness)
 
 
 def _not_found(message: str, remedies: list[str]) -> DeviceError:
     lines = [f"  {info.spec}  {info.name} ({info.driver})" for info in list_devices()]
     lines += [f"  {backend} is absent: {reason}" for backend, reason in absence_reasons().items()]
-    return DeviceError(message, hint="\n".join(lines + [_REMEDIES[name] for name in remedies]))
+    return DeviceError(message, hint="\n".join([*lines, *(REMEDIES[name] for name in remedies), _DOCTOR]))

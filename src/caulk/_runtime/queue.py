@@ -1,18 +1,19 @@
 """An open device's one queue, shared by every profile that it is opened with, and by every thread."""
 
+import atexit
 import os
+import sys
 import threading
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
-from caulk._errors import DeviceError, KernelError, Location
-from caulk._runtime import discovery
+from caulk._errors import CaulkError, DeviceError
+from caulk._lang.reports import Report
+from caulk._runtime import discovery, reports, tracing
 from caulk._runtime.driver import Bytes, Clear, Command, DeviceInfo, Executable, Program, Replay
 from caulk._runtime.pool import Allocation, Pool
 
-Faults = dict[int, tuple[str, Location | None]]
+Faults = dict[int, Report]  # what kernels may report, by code
 
 
 class _ForkedLock:
@@ -26,6 +27,14 @@ class _ForkedLock:
 
     def __exit__(self, *exception: Any) -> None:
         pass
+
+
+class _Unpooled(Pool):
+    """For the `check` device, which must know that new memory holds nothing."""
+
+    def allocate(self, size: int) -> Allocation:
+        size = max(-(-size // 16), 1) * 16
+        return Allocation(self._driver.allocate(size), size, [])
 
 
 class Recording:
@@ -74,12 +83,13 @@ class _PerThread(threading.local):
 
 class Queue:
     def __init__(self, info: DeviceInfo) -> None:
-        self.driver = discovery.connect(info)
+        self.driver = tracing.traced(discovery.connect(info), info)
         self.lock: Any = threading.RLock()
         self.local = _PerThread()
         self.possible_faults: Faults = {}  # of the kernels launched since the last wait
         self.unwanted_replays: list[Replay] = []
-        self._pool = Pool(self.driver, info.memory_bytes, info._target.limits.buffer_bytes)
+        pool = _Unpooled if info._target.interpreted else Pool
+        self._pool = pool(self.driver, info.memory_bytes, info._target.limits.buffer_bytes)
         self._programs: dict[Executable, Program] = {}
         self._fault_cell: Allocation | None = None
         if hasattr(os, "register_at_fork"):
@@ -102,8 +112,9 @@ class Queue:
     def fault_cell(self) -> Allocation:
         with self.lock:
             if self._fault_cell is None:
-                self._fault_cell = self._pool.allocate(4)
-                self.driver.submit(Clear(self._fault_cell.memory, 4))
+                self._fault_cell = self._pool.allocate(reports.BUFFER_BYTES)
+                self.driver.submit(Clear(self._fault_cell.memory, reports.BUFFER_BYTES))
+                atexit.register(self._deliver_last_reports)
             return self._fault_cell
 
     def submit(self, command: Command, uses: Iterable[Allocation], faults: Faults | None = None) -> None:
@@ -140,12 +151,16 @@ class Queue:
     def _after_waiting(self) -> None:
         while self.unwanted_replays:
             self.driver.release(self.unwanted_replays.pop())
-        if not self.possible_faults:
-            return
-        faults, self.possible_faults = self.possible_faults, {}
-        cell, code = self.fault_cell().memory, np.zeros(1, np.uint32)
-        self.driver.download(cell, 0, code.view(np.uint8))
-        if code[0]:
-            self.driver.submit(Clear(cell, 4))
-            message, location = faults[int(code[0])]
-            raise KernelError(message, location=location)
+        if self.possible_faults:
+            faults, self.possible_faults = self.possible_faults, {}
+            reports.deliver(self.driver, self.fault_cell().memory, faults)
+
+    def _deliver_last_reports(self) -> None:
+        """For a program that ends without waiting. A daemon thread may hold the lock for ever."""
+        if self.possible_faults and not isinstance(self.lock, _ForkedLock) and self.lock.acquire(timeout=1):
+            try:
+                self._after_waiting()
+            except CaulkError as error:
+                print(f"caulk: {error}", file=sys.stderr)
+            finally:
+                self.lock.release()

@@ -1,15 +1,23 @@
-"""How a running kernel reports a fault: it writes a code to a cell that the runtime reads when it waits."""
+"""Built-ins that tell the host something."""
 
-import zlib
+from typing import Any
 
-from caulk._lang import arrays
+from caulk._errors import CompileError
 from caulk._lang.context import Builtin, Context
+from caulk._lang.reports import listed, report_fault, report_line
+from caulk._lang.values import Text
 
 
 @Builtin
-def fault(context: Context, message: str) -> None:
+def fault(context: Context, message: str | Text) -> None:
     """Makes the next wait for the device raise `KernelError`. The item carries on."""
-    location = context.builder.location
-    code = zlib.crc32(repr((message, location)).encode()) or 1
-    context.kernel.faults[code] = message, location
-    arrays.write(context, context.kernel.fault_cell, 0, code)
+    report_fault(context, [(message, "")])
+
+
+def print_values(
+    context: Context, *values: Any, sep: Any = None, end: Any = None, flush: Any = False
+) -> None:
+    sep, end = " " if sep is None else sep, "\n" if end is None else end
+    if not isinstance(sep, str) or not isinstance(end, str):
+        raise CompileError("sep and end must be strings that are known while compiling")
+    report_line(context, listed(values, "", end, between=sep))

@@ -3,8 +3,9 @@
 from functools import reduce
 from typing import Any
 
-from caulk._errors import CompileError, UnsupportedError
+from caulk._errors import CompileError
 from caulk._lang import dtypes, operators, weak_ops
+from caulk._lang.builtins.faults import print_values
 from caulk._lang.builtins.maths import as_float, library_call, on_floats
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import as_number, cast, truth
@@ -98,10 +99,6 @@ def _logical(symbol: str) -> Any:
     return expand
 
 
-def _print(context: Context, *values: Any, **options: Any) -> None:
-    raise UnsupportedError("print() does not work in kernels yet", hint="Write the value to an array.")
-
-
 def _sum(context: Context, values: Any, start: Any = 0) -> Any:
     return reduce(lambda a, b: operators.binary(context, "+", a, b), _sequence(values), start)
 
@@ -125,7 +122,7 @@ _EXPANSIONS: dict[Any, Any] = {
     max: _extreme("max"),
     min: _extreme("min"),
     pow: lambda context, base, exp: operators.binary(context, "**", base, exp),
-    print: _print,
+    print: print_values,
     range: lambda context, *bounds: make_range(*bounds),
     reversed: lambda context, values: values[::-1] if isinstance(values, range) else _sequence(values)[::-1],
     round: _round,

@@ -27,11 +27,10 @@ _SET_PATH, _START, _END = 11, 19, 21  # places in renderdoc_app.h's table of fun
 
 class _LabellingDriver(VulkanDriver):
     def __init__(self, info: DeviceInfo) -> None:
-        for (
-            switches
-        ) in info._handle.feature_chain:  # RenderDoc asks more of a driver for this; no kernel uses it
-            if isinstance(switches, vk.PhysicalDeviceBufferDeviceAddressFeatures):
-                switches.bufferDeviceAddress = False
+        # RenderDoc refuses buffer addresses on a driver that cannot replay them, and no kernel uses them.
+        adapter, refused = info._handle, vk.PhysicalDeviceBufferDeviceAddressFeatures
+        adapter.feature_chain = [each for each in adapter.feature_chain if not isinstance(each, refused)]
+        adapter.extensions = [each for each in adapter.extensions if "buffer_device_address" not in each]
         super().__init__(info)
         self._allocator.shares_slabs = False
         self._debug = info._handle.instance.calls
