@@ -1,96 +1,124 @@
-"""Array operators and `matmul`: each traces a small graph and runs it at once."""
+"""Operations on arrays: each builds a small graph, and runs it at once unless a function is being traced."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from caulk._graph import ops
-from caulk._graph.execution import evaluate
-from caulk._graph.tensor import Tensor, from_array, in_order
+from caulk._graph.execution import evaluate, overlap
+from caulk._graph.tensor import Tensor
+from caulk._graph.traced import Trace, Traced, fitted
 from caulk._lang.dtypes import as_dtype
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
-from caulk._runtime.device import device as open_device
+from caulk._runtime.driver import Copy
+from caulk._runtime.function_tracing import current_trace
 
 _PRECISIONS = (None, "tf32")
+_OPERANDS = (Array, Traced, np.ndarray, np.generic, int, float, list, tuple)
 
 
-def _device_of(operands: tuple[Any, ...]) -> Device:
-    devices = list(dict.fromkeys(each.device for each in operands if isinstance(each, Array)))
-    if len(devices) > 1:
-        raise ValueError(f"these arrays are on both {devices[0]} and {devices[1]}; move one with .to(device)")
-    return devices[0] if devices else open_device()
+def operate(
+    build: Callable[..., Any],
+    *operands: Any,
+    weak: bool = False,
+    as_view: bool = False,
+    device: Device | None = None,
+) -> Any:
+    """What `build` makes of the operands as tensors: an array, or a tuple of them.
 
-
-def _traced(device: Device, operand: Any) -> Any:
-    if isinstance(operand, np.ndarray | list | tuple):
-        operand = device.array(operand)
-    return from_array(operand) if isinstance(operand, Array) else operand
-
-
-def _store(destination: Array, value: Tensor) -> None:
-    while value.ndim > destination.ndim and value.shape[0] == 1:
-        value = value[0]
-    value = ops.broadcast_to(ops.astype(value, destination.dtype), destination.shape)
-    nodes = in_order([value])
-    aliases = {
-        node for node in nodes if node.kind == "array" and node.detail._allocation is destination._allocation
-    }
-    reads = [(node, each) for node in nodes for each in node.inputs if each.base in aliases]
-    # An element may replace the very one that it was computed from; any other overlap needs a copy first.
-    in_place = value.kind == "map" and all(
-        node.kind == "map" and node.shape == destination.shape and _lies_on(each, destination)
-        for node, each in reads
-    )
-    if aliases and not (in_place and all(node.kind != "matmul" for node in nodes)):
-        value = from_array(evaluate(destination.device, [value])[0])
-    evaluate(destination.device, [value], {0: destination})
-
-
-def _lies_on(view: Tensor, array: Array) -> bool:
-    return (
-        view.layout.runs() == array._layout.runs()
-        and view.base.detail._offset + view.layout.offset == array._offset
-    )
-
-
-def _operation(name: str, *operands: Any) -> Tensor:
-    if name != "matmul":
-        return ops.apply(name, *operands)
-    if not all(isinstance(each, Tensor) for each in operands):
-        raise ValueError("a number cannot be multiplied as a matrix; use *")
-    return ops.matmul(*operands)
-
-
-def compute(name: str, *operands: Any) -> Any:
-    """What `Array`'s operators call. "assign" and "update" write to their first operand."""
-    if name == "update":
-        destination, name, other = operands
-        operands = (destination, other)
+    An operand of None stays so, and with `weak` so does a Python number. With `as_view`, a result that only
+    rearranges an array shares its memory.
+    """
+    trace = current_trace.get() or Trace()
+    if device is not None:
+        trace.use(device)
+    lift = trace.operand if weak else trace.tensor
+    built = build(*(None if each is None else lift(each) for each in operands))
+    tensors = [built] if isinstance(built, Tensor) else list(built)
+    if current_trace.get():
+        results: list[Any] = [Traced(trace, each) for each in tensors]
+    elif as_view and all(each.base.kind == "array" for each in tensors):
+        trace.finish()
+        results = [_as_array(each) for each in tensors]
     else:
-        destination = None
-    if not all(
-        isinstance(each, Array | np.ndarray | np.generic | int | float | list | tuple) for each in operands
-    ):
-        return NotImplemented
-    device = _device_of(operands)
-    if name == "assign":
-        return _store(operands[0], from_array(operands[1]))
-    result = _operation(name, *(_traced(device, operand) for operand in operands))
-    if destination is None:
-        return evaluate(device, [result])[0]
+        results = evaluate(trace.finish(), tensors)
+    return results[0] if isinstance(built, Tensor) else tuple(results)
+
+
+def _as_array(view: Tensor) -> Array:
+    whole: Array = view.base.detail
+    return whole._view(view.layout._replace(offset=whole._offset + view.layout.offset))
+
+
+def _store(destination: Any, build: Callable[..., Tensor], *operands: Any) -> None:
+    trace = current_trace.get() or Trace()
+    trace.tensor(destination)
+    value = fitted(build(*map(trace.operand, operands)), destination.shape, destination.dtype)
+    if isinstance(destination, Traced):
+        destination._assign(value)
+    elif current_trace.get():
+        trace.write(destination, value)
+    else:
+        evaluate(trace.finish(), [value], {0: destination})
+
+
+def _assign(destination: Any, value: Any) -> None:
+    if isinstance(value, Array) and not current_trace.get() and _is_plain_copy(destination, value):
+        ends = (
+            each
+            for array in (destination, value)
+            for each in (array._allocation.memory, array._offset * array.dtype.itemsize)
+        )
+        value.device._queue.submit(Copy(*ends, value.nbytes), (destination._allocation, value._allocation))
+    else:
+        is_on_device = isinstance(value, Array | Traced)
+        _store(destination, lambda x: x, value if is_on_device else np.asarray(value, destination.dtype)[()])
+
+
+def _converted(array: Array, dtype: Any) -> Any:
+    if current_trace.get():
+        return operate(lambda x: ops.astype(x, dtype), array)
+    result = array.device.empty(array.shape, as_dtype(dtype))
+    _assign(result, array)
+    return result
+
+
+def _is_plain_copy(a: Any, b: Array) -> bool:
+    is_alike = isinstance(a, Array) and (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
+    return is_alike and b.size > 0 and a._layout.is_packed and b._layout.is_packed and not overlap(a, b)
+
+
+def _in_place(name: str, destination: Tensor, other: Any) -> Tensor:
+    result = ops.apply(name, destination, other)
     if result.shape != destination.shape:
         raise ValueError(f"a result of shape {result.shape} cannot be stored in place in {destination.shape}")
     if _rank(result.dtype) > _rank(destination.dtype):
         raise TypeError(
             f"a result of {result.dtype} cannot be stored in place in an array of {destination.dtype}"
         )
-    _store(destination, result)
-    return destination
+    return result
 
 
 def _rank(dtype: np.dtype[Any]) -> int:
     return {"b": 0, "u": 1, "i": 1}.get(dtype.kind, 2)
+
+
+def compute(name: str, *operands: Any) -> Any:
+    """What `Array`'s operators call. "assign" and "update" write to their first operand."""
+    if name == "assign":
+        return _assign(*operands)
+    if name == "astype":
+        return _converted(*operands)
+    if not all(isinstance(each, _OPERANDS) for each in (operands[0], operands[-1])):
+        return NotImplemented
+    if name != "update":
+        return operate(partial(ops.apply, name), *operands, weak=True)
+    destination, name, other = operands
+    _store(destination, partial(_in_place, name), destination, other)
+    return destination
 
 
 def matmul(a: Any, b: Any, out: Any = None, precision: str | None = None) -> Any:
@@ -102,18 +130,21 @@ def matmul(a: Any, b: Any, out: Any = None, precision: str | None = None) -> Any
     if precision not in _PRECISIONS:
         raise ValueError(f"precision must be None or 'tf32', not {precision!r}")
     for name, given in (("a", a), ("b", b), ("out", a if out is None else out)):
-        if not isinstance(given, Array | np.ndarray):
+        if not isinstance(given, Array | Traced | np.ndarray):
             raise TypeError(f"{name} must be an array, not {type(given).__name__}")
-    device = _device_of((a, b, out))
-    product = ops.matmul(_traced(device, a), _traced(device, b), None if out is None else as_dtype(out.dtype))
+
+    def build(left: Tensor, right: Tensor) -> Tensor:
+        product = ops.matmul(left, right, None if out is None else as_dtype(out.dtype), precision)
+        if out is not None and out.shape != product.shape:
+            raise ValueError(f"the product has shape {product.shape}, but out has {out.shape}")
+        return product
+
     if out is None:
-        return evaluate(device, [product])[0]
-    if out.shape != product.shape:
-        raise ValueError(f"the product has shape {product.shape}, but out has {out.shape}")
-    if isinstance(out, Array):
-        _store(out, product)
+        return operate(build, a, b)
+    if isinstance(out, np.ndarray):
+        out[...] = operate(build, a, b).numpy()
     else:
-        out[...] = evaluate(device, [product])[0].numpy()
+        _store(out, build, a, b)
     return out
 
 

@@ -3,10 +3,15 @@
 import math
 from typing import Any
 
-from numpy import bool_
+from numpy import bool_, float32
 
+from caulk._lang.builtins.bits import random
+from caulk._lang.dtypes import is_float, is_half
 from caulk._lang.source import func
 from caulk._lang.values import Number
+
+_GATE_LINEAR = 2 * math.sqrt(2 / math.pi)
+_GATE_CUBIC = 0.044715 * _GATE_LINEAR
 
 
 @func
@@ -119,22 +124,133 @@ def where(condition: Number, yes: Number, no: Number) -> Number:
     return yes if bool_(condition) else no
 
 
+@func
+def logical_and(a: Number, b: Number) -> Number:
+    return bool_(a) & bool_(b)
+
+
+@func
+def logical_or(a: Number, b: Number) -> Number:
+    return bool_(a) | bool_(b)
+
+
+@func
+def logical_xor(a: Number, b: Number) -> Number:
+    return bool_(a) != bool_(b)
+
+
+@func
+def logical_not(x: Number) -> Number:
+    return not bool_(x)
+
+
+@func
+def signbit(x: Number) -> Number:
+    return math.copysign(1, _wide(x)) < 0 if is_float(x.dtype) else x < 0
+
+
+@func
+def sign(x: Number) -> Number:
+    return x.dtype(1) if x > 0 else (x.dtype(0) - x.dtype(1) if x < 0 else x)
+
+
+@func
+def square(x: Number) -> Number:
+    return x * x
+
+
+@func
+def reciprocal(x: Number) -> Number:
+    return 1 / x
+
+
+@func
+def _wide(x: Number) -> Number:
+    return float32(x) if is_half(x.dtype) else x
+
+
+@func
+def logaddexp(a: Number, b: Number) -> Number:
+    a, b = _wide(a), _wide(b)
+    return a + math.log(2) if a == b else max(a, b) + math.log1p(math.exp(-abs(a - b)))
+
+
+@func
+def rsqrt(x: Number) -> Number:
+    return 1 / math.sqrt(_wide(x))
+
+
+@func
+def sigmoid(x: Number) -> Number:
+    return 1 / (1 + math.exp(-_wide(x)))
+
+
+@func
+def _normal_distribution(x: Number) -> Number:
+    return 0.5 + 0.5 * math.erf(x * math.sqrt(0.5))
+
+
+@func
+def gelu(x: Number) -> Number:
+    return _wide(x) * _normal_distribution(_wide(x))
+
+
+@func
+def gelu_slope(x: Number) -> Number:
+    x = _wide(x)
+    return _normal_distribution(x) + x * math.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+
+
+@func
+def _tanh_gate(x: Number) -> Number:
+    """(1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel."""
+    return sigmoid(x * (_GATE_LINEAR + _GATE_CUBIC * x * x))
+
+
+@func
+def gelu_tanh(x: Number) -> Number:
+    return _wide(x) * _tanh_gate(_wide(x))
+
+
+@func
+def gelu_tanh_slope(x: Number) -> Number:
+    x = _wide(x)
+    gate = _tanh_gate(x)
+    return gate + x * gate * (1 - gate) * (_GATE_LINEAR + 3 * _GATE_CUBIC * x * x)
+
+
+@func
+def uniform(seed: Number, counter: Number) -> Number:
+    return random(seed, counter)
+
+
 def _by_name(*functions: Any) -> dict[str, Any]:
     return {function.__name__: function for function in functions}
 
 
 # Each gives the promoted type of its operands.
 ARITHMETIC = {
-    **_by_name(add, subtract, multiply, floor_divide, remainder, negative, abs),
+    **_by_name(add, subtract, multiply, floor_divide, remainder, negative, abs, sign, square),
     **_by_name(bitwise_and, bitwise_or, bitwise_xor, bitwise_left_shift, bitwise_right_shift, bitwise_invert),
     "pow": power,
     "positive": identity,
     "minimum": min,
     "maximum": max,
 }
+# Each leaves an integer as it is.
+ROUNDINGS = _by_name(math.floor, math.ceil, math.trunc, round)
 # Each gives a float.
-REAL = _by_name(
-    divide, math.sqrt, math.exp, math.log, math.tanh, math.erf, math.sin, math.cos, math.floor, math.ceil
-)
+REAL = {
+    **_by_name(divide, reciprocal, math.sqrt, rsqrt, math.hypot, math.copysign, math.erf),
+    **_by_name(math.exp, math.expm1, math.log, math.log1p, math.log2, math.log10, logaddexp),
+    **_by_name(math.sin, math.cos, math.tan, math.asin, math.acos, math.atan, math.atan2),
+    **_by_name(math.sinh, math.cosh, math.tanh, math.asinh, math.acosh, math.atanh),
+    **_by_name(sigmoid, gelu, gelu_slope, gelu_tanh, gelu_tanh_slope),
+}
 # Each gives a bool.
-PREDICATES = _by_name(less, less_equal, greater, greater_equal, equal, not_equal, math.isnan)
+PREDICATES = {
+    **_by_name(less, less_equal, greater, greater_equal, equal, not_equal),
+    **_by_name(logical_and, logical_or, logical_xor, logical_not),
+    **_by_name(math.isnan, math.isinf, math.isfinite, signbit),
+}
+FUNCTIONS = ARITHMETIC | ROUNDINGS | REAL | PREDICATES

@@ -1,104 +1,131 @@
-"""Divides a graph into clusters, each of which becomes one kernel with one result.
+"""Divides a graph into clusters, each of which becomes one kernel.
 
-Working back from the outputs, a node joins the cluster of its users if they are all in the same one and all
-read it in place. A cluster runs over a grid of rows and columns; its nodes have either a value for every cell
-or, if they come from reducing the rows, one for each row. So layer norm and softmax fuse with no pattern to
-recognise, and whatever follows a matrix product elementwise becomes its epilogue.
+Working back from the outputs, a node joins the first cluster to use it, if that one reads it in place. Should
+later clusters need it too, it is also stored. A cluster runs over a grid of rows and columns; its nodes have
+either a value for every cell or, if they come from reducing the rows, one for each row. So layer norm and
+softmax fuse with no pattern to recognise, and whatever follows a matrix product elementwise is its epilogue.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import product
 
+from caulk._graph.elementwise import identity
 from caulk._graph.tensor import Tensor, in_order
 
 Grid = tuple[int, int]
+Use = tuple[Tensor, int]  # a node, and the position of one of its inputs
 _MOST_NODES = 64
+_WITHOUT_MEMORY = ("scalar", "range")
+_NEVER_INLINED = ("concat", "call", "part", "fold")
+_NEED_INPUTS_IN_MEMORY = ("matmul", "concat", "call", "part")
 
 
 @dataclass(eq=False)
 class Cluster:
     root: Tensor
     nodes: set[Tensor] = field(default_factory=set)
+    stored: list[Tensor] = field(default_factory=list)  # its nodes that are needed outside it
     reads: set[Tensor] = field(default_factory=set)  # what its nodes use that is outside it
     grid: Grid | None = None  # until a product or a reduction fixes it
     product: Tensor | None = None
 
-    def add(self, node: Tensor, grid: Grid | None) -> None:
+    @staticmethod
+    def of(root: Tensor) -> "Cluster":
+        cluster = Cluster(root)
+        cluster.add(root, _own_grid(root), is_stored=True)
+        return cluster
+
+    def add(self, node: Tensor, grid: Grid | None, *, is_stored: bool) -> None:
         self.nodes.add(node)
+        self.stored += [node] * is_stored
         self.reads = self.reads_with(node)
         self.grid = grid
         if node.kind == "matmul":
             self.product = node
 
     def reads_with(self, node: Tensor) -> set[Tensor]:
-        return (self.reads - {node}) | {each.base for each in node.inputs if each.base.kind != "scalar"}
+        bases = {each.base for each in node.inputs}
+        return (self.reads - {node}) | {base for base in bases if base.kind not in _WITHOUT_MEMORY}
+
+    def has_room(self, node: Tensor, most_arrays: int, *, is_stored: bool) -> bool:
+        arrays = len(self.reads_with(node)) + len(self.stored) + is_stored
+        return len(self.nodes) < _MOST_NODES and arrays <= max(
+            most_arrays, len(self.reads) + len(self.stored)
+        )
+
+    def suits(self, node: Tensor, grids: set[Grid]) -> bool:
+        if not grids:
+            return True
+        if len(grids) > 1 or self.product is not None or self.root.kind == "fold":
+            return False
+        return self.grid is None or (node.kind != "matmul" and self.grid in grids)
 
 
 def _own_grid(node: Tensor) -> Grid | None:
-    if node.kind == "reduce":
-        return node.size, node.inputs[0].shape[-1]
-    return (node.size // node.shape[-1], node.shape[-1]) if node.kind == "matmul" else None
+    if node.kind not in ("reduce", "fold", "matmul"):
+        return None
+    cells = node if node.kind == "matmul" else node.inputs[0]
+    return cells.size // cells.shape[-1], cells.shape[-1]
 
 
 def find_clusters(outputs: list[Tensor], most_arrays: int) -> list[Cluster]:
-    """In an order in which they can run. No cluster reads more than `most_arrays`, unless one node does."""
+    """In an order in which they can run. No cluster has more than `most_arrays`, unless one node does."""
     nodes = [node for node in in_order(outputs) if node.size]
-    uses: defaultdict[Tensor, list[tuple[Tensor, int]]] = defaultdict(list)
     reduced_from: dict[Tensor, Grid | None] = {}  # for a node with one value a row, the rows' grid
     for node in nodes:
-        for position, each in enumerate(node.inputs):
-            uses[each.base].append((node, position))
         inherited = (
             reduced_from.get(each.base) for each in node.inputs if each.is_reshape and node.kind == "map"
         )
         reduced_from[node] = _own_grid(node) if node.kind == "reduce" else next(filter(None, inherited), None)
 
     results = {output.base for output in outputs}
-    cluster_of: dict[Tensor, Cluster] = {}
-    clusters = []
+    clusters: list[Cluster] = []  # the last to run comes first
+    uses: defaultdict[Tensor, defaultdict[int, list[Use]]] = defaultdict(lambda: defaultdict(list))
+
+    def grids_in(home: int, node: Tensor, is_stored: bool) -> set[Grid] | None:
+        grids, cluster = _grids_needed(node, uses[node][home], reduced_from[node]), clusters[home]
+        fits = grids is not None and cluster.suits(node, grids)
+        return grids if fits and cluster.has_room(node, most_arrays, is_stored=is_stored) else None
+
     for node in reversed(nodes):
-        if node.kind in ("array", "scalar"):
+        if node.kind == "array" or node.kind in _WITHOUT_MEMORY:
             continue
-        homes = {cluster_of[user] for user, _ in uses[node]}
-        grids = _grids_needed(node, uses[node], reduced_from[node])
-        if node not in results and len(homes) == 1 and grids is not None:
-            (home,) = homes
-            has_room = len(home.nodes) < _MOST_NODES and len(home.reads_with(node)) <= max(
-                most_arrays, len(home.reads)
-            )
-            if has_room and _suits(home, node, grids):
-                home.add(node, next(iter(grids), home.grid))
-                cluster_of[node] = home
-                continue
-        clusters.append(cluster_of.setdefault(node, Cluster(node)))
-        clusters[-1].add(node, _own_grid(node))
+        users = [] if node.kind in _NEVER_INLINED else sorted(uses[node])
+        is_repeated = _widens(node) and all(grids_in(home, node, False) is not None for home in users)
+        is_stored = node in results or (len(users) > 1 and not is_repeated)
+        homes = []
+        for home in users[-1:] if is_stored else users:
+            if (grids := grids_in(home, node, is_stored)) is not None:
+                clusters[home].add(node, next(iter(grids), clusters[home].grid), is_stored=is_stored)
+                homes.append(home)
+        if not homes:
+            homes.append(len(clusters))
+            clusters.append(Cluster.of(node))
+        for home, (position, each) in product(homes, enumerate(node.inputs)):
+            uses[each.base][home].append((node, position))
     return clusters[::-1]
 
 
-def _grids_needed(
-    node: Tensor, uses: list[tuple[Tensor, int]], reduced_from: Grid | None
-) -> set[Grid] | None:
+def _widens(node: Tensor) -> bool:
+    """Such a conversion is cheaper to repeat in each cluster than to store."""
+    return node.detail is identity and node.dtype.itemsize > node.inputs[0].dtype.itemsize
+
+
+def _grids_needed(node: Tensor, uses: list[Use], reduced_from: Grid | None) -> set[Grid] | None:
     """The grids that computing `node` inside its users implies, or None if some user needs it in memory."""
     grids = {_own_grid(node)}
     for user, position in uses:
         seen_as = user.inputs[position]
-        if user.kind in ("matmul", "concat", "call", "part") or (user.kind, position) == ("gather", 0):
+        if user.kind in _NEED_INPUTS_IN_MEMORY or (user.kind, position) == ("gather", 0):
             return None
         if not seen_as.is_reshape:
             if reduced_from is None or not _spreads_rows(seen_as, reduced_from):
                 return None
             grids.add(reduced_from)
-    return None if node.kind in ("concat", "call", "part") else {grid for grid in grids if grid}
+    return {grid for grid in grids if grid}
 
 
 def _spreads_rows(view: Tensor, grid: Grid) -> bool:
     rows, columns = grid
     return view.layout.offset == 0 and view.layout.runs() == [(rows, 1)] * (rows > 1) + [(columns, 0)]
-
-
-def _suits(cluster: Cluster, node: Tensor, grids: set[Grid]) -> bool:
-    if not grids:
-        return True
-    if len(grids) > 1 or cluster.product is not None:
-        return False
-    return cluster.grid is None or (node.kind != "matmul" and cluster.grid in grids)

@@ -1,158 +1,147 @@
-"""Turns a cluster into an expression with its operands, and launches the kernel that suits it."""
+"""Launches the kernel that suits a cluster and the target."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
 
+from caulk._graph.assembly import ArrayOf, Assembly
 from caulk._graph.fusion import Cluster
-from caulk._graph.tensor import Tensor
-from caulk._kernels import fused
-from caulk._kernels.fused import Expression, Operands, Term
+from caulk._graph.tensor import Tensor, from_array
+from caulk._kernels.fused import LANES
+from caulk._kernels.fused_loops import Block, Team, fold_columns, map_cells, map_rows
 from caulk._kernels.matmul.planner import multiply
+from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._runtime.array import Array
-from caulk._runtime.layout import Layout
+from caulk._runtime.layout import MOST_ELEMENTS, Sizes
 from caulk._target import Target
 
 _SHORTEST_SHARED_ROW = 24  # a shorter row is not worth a group
 _PLENTY_OF_ROWS = 8192
+_MOST_HELD = 4
+_WORTH_A_SECOND_LAUNCH = 1 << 20  # elements
+_ENOUGH_GROUPS = 1024  # to fill a large GPU
+_FOLDED_BY_ONE_ITEM = 16, 256  # the fewest rows that are worth an item, and the most that are accurate
 
 
-class _Assembler:
-    """Collects the steps of one expression, and the arrays and numbers that they refer to."""
-
-    def __init__(self, cluster: Cluster, grid: tuple[int, int], array_of: Callable[[Tensor], Array]) -> None:
-        self.rows, self.columns = grid
-        self.reads_across_rows = False
-        self._cluster, self._array_of = cluster, array_of
-        self._steps: list[fused.Step] = []
-        self._per_row: list[int] = []
-        self._arrays: list[Array] = []
-        self._numbers: list[Any] = []
-        self._known: dict[Any, int] = {}
-        self._step_for(cluster.root)
-
-    @property
-    def expression(self) -> Expression:
-        return Expression(tuple(self._steps), tuple(self._per_row))
-
-    @property
-    def operands(self) -> Operands:
-        return Operands(tuple(self._arrays), tuple(self._numbers), self.columns)
-
-    def _number(self, value: Any) -> int:
-        self._numbers.append(value)
-        return len(self._numbers) - 1
-
-    def terms(self, layout: Layout) -> tuple[Term, ...]:
-        """Where the layout has each cell, or each row if it has one element a row."""
-        runs = layout.runs()
-        if _count(runs) != self.rows * self.columns:
-            return self._terms_along("row", runs)
-        inner: list[tuple[int, int]] = []
-        outer = list(runs)
-        while (left := self.columns // _count(inner)) > 1:
-            size, stride = outer.pop()
-            if size % left and left % size:  # the row's end falls inside this run, and out of step with it
-                return self._terms_along("flat", runs)
-            inner.insert(0, (min(size, left), stride))
-            outer += [(size // left, stride * left)] * (size > left)
-        self.reads_across_rows |= bool(inner) and abs(inner[-1][1]) > 1
-        return self._terms_along("row", outer) + self._terms_along("column", inner)
-
-    def _terms_along(self, coordinate: str, runs: list[tuple[int, int]]) -> tuple[Term, ...]:
-        terms = []
-        for position, (size, stride) in enumerate(runs):
-            if stride:
-                divisor = self._number(_count(runs[position + 1 :])) if position + 1 < len(runs) else None
-                modulus = self._number(size) if position else None
-                terms.append(
-                    Term(coordinate, divisor, modulus, None if stride == 1 else self._number(stride))
-                )
-        return tuple(terms)
-
-    def _source(self, view: Tensor) -> tuple[int, tuple[Term, ...]]:
-        self._arrays.append(self._array_of(view)._anchor())
-        return len(self._arrays) - 1, self.terms(view.layout)
-
-    def _step_for(self, tensor: Tensor) -> int:
-        node = tensor.base
-        is_inside = node in self._cluster.nodes or node.kind == "scalar"
-        key = node if is_inside else (node, tensor.layout)
-        if key not in self._known:
-            step = self._make_step(node) if is_inside else fused.Load((), *self._source(tensor))
-            if node.kind != "scalar" and (node if is_inside else tensor).size != self.rows * self.columns:
-                self._per_row.append(len(self._steps))
-            self._known[key] = len(self._steps)
-            self._steps.append(step)
-        return self._known[key]
-
-    def _make_step(self, node: Tensor) -> fused.Step:
-        if node.kind == "scalar":
-            return fused.Scalar((), self._number(node.detail))
-        if node.kind == "matmul":
-            return fused.Product((), node.dtype)
-        if node.kind == "gather":
-            table, indexes = node.inputs
-            size, stride = node.detail
-            return fused.Gather(
-                (self._step_for(indexes),), *self._source(table), self._number(size), self._number(stride)
-            )
-        inputs = tuple(map(self._step_for, node.inputs))
-        return (
-            fused.Reduce(inputs, node.detail)
-            if node.kind == "reduce"
-            else fused.Apply(inputs, node.detail, node.dtype)
-        )
-
-
-def _count(runs: list[tuple[int, int]]) -> int:
-    count = 1
-    for size, _ in runs:
-        count *= size
-    return count
-
-
-def launch_cluster(cluster: Cluster, out: Array, array_of: Callable[[Tensor], Array]) -> None:
-    """`out` has the root's shape, and may be strided. `array_of` gives a tensor outside the cluster."""
-    if (product := cluster.product) is not None:
-        _launch_product(cluster, product, out, array_of)
-    elif cluster.grid is not None and any(node.kind == "reduce" for node in cluster.nodes):
-        parts = _Assembler(cluster, cluster.grid, array_of)
-        out_terms, team = parts.terms(out._layout), _team(parts, out.device.target)
-        launch = fused.map_rows.over(parts.rows * team, team if team > 1 else None)
-        launch(out._anchor(), parts.operands, parts.expression, out_terms, team)
+def launch_cluster(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+    """`stored` has an array, perhaps strided, for each result. `array_of` gives what the cluster reads."""
+    if cluster.product is not None or cluster.root.kind == "fold":
+        others = {node: array for node, array in stored.items() if node is not cluster.root}
+        launch = _launch_fold if cluster.product is None else _launch_product
+        launch(cluster, stored[cluster.root], others, array_of)
+    elif any(node.kind == "reduce" for node in cluster.nodes):
+        _launch_rows(cluster, stored, array_of)
     else:
-        views = [each for node in cluster.nodes for each in node.inputs if each.base not in cluster.nodes]
-        is_flat = all(len(layout.runs()) <= 1 for layout in (out._layout, *(view.layout for view in views)))
-        columns = out.size if is_flat else out.shape[-1]
-        parts = _Assembler(cluster, (out.size // columns, columns), array_of)
-        out_terms = parts.terms(out._layout)
-        fused.map_elements.over(out.size)(out._anchor(), parts.operands, parts.expression, out_terms, is_flat)
+        _launch_cells(cluster, stored, array_of)
 
 
-def _launch_product(
-    cluster: Cluster, product: Tensor, out: Array, array_of: Callable[[Tensor], Array]
-) -> None:
-    layout = out._layout.reshaped(product.shape)
-    destination = out.device.empty(product.shape, out.dtype) if layout is None else out._view(layout)
-    a, b = map(array_of, product.inputs)
-    if len(cluster.nodes) == 1:
-        multiply(a, b, destination, product.detail)
+def power_of_two_above(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def power_of_two_below(count: int) -> int:
+    return 1 << count.bit_length() - 1
+
+
+def _lanes(columns: int, target: Target) -> int:
+    return LANES if target.schedule != "cpu" and columns % LANES == 0 else 1
+
+
+def _launch_cells(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+    root, device = cluster.root, stored[cluster.root].device
+    views = [each for node in cluster.nodes for each in node.inputs if each.base not in cluster.nodes]
+    layouts = [*(array._layout for array in stored.values()), *(view.layout for view in views)]
+    is_flat = cluster.grid is None and all(len(layout.runs()) <= 1 for layout in layouts)
+    columns = root.size if is_flat else root.shape[-1]
+    parts = Assembly(cluster, cluster.grid or (root.size // columns, columns), stored, array_of)
+    rest = root.size % LANES if is_flat and root.size > _WORTH_A_SECOND_LAUNCH else 0
+    lanes = _lanes(parts.columns - rest, device.target)
+    map_cells.over(root.size // lanes)(parts.operands, 0, parts.expression, lanes, is_flat)
+    if root.size % lanes:
+        map_cells.over(rest)(parts.operands, root.size - rest, parts.expression, 1, is_flat)
+
+
+def _launch_rows(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+    assert cluster.grid is not None
+    parts = Assembly(cluster, cluster.grid, stored, array_of)
+    team = _team(parts, stored[cluster.root].device.target)
+    items = parts.rows if team.size == 1 else -(-parts.rows * team.size // team.group) * team.group
+    map_rows.over(items, team.group)(parts.operands, parts.rows, parts.expression, team)
+
+
+def _team(parts: Assembly, target: Target) -> Team:
+    most, subgroup = power_of_two_below(target.limits.group_items), usable_subgroup_size(target)
+    lanes = _lanes(parts.columns, target)
+    runs = parts.columns // lanes
+    # With a row each, neighbouring items then read neighbouring elements.
+    has_own_rows = parts.rows >= _PLENTY_OF_ROWS and parts.reads_across_rows
+    is_too_short = parts.columns < _SHORTEST_SHARED_ROW and (subgroup == 1 or runs < 4)
+    is_too_large = parts.rows * runs > MOST_ELEMENTS // 8
+    if (
+        target.schedule == "cpu"
+        or has_own_rows
+        or is_too_short
+        or (is_too_large and lanes == 1 and runs < 64)
+    ):
+        return Team(1, min(64, most), lanes)
+    if target.schedule == "small":
+        return Team(min(16, most), min(16, most), lanes)
+    if runs <= subgroup * _MOST_HELD:
+        size, group = min(power_of_two_above(runs), subgroup), min(128, most)
     else:
-        assert cluster.grid is not None
-        parts = _Assembler(cluster, cluster.grid, array_of)
-        multiply(a, b, destination, product.detail, parts.expression, parts.operands)
-    if layout is None:
-        out[...] = destination.reshape(out.shape)
+        size = group = min(max(power_of_two_above(-(-runs // _MOST_HELD)), 32), 256, most)
+    held = -(-runs // size)
+    return Team(size, group, lanes, held if held <= _MOST_HELD else 0)
 
 
-def _team(parts: _Assembler, target: Target) -> int:
-    """How many items share a row."""
-    has_own_rows = (
-        parts.rows >= _PLENTY_OF_ROWS and parts.reads_across_rows
-    )  # neighbours then read neighbours
-    if target.schedule == "cpu" or parts.columns < _SHORTEST_SHARED_ROW or has_own_rows:
-        return 1
-    wanted = 32 if parts.columns <= 256 else 128 if parts.columns <= 2048 else 256
-    return min(
-        wanted if target.schedule == "large" else 16, target.limits.group_items, (2**31 - 1) // parts.rows
+def _reshaped_or_scratch(out: Array, shape: Sizes) -> Array:
+    layout = out._layout.reshaped(shape)
+    return out.device.empty(shape, out.dtype) if layout is None else out._view(layout)
+
+
+def _deliver(result: Array, out: Array) -> None:
+    if result._allocation is not out._allocation:
+        out[...] = result.reshape(out.shape)
+
+
+def _launch_fold(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+    assert cluster.grid is not None
+    outer, length, columns = cluster.root.inputs[0].shape
+    block = _block(length, columns, out.device.target)
+    groups, (fewest, most) = outer * -(-columns // (block.across * block.lanes)), _FOLDED_BY_ONE_ITEM
+    each_item = -(-length // block.down)
+    pieces = max(-(-each_item // most), min(_ENOUGH_GROUPS // groups, each_item // (fewest + 1) * 2))
+    shape = outer * pieces, columns
+    result = _reshaped_or_scratch(out, shape) if pieces == 1 else out.device.empty(shape, out.dtype)
+    parts, items = Assembly(cluster, cluster.grid, others, array_of), block.down * block.across
+    fold_columns.over(groups * pieces * items, items)(
+        result, parts.operands, length, pieces, parts.expression, block
     )
+    if pieces == 1:
+        _deliver(result, out)
+        return
+    partial, root = result.reshape(outer, pieces, columns), cluster.root
+    rest = Cluster.of(
+        Tensor("fold", root.shape, root.dtype, (from_array(partial), root.inputs[1]), root.detail)
+    )
+    _launch_fold(rest, out, {}, lambda _: partial)
+
+
+def _block(length: int, columns: int, target: Target) -> Block:
+    lanes, items = _lanes(columns, target), min(256, power_of_two_below(target.limits.group_items))
+    if target.schedule == "cpu":
+        return Block(1, 16, lanes)
+    widest = 32 if length < 256 else 2 if length * columns < _WORTH_A_SECOND_LAUNCH and lanes > 1 else 8
+    across = min(power_of_two_above(columns // lanes), widest, items)
+    return Block(min(items // across, power_of_two_above(-(-length // 8))), across, lanes)
+
+
+def _launch_product(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+    product = cluster.product
+    assert product is not None and cluster.grid is not None
+    result = _reshaped_or_scratch(out, product.shape)
+    (a, b), (accumulator, precision) = map(array_of, product.inputs), product.detail
+    if not others and all(node is product or node.is_copy for node in cluster.nodes):
+        multiply(a, b, result, accumulator, precision=precision)
+    else:
+        parts = Assembly(cluster, cluster.grid, others, array_of)
+        multiply(a, b, result, accumulator, parts.expression, parts.operands, precision)
+    _deliver(result, out)

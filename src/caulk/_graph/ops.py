@@ -37,6 +37,11 @@ def full(shape: Sizes, value: Any, dtype: DType) -> Tensor:
         return broadcast_to(Tensor("scalar", (), dtype, (), np.array(value, dtype)[()]), shape)
 
 
+def arange(count: int) -> Tensor:
+    """The int32s from 0, which take no memory however they are viewed."""
+    return Tensor("range", (count,), INT32)
+
+
 def broadcast_to(x: Tensor, shape: Sizes) -> Tensor:
     return x.viewed(x.layout.broadcast(tuple(shape)))
 
@@ -86,10 +91,14 @@ def map_elements(function: Any, dtype: DType, *inputs: Tensor) -> Tensor:
 
 
 def apply(name: str, *operands: Any) -> Tensor:
-    """The elementwise operation called `name`."""
+    """The elementwise operation called `name`, or "matmul"."""
+    if name == "matmul":
+        if not all(isinstance(each, Tensor) for each in operands):
+            raise ValueError("a number cannot be multiplied as a matrix; use *")
+        return matmul(*operands)
     dtype = result_type(*operands)
     if name == "pow" and type(operands[1]) in (int, float) and operands[1] == 2:
-        name, operands = "multiply", (operands[0], operands[0])
+        name, operands = "square", operands[:1]
     if name in _SYMBOLS and dtypes.is_integer(dtype):
         numbers = [
             each if type(each) is int and not dtypes.fits(dtype, each, each) else 0 for each in operands
@@ -99,15 +108,38 @@ def apply(name: str, *operands: Any) -> Tensor:
             return full(shape, PYTHON_COMPARISONS[_SYMBOLS[name]](*numbers), BOOL)
     if name in elementwise.REAL:
         dtype = dtypes.float_for(dtype)
-    function = elementwise.REAL.get(name) or elementwise.PREDICATES.get(name) or elementwise.ARITHMETIC[name]
+    elif name in elementwise.ROUNDINGS and not dtypes.is_float(dtype):
+        name = "positive"
+    function = elementwise.FUNCTIONS[name]
     return map_elements(
         function, BOOL if name in elementwise.PREDICATES else dtype, *(_as(each, dtype) for each in operands)
     )
 
 
+Tensor._apply = staticmethod(apply)
+
+
+def uniform(seed: Tensor, counter: Tensor) -> Tensor:
+    """What `random` gives in a kernel."""
+    if not dtypes.is_integer(seed.dtype) or not dtypes.is_integer(counter.dtype):
+        raise TypeError(f"a seed and a counter must be integers, not {seed.dtype} and {counter.dtype}")
+    return map_elements(elementwise.uniform, FLOAT32, seed, counter)
+
+
 def where(condition: Tensor, yes: Any, no: Any) -> Tensor:
     dtype = result_type(yes, no)
     return map_elements(elementwise.where, dtype, condition, _as(yes, dtype), _as(no, dtype))
+
+
+def widened(x: Tensor) -> Tensor:
+    """Work of several steps is done in at least 32 bits."""
+    return astype(x, FLOAT32) if dtypes.is_half(x.dtype) else x
+
+
+def neutral(name: str, dtype: DType) -> Tensor:
+    """What leaves any element as it is, when the operation called `name` combines the two."""
+    starts = {"add": 0, "multiply": 1}
+    return full((), starts[name] if name in starts else _extreme(dtype, highest=name == "minimum"), dtype)
 
 
 def _extreme(dtype: DType, *, highest: bool) -> Any:
@@ -118,15 +150,12 @@ def _extreme(dtype: DType, *, highest: bool) -> Any:
 
 def _reduce_rows(name: str, x: Tensor) -> Tensor:
     """Combines the last axis, leaving it with size 1."""
-    starts = {"add": 0, "multiply": 1}
-    start = starts[name] if name in starts else _extreme(x.dtype, highest=name == "minimum")
+    start = neutral(name, x.dtype)
     *outer, length = x.shape
     if length <= 1:
-        return x if length else full((*outer, 1), start, x.dtype)
+        return x if length else broadcast_to(start, (*outer, 1))
     if length <= _LONGEST_ROW:
-        return Tensor(
-            "reduce", (*outer, 1), x.dtype, (x, full((), start, x.dtype)), elementwise.ARITHMETIC[name]
-        )
+        return Tensor("reduce", (*outer, 1), x.dtype, (x, start), elementwise.ARITHMETIC[name])
     pieces = length // _PIECE
     partial = _reduce_rows(name, reshape(x[..., : pieces * _PIECE], (*outer, pieces, _PIECE)))
     total = _reduce_rows(name, reshape(partial, (*outer, pieces)))
@@ -137,13 +166,34 @@ def reduce_axes(
     name: str, x: Tensor, axis: int | Sequence[int] | None = None, keepdims: bool = False
 ) -> Tensor:
     """Combines elements with "add", "multiply", "minimum" or "maximum"; 16-bit floats in float32."""
-    chosen = range(x.ndim) if axis is None else [axis] if isinstance(axis, int) else axis
-    axes = sorted({as_axis(each, x.ndim) for each in chosen})
-    kept = [each for each in range(x.ndim) if each not in axes]
-    rows = permute_dims(astype(x, FLOAT32) if dtypes.is_half(x.dtype) else x, kept + axes)
-    rows = reshape(rows, (*rows.shape[: len(kept)], math.prod(rows.shape[len(kept) :])))
-    shape = [1 if each in axes else size for each, size in enumerate(x.shape) if keepdims or each in kept]
-    return astype(reshape(_reduce_rows(name, rows), shape), x.dtype)
+    axes = chosen_axes(axis, x.ndim)
+    shape = [1 if at in axes else size for at, size in enumerate(x.shape) if keepdims or at not in axes]
+    return astype(reshape(_reduce(name, widened(x), axes), shape), x.dtype)
+
+
+def chosen_axes(axis: int | Sequence[int] | None, rank: int) -> list[int]:
+    chosen = range(rank) if axis is None else axis if isinstance(axis, Sequence) else [axis]
+    return sorted({as_axis(each, rank) for each in chosen})
+
+
+def _reduce(name: str, x: Tensor, axes: list[int]) -> Tensor:
+    """Gives the right elements in the right order, but in any shape."""
+    axes = [axis for axis in axes if x.shape[axis] != 1]
+    if not axes:
+        return x
+    length, inner = math.prod(x.shape[axis] for axis in axes), math.prod(x.shape[axes[-1] + 1 :])
+    are_neighbours = length == math.prod(x.shape[axes[0] : axes[-1] + 1])
+    if (
+        x.size
+        and inner > 1
+        and are_neighbours
+        and (layout := x.layout.reshaped((x.size // length // inner, length, inner)))
+    ):
+        inputs = x.viewed(layout), neutral(name, x.dtype)
+        return Tensor("fold", (layout.shape[0], inner), x.dtype, inputs, elementwise.ARITHMETIC[name])
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    rows = reshape(permute_dims(x, kept + axes), (*(x.shape[axis] for axis in kept), length))
+    return _reduce_rows(name, rows)
 
 
 def _gather(table: Tensor, indexes: Tensor, axis: int, strides: Sizes) -> Tensor:
@@ -196,14 +246,14 @@ def concat(arrays: Sequence[Tensor], axis: int = 0) -> Tensor:
     return Tensor("concat", shape, dtype, tuple(pieces), tuple(places))
 
 
-def matmul(a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
+def matmul(a: Tensor, b: Tensor, dtype: DType | None = None, precision: str | None = None) -> Tensor:
     """NumPy's `matmul`. Sums are kept in at least 32 bits, and then converted to `dtype` if it is given."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"the shapes {a.shape} and {b.shape} cannot be multiplied")
     if b.ndim == 1:
-        return matmul(a, b[:, None], dtype)[..., 0]
+        return matmul(a, b[:, None], dtype, precision)[..., 0]
     if a.ndim == 1:
-        return matmul(a[None], b, dtype)[..., 0, :]
+        return matmul(a[None], b, dtype, precision)[..., 0, :]
     known_to_numpy = (FLOAT32 if each.dtype == dtypes.BFLOAT16 else each.dtype for each in (a, b))
     promoted = a.dtype if a.dtype == b.dtype else dtypes.as_dtype(np.result_type(*known_to_numpy))
     dtype = promoted if dtype is None else dtype
@@ -217,7 +267,8 @@ def matmul(a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
     if a.shape[-1] > _DEEPEST_PRODUCT:
         half = a.shape[-1] // 2 // _PIECE * _PIECE
         parts = (
-            matmul(a[..., part], b[..., part, :], accumulator) for part in (slice(half), slice(half, None))
+            matmul(a[..., part], b[..., part, :], accumulator, precision)
+            for part in (slice(half), slice(half, None))
         )
         return astype(apply("add", *parts), dtype)
     if math.prod(b.shape[:-2]) == 1 and (tall := a.layout.reshaped((math.prod(a.shape[:-1]), a.shape[-1]))):
@@ -227,5 +278,7 @@ def matmul(a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
         )  # one large product is faster than many small ones
     else:
         operands = broadcast_to(a, (*batch, *a.shape[-2:])), broadcast_to(b, (*batch, *b.shape[-2:]))
-    product = Tensor("matmul", (*operands[0].shape[:-1], shape[-1]), dtype, operands, accumulator)
+    product = Tensor(
+        "matmul", (*operands[0].shape[:-1], shape[-1]), dtype, operands, (accumulator, precision)
+    )
     return reshape(product, shape)

@@ -1,15 +1,22 @@
 """Nodes of the graph, whose shapes are all known when it is traced."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import prod
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
+from caulk._graph.elementwise import identity
 from caulk._lang.dtypes import DType
 from caulk._runtime.array import Array
 from caulk._runtime.layout import Layout, Sizes
 
-Kind = Literal["array", "scalar", "view", "map", "reduce", "gather", "matmul", "concat", "call", "part"]
+Kind = Literal[
+    "array", "scalar", "range", "view", "map", "reduce", "fold", "gather", "matmul", "concat", "call", "part"
+]
+
+
+def _both_ways(name: str) -> tuple[Callable[["Tensor", Any], "Tensor"], Callable[["Tensor", Any], "Tensor"]]:
+    return lambda a, b: Tensor._apply(name, a, b), lambda a, b: Tensor._apply(name, b, a)
 
 
 @dataclass(eq=False, slots=True)
@@ -18,11 +25,13 @@ class Tensor:
 
     array    detail: a packed `Array`
     scalar   detail: a NumPy scalar
+    range    the integers from 0
     view     one input, never itself a view; detail: a `Layout` over that input's elements in order
     map      inputs of this shape; detail: a kernel function of their elements
     reduce   an input, whose last axis is combined, and a scalar to start from; detail: the combining function
+    fold     the same, for the middle of an input's three axes
     gather   a view of the table at index 0, and indexes, both of this shape; detail: the size and stride
-    matmul   two inputs with equal batch axes; detail: the accumulators' dtype
+    matmul   two inputs with equal batch axes; detail: the accumulators' dtype, and the precision
     concat   the pieces; detail: the `Layout` of each within the result
     call     any inputs, and no value of its own; detail: a `Call`
     part     one result of its input, which is a call
@@ -33,6 +42,10 @@ class Tensor:
     dtype: DType
     inputs: tuple["Tensor", ...] = ()
     detail: Any = None
+    origin: Any = None  # on a view: where its gradient goes instead of to its base; see `origins`
+
+    _apply: ClassVar[Callable[..., "Tensor"]]  # `ops.apply`, which registers itself
+    __array_ufunc__ = None
 
     @property
     def ndim(self) -> int:
@@ -55,13 +68,41 @@ class Tensor:
         """Whether it has its base's elements, all of them and in order."""
         return self.kind != "view" or (self.size == self.base.size and self.detail.is_packed)
 
+    @property
+    def is_copy(self) -> bool:
+        return self.detail is identity and self.dtype == self.inputs[0].dtype
+
     def viewed(self, layout: Layout) -> "Tensor":
-        return (
-            self if layout == self.layout else Tensor("view", layout.shape, self.dtype, (self.base,), layout)
-        )
+        if layout == self.layout:
+            return self
+        return Tensor("view", layout.shape, self.dtype, (self.base,), layout, self.origin)
 
     def __getitem__(self, key: Any) -> "Tensor":
         return self.viewed(self.layout.indexed(key))
+
+    # Not ==, because nodes are kept in sets and so compare by identity.
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lshift__, __rlshift__ = _both_ways("bitwise_left_shift")
+    __rshift__, __rrshift__ = _both_ways("bitwise_right_shift")
+    __lt__, __gt__ = _both_ways("less")
+    __le__, __ge__ = _both_ways("less_equal")
+
+    def __matmul__(self, other: "Tensor") -> "Tensor":
+        return Tensor._apply("matmul", self, other)
+
+    def __neg__(self) -> "Tensor":
+        return Tensor._apply("negative", self)
+
+    def __invert__(self) -> "Tensor":
+        return Tensor._apply("bitwise_invert", self)
 
 
 def from_array(array: Array) -> Tensor:

@@ -1,7 +1,8 @@
-"""Kernels that evaluate an expression over a grid of rows and columns, reducing along rows where it says so.
+"""Expressions over a grid of rows and columns, which `fused_loops` and the matrix product evaluate.
 
 An expression is a compile-time list of steps, each of which may use earlier ones. It holds no sizes: those
-are among the `Operands`, so a new shape needs no new kernel.
+are among the `Operands`, so a new shape needs no new kernel. An item works on several `Cells` of one row at
+once, so a step's value is a tuple: a number for each cell, or a single number that serves them all.
 """
 
 from dataclasses import dataclass
@@ -10,18 +11,27 @@ from typing import Any, NamedTuple
 from numpy import int32, uint32
 
 from caulk._lang.builtins.faults import fault
-from caulk._lang.builtins.memory import as_flat
-from caulk._lang.builtins.position import global_id, group_id, local_id
-from caulk._lang.library.groups import reduce_group
+from caulk._lang.builtins.memory import as_flat, as_vectors, vector
+from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
-from caulk._lang.values import Buffer, Const, Number
-from caulk._runtime.kernel import kernel
+from caulk._lang.values import Number
+
+LANES = 4  # the neighbouring elements that one instruction loads or stores
 
 
 class Operands(NamedTuple):
     arrays: tuple[Any, ...]
     numbers: tuple[Any, ...]
     columns: Number
+
+
+class Cells(NamedTuple):
+    """Runs of `lanes` neighbouring columns. A run that is not `live` may be read, but has no effect."""
+
+    row: Number
+    starts: tuple[Number, ...]
+    lanes: int
+    live: tuple[Number, ...] = (True,)
 
 
 class Term(NamedTuple):
@@ -45,9 +55,44 @@ class Term(NamedTuple):
         return position if self.stride is None else position * operands.numbers[self.stride]
 
 
-@func
-def _position(terms: Any, operands: Operands, row: Number, column: Number) -> Number:
-    return sum((term.evaluate(operands, row, column) for term in terms), int32(0))
+@dataclass(frozen=True)
+class Place:
+    """Where each cell lies in an array."""
+
+    terms: tuple[Term, ...]
+    has_vectors: bool = False  # whether each aligned run of `LANES` columns is an aligned vector
+
+    @property
+    def varies_along_row(self) -> bool:
+        return any(term.coordinate != "row" for term in self.terms)
+
+    @func
+    def position(self, operands: Operands, row: Number, column: Number) -> Number:
+        return sum((term.evaluate(operands, row, int32(column)) for term in self.terms), int32(0))
+
+    @func
+    def positions(self, operands: Operands, cells: Cells) -> Any:
+        if not self.varies_along_row:
+            return (self.position(operands, cells.row, 0),)
+        return tuple(
+            self.position(operands, cells.row, start + lane)
+            for start in cells.starts
+            for lane in range(cells.lanes)
+        )
+
+    @func
+    def vector_at(self, operands: Operands, cells: Cells, start: Number) -> Number:
+        return int32(uint32(self.position(operands, cells.row, start)) // cells.lanes)
+
+
+def spread(values: tuple[Any, ...], count: int) -> tuple[Any, ...]:
+    return values * count if len(values) == 1 else values
+
+
+def _together(*values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The operands of each cell in turn."""
+    count = max(map(len, values))
+    return tuple(zip(*(spread(each, count) for each in values), strict=True))
 
 
 @dataclass(frozen=True)
@@ -56,31 +101,81 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Load(Step):
-    array: int
-    terms: tuple[Term, ...]
+class Position(Step):
+    """The position that a load would read, plus the number at `first`."""
+
+    place: Place
+    first: int
 
     @func
-    def evaluate(self, inputs: Any, operands: Operands, row: Number, column: Number) -> Number:
-        return as_flat(operands.arrays[self.array])[_position(self.terms, operands, row, column)]
+    def evaluate(self, inputs: Any, operands: Operands, cells: Cells) -> Any:
+        return tuple(each + operands.numbers[self.first] for each in self.place.positions(operands, cells))
 
 
 @dataclass(frozen=True)
-class Gather(Load):
-    """A load that moves along one more axis by its input, which counts from the end if negative."""
+class Load(Step):
+    array: int
+    place: Place
 
+    @func
+    def evaluate(self, inputs: Any, operands: Operands, cells: Cells) -> Any:
+        array = as_flat(operands.arrays[self.array])
+        if cells.lanes == 1 or not self.place.has_vectors:
+            return tuple(array[position] for position in self.place.positions(operands, cells))
+        vectors = as_vectors(array, array.dtype, cells.lanes)
+        return tuple(
+            value for start in cells.starts for value in vectors[self.place.vector_at(operands, cells, start)]
+        )
+
+
+@dataclass(frozen=True)
+class Store(Step):
+    array: int
+    place: Place
+    is_per_row: bool
+
+    @func
+    def write(self, values: Any, operands: Operands, cells: Cells) -> None:
+        array, place, lanes = as_flat(operands.arrays[self.array]), self.place, cells.lanes
+        if self.is_per_row:
+            if cells.live[0] & (cells.starts[0] == 0):
+                array[place.position(operands, cells.row, 0)] = values[0]
+            return
+        values = spread(values, len(cells.starts) * lanes)
+        for run, start in enumerate(cells.starts):
+            if cells.live[run]:
+                if lanes > 1 and place.has_vectors:
+                    whole = vector(*values[run * lanes : (run + 1) * lanes])
+                    as_vectors(array, array.dtype, lanes)[place.vector_at(operands, cells, start)] = whole
+                else:
+                    for lane in unrolled(lanes):
+                        array[place.position(operands, cells.row, start + lane)] = values[run * lanes + lane]
+
+
+@func
+def checked_index(index: Number, size: Number) -> Number:
+    """An index that counts from the end if it is negative. One out of range is a fault, and gives 0."""
+    inside = (index >= -size) & (index < size)
+    if not inside:
+        fault("an index is out of range for the axis that it gathers along")
+    return (int32(index) + size if index < 0 else int32(index)) if inside else int32(0)
+
+
+@dataclass(frozen=True)
+class Gather(Step):
+    """A load that moves along one more axis by its input."""
+
+    array: int
+    place: Place
     size: int
     stride: int
 
     @func
-    def evaluate(self, inputs: Any, operands: Operands, row: Number, column: Number) -> Number:
-        index, size = inputs[0], operands.numbers[self.size]
-        inside = (index >= -size) & (index < size)
-        if not inside:
-            fault("an index is out of range for the axis that it gathers along")
-        place = (int32(index) + size if index < 0 else int32(index)) if inside else 0
-        start = _position(self.terms, operands, row, column)
-        return as_flat(operands.arrays[self.array])[start + place * operands.numbers[self.stride]]
+    def evaluate(self, inputs: Any, operands: Operands, cells: Cells) -> Any:
+        size, stride = operands.numbers[self.size], operands.numbers[self.stride]
+        moves = tuple(checked_index(index, size) * stride for index in inputs[0])
+        pairs = _together(self.place.positions(operands, cells), moves)
+        return tuple(as_flat(operands.arrays[self.array])[start + move] for start, move in pairs)
 
 
 @dataclass(frozen=True)
@@ -88,8 +183,8 @@ class Scalar(Step):
     number: int
 
     @func
-    def evaluate(self, inputs: Any, operands: Operands, row: Number, column: Number) -> Number:
-        return operands.numbers[self.number]
+    def evaluate(self, inputs: Any, operands: Operands, cells: Cells) -> Any:
+        return (operands.numbers[self.number],)
 
 
 @dataclass(frozen=True)
@@ -98,13 +193,13 @@ class Apply(Step):
     dtype: Any
 
     @func
-    def evaluate(self, inputs: Any, operands: Operands, row: Number, column: Number) -> Number:
-        return self.dtype(self.function(*inputs))
+    def evaluate(self, inputs: Any, operands: Operands, cells: Cells) -> Any:
+        return tuple(self.dtype(self.function(*each)) for each in _together(*inputs))
 
 
 @dataclass(frozen=True)
 class Reduce(Step):
-    """Combines its first input along the row, starting from its second. The kernel works these out."""
+    """Combines its first input along a row or a column, starting from its second. Kernels work these out."""
 
     combine: Any
 
@@ -118,63 +213,70 @@ class Product(Step):
 
 @dataclass(frozen=True)
 class Expression:
-    """The result is the last step."""
+    """The last step is the result, for a kernel that stores one by itself."""
 
     steps: tuple[Step, ...]
+    stores: tuple[Store, ...] = ()
     per_row: tuple[int, ...] = ()  # steps that are the same for a whole row
+    has_whole_runs: bool = False  # whether the columns are a multiple of `LANES`
 
-    def missing(self, wanted: int, known: tuple[Any, ...]) -> tuple[int, ...]:
-        needed = {wanted}
-        for index in range(wanted, -1, -1):
+    @property
+    def nothing_known(self) -> tuple[None, ...]:
+        return (None,) * len(self.steps)
+
+    def stored_steps(self, *, per_row: bool | None = None) -> tuple[int, ...]:
+        return tuple(store.inputs[0] for store in self.stores if per_row in (None, store.is_per_row))
+
+    def missing(self, wanted: tuple[int, ...], known: tuple[Any, ...]) -> tuple[int, ...]:
+        needed = set(wanted)
+        for index in reversed(range(len(self.steps))):
             if index in needed and known[index] is None:
                 needed.update(self.steps[index].inputs)
         return tuple(index for index in sorted(needed) if known[index] is None)
 
     @func
-    def evaluate(self, wanted: int, known: Any, operands: Operands, row: Number, column: Number) -> Any:
-        """`known` has each step's value, or None. Gives it back with `wanted` filled in."""
+    def evaluate(self, wanted: Any, known: Any, operands: Operands, cells: Cells) -> Any:
+        """`known` has each step's value, or None. Gives it back with the `wanted` steps filled in."""
         for index in self.missing(wanted, known):
             step: Any = self.steps[index]
-            known = _with(
-                known, index, step.evaluate(tuple(known[at] for at in step.inputs), operands, row, column)
-            )
+            inputs = tuple(known[at] for at in step.inputs)
+            known = replaced(known, index, step.evaluate(inputs, operands, cells))
         return known
 
     @func
+    def store(self, known: Any, operands: Operands, cells: Cells, per_row: bool | None = None) -> None:
+        """Reads everything before it writes anything, so that a result may replace its own operand."""
+        known = self.evaluate(self.stored_steps(per_row=per_row), known, operands, cells)
+        for store in self.stores:
+            if per_row is None or per_row == store.is_per_row:
+                store.write(known[store.inputs[0]], operands, cells)
+
+    @func
+    def apply_run(
+        self, values: Any, operands: Operands, row: Number, column: Number, is_inside: Any = None
+    ) -> Any:
+        """As an epilogue, for neighbouring columns from a multiple of their count, a power of two.
+
+        With `is_inside`, which says whether the row is the product's own, the columns may pass the edge.
+        """
+        lanes = min(len(values), LANES) if self.has_whole_runs else 1
+        starts = tuple(column + start for start in range(0, len(values), lanes))
+        cells = Cells(row, starts, lanes, (True,) * len(starts))
+        if is_inside is not None:
+            live = tuple(is_inside & (start < operands.columns) for start in starts)
+            cells = Cells(row, tuple(min(start, operands.columns - lanes) for start in starts), lanes, live)
+        known = tuple(
+            tuple(step.dtype(value) for value in values) if isinstance(step, Product) else None
+            for step in self.steps
+        )
+        known = self.evaluate((len(known) - 1,), known, operands, cells)
+        self.store(known, operands, cells)
+        return spread(known[-1], len(values))
+
+    @func
     def apply(self, value: Number, operands: Operands, row: Number, column: Number) -> Number:
-        known = tuple(step.dtype(value) if isinstance(step, Product) else None for step in self.steps)
-        return self.evaluate(len(self.steps) - 1, known, operands, row, column)[-1]
+        return self.apply_run((value,), operands, row, column)[0]
 
 
-@func
-def _with(values: Any, index: int, value: Number) -> Any:
+def replaced(values: tuple[Any, ...], index: int, value: Any) -> tuple[Any, ...]:
     return (*values[:index], value, *values[index + 1 :])
-
-
-@kernel
-def map_elements(out: Buffer, operands: Any, expression: Const, out_terms: Const, is_flat: Const) -> None:
-    row, column = (int32(0), global_id(0)) if is_flat else divmod(uint32(global_id(0)), operands.columns)
-    row, column = int32(row), int32(column)
-    as_flat(out)[_position(out_terms, operands, row, column)] = expression.apply(None, operands, row, column)
-
-
-@kernel
-def map_rows(out: Buffer, operands: Any, expression: Const, out_terms: Const, team: Const) -> None:
-    """`team` items share each row: one, or a whole group."""
-    row, first = (global_id(0), 0) if team == 1 else (group_id(0), local_id(0))
-    known: Any = (None,) * len(expression.steps)
-    for index, step in enumerate(expression.steps):
-        if isinstance(step, Reduce):
-            total = expression.evaluate(step.inputs[1], known, operands, row, 0)[step.inputs[1]]
-            for column in range(first, operands.columns, team):
-                values = expression.evaluate(step.inputs[0], known, operands, row, int32(column))
-                total = step.combine(total, values[step.inputs[0]])
-            known = _with(known, index, total if team == 1 else reduce_group(total, step.combine))
-        elif index in expression.per_row:
-            known = expression.evaluate(index, known, operands, row, 0)
-    if known[-1] is None:
-        for column in range(first, operands.columns, team):
-            value = expression.evaluate(len(known) - 1, known, operands, row, int32(column))[-1]
-            as_flat(out)[_position(out_terms, operands, row, int32(column))] = value
-    elif first == 0:
-        as_flat(out)[_position(out_terms, operands, row, 0)] = known[-1]

@@ -1,0 +1,149 @@
+"""Scaled dot-product attention, and the choice of kernel for it."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from caulk._graph import ops
+from caulk._graph.calls import call
+from caulk._graph.networks import softmax
+from caulk._graph.ops import widened
+from caulk._graph.origins import with_gradient
+from caulk._graph.tensor import Tensor
+from caulk._kernels.attention import Inputs, Slopes, WalkingPlan
+from caulk._kernels.matmul.problem import Operand
+from caulk._lang import dtypes
+from caulk._lang.builtins.subgroups import usable_subgroup_size
+from caulk._runtime.array import Array
+
+_DEEPEST = 256  # more than this does not fit an item's registers
+_LONGEST = 65535  # some drivers end a loop after so many iterations
+_ENOUGH_ITEMS = 1 << 16  # to fill a large GPU
+_BY_POSITION = (0, 2, 1, 3)
+
+
+def attention(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """softmax(queries @ keys.mT * scale + mask) @ values, for operands of (…, position, depth).
+
+    A mask of bools keeps the pairs that are true. With `causal`, query i sees keys 0 to i. A query that sees
+    no key gives zeros. The result lies in memory with the axis before the positions after them.
+    """
+    shapes = [each.shape for each in (queries, keys, values)]
+    if min(map(len, shapes)) < 2 or queries.shape[-1] != keys.shape[-1] or keys.shape[-2] != values.shape[-2]:
+        raise ValueError(f"the shapes {shapes} do not fit together as queries, keys and values")
+    dtype = dtypes.float_for(ops.result_type(queries, keys, values))
+    heads = np.broadcast_shapes(*(shape[:-2] for shape in shapes))
+    (length, depth), result_shape = queries.shape[-2:], (*heads, queries.shape[-2], values.shape[-1])
+    scale = 1 / math.sqrt(max(depth, 1)) if scale is None else float(scale)
+
+    def by_head(x: Tensor, matrix: Sequence[int]) -> Tensor:
+        whole = ops.broadcast_to(x, (*heads, *matrix))
+        return ops.reshape(whole, (math.prod(heads[:-1]), math.prod(heads[-1:]), *matrix))
+
+    operands = [by_head(ops.astype(each, dtype), each.shape[-2:]) for each in (queries, keys, values)]
+    if mask is not None:
+        additive = ops.where(mask, 0.0, -math.inf) if mask.dtype == dtypes.BOOL else mask
+        operands.append(by_head(additive, (length, keys.shape[-2])))
+    if not keys.shape[-2] or not math.prod(result_shape):
+        return ops.full(result_shape, 0, dtype)
+    if 0 < depth <= _DEEPEST >= values.shape[-1] and max(length, keys.shape[-2]) <= _LONGEST:
+        result = _fused(operands, causal, scale)
+    else:
+        result = ops.matmul(_weights(operands, causal, scale), widened(operands[2]), dtype)
+    return ops.reshape(result, result_shape)
+
+
+def _weights(operands: list[Tensor], causal: bool, scale: float) -> Tensor:
+    queries, keys, _, *mask = operands
+    scores = widened(queries) @ ops.moveaxis(widened(keys), -1, -2) * scale
+    scores = scores + ops.astype(mask[0], scores.dtype) if mask else scores
+    if causal:
+        is_past = ops.arange(keys.shape[-2]) <= ops.arange(queries.shape[-2])[:, None]
+        scores = ops.where(is_past, scores, -math.inf)
+    is_blind = ops.apply("equal", ops.reduce_axes("maximum", scores, -1, keepdims=True), -math.inf)
+    return ops.where(is_blind, 0, softmax(ops.where(is_blind, 0, scores)))
+
+
+def _by_position(x: Tensor) -> tuple[tuple[int, ...], Any]:
+    return tuple(x.shape[axis] for axis in _BY_POSITION), x.dtype
+
+
+def _fused(operands: list[Tensor], causal: bool, scale: float) -> Tensor:
+    queries, _, values, *mask = operands
+    batch, heads, length, _ = queries.shape
+    outputs = [
+        ((batch, heads, length), widened(queries).dtype),
+        ((batch, length, heads, values.shape[-1]), values.dtype),
+    ]
+    log_totals, stored = call(partial(_launch_forward, causal, scale), operands, outputs, takes_views=True)
+    result = ops.permute_dims(stored, _BY_POSITION)
+
+    def backward(slope: Tensor) -> list[Tensor]:
+        products = widened(ops.permute_dims(slope, _BY_POSITION)) * widened(stored)
+        alignments = ops.moveaxis(ops.reduce_axes("add", products, -1), 1, 2)
+        found = call(
+            partial(_launch_backward, causal, scale),
+            [*operands, log_totals, slope, alignments],
+            [_by_position(each) for each in operands[:3]],
+            takes_views=True,
+            name="the gradient of attention",
+        )
+        slopes = [ops.permute_dims(each, _BY_POSITION) for each in found]
+        if mask:
+            changes = widened(slope) @ ops.moveaxis(widened(values), -1, -2) - alignments[..., None]
+            slopes.append(_weights(operands, causal, scale) * changes)
+        return slopes
+
+    return with_gradient(result, operands, backward)
+
+
+def _inputs(arrays: Sequence[Array]) -> Inputs:
+    queries, keys, values, *mask, log_totals = arrays
+    return Inputs(queries, keys, values, mask[0] if mask else None, log_totals)
+
+
+def _launch_forward(causal: bool, scale: float, *arrays: Array) -> None:
+    inputs, out = _inputs(arrays[:-1]), arrays[-1].transpose(_BY_POSITION)
+    _plan(inputs, [out], causal, is_backward=False).forward(inputs, out, scale)
+
+
+def _launch_backward(causal: bool, scale: float, *arrays: Array) -> None:
+    inputs, (slope, alignments) = _inputs(arrays[:-5]), arrays[-5:-3]
+    found = [each.transpose(_BY_POSITION) for each in arrays[-3:]]
+    plan = _plan(inputs, [slope, *found], causal, is_backward=True)
+    plan.backward(inputs, Slopes(slope, alignments, *found), scale)
+
+
+def _plan(inputs: Inputs, others: list[Array], causal: bool, *, is_backward: bool) -> WalkingPlan:
+    target, dtype = inputs.keys.device.target, inputs.log_totals.dtype
+    depths = inputs.keys.shape[-1], inputs.values.shape[-1]
+    common, is_large = math.gcd(*depths), target.schedule == "large"
+    widest = 1 if dtype.itemsize > 4 else 8 if target.schedule == "cpu" and target._widest_vector >= 8 else 4
+    lanes = math.gcd(common, widest)
+    has_vectors = all(
+        Operand(each.dtype, each._layout).has_vectors(lanes, target) for each in (*inputs[:3], *others)
+    )
+    # A larger team needs fewer registers and fills the device sooner, but repeats the work on each score.
+    largest = 1 if target.schedule == "cpu" else math.gcd(common // lanes, usable_subgroup_size(target))
+    share = (16 if is_backward else 32) if is_large else 4 if is_backward else 8
+    team, positions = 1, math.prod(inputs.queries.shape[:-1]) * (1 + is_backward)
+    while team < largest and (max(depths) > share * team or (is_large and positions * team < _ENOUGH_ITEMS)):
+        team *= 2
+    items = (
+        16
+        if target.schedule == "cpu"
+        else min(max(64, usable_subgroup_size(target)), target.limits.group_items)
+    )
+    unroll = 1 if target.schedule == "small" or (is_backward and not is_large) else 2 if is_backward else 4
+    return WalkingPlan(dtype, depths, causal, team, lanes, has_vectors, items // team, unroll)

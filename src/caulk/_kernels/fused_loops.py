@@ -1,0 +1,158 @@
+"""The kernels that evaluate an expression: cell by cell, reducing its rows, or reducing its columns."""
+
+from typing import Any, NamedTuple
+
+from numpy import int32, uint32
+
+from caulk._kernels.fused import Cells, Expression, Operands, Reduce, replaced, spread
+from caulk._lang.builtins.memory import shared, shared_barrier
+from caulk._lang.builtins.position import global_id, group_id, local_id
+from caulk._lang.builtins.python import unrolled
+from caulk._lang.library.groups import doublings, reduce_group, reduce_lanes
+from caulk._lang.source import func
+from caulk._lang.values import Buffer, Const, Number
+from caulk._runtime.kernel import kernel
+
+
+@func
+def split(index: Number, size: Number) -> Any:
+    """`divmod` for numbers that are not negative, which is much cheaper."""
+    quotient, remainder = divmod(uint32(index), size)
+    return int32(quotient), int32(remainder)
+
+
+@func
+def combined(values: Any, combine: Const) -> Number:
+    """Combines a tuple pairwise."""
+    if len(values) == 1:
+        return values[0]
+    half = len(values) // 2
+    return combine(combined(values[:half], combine), combined(values[half:], combine))
+
+
+@kernel
+def map_cells(operands: Any, first: int, expression: Const, lanes: Const, is_one_row: Const) -> None:
+    cell = first + global_id(0) * lanes
+    row, column = (int32(0), cell) if is_one_row else split(cell, operands.columns)
+    expression.store(expression.nothing_known, operands, Cells(row, (column,), lanes))
+
+
+class Team(NamedTuple):
+    """The items that share a row: one, part of a subgroup, or a whole group."""
+
+    size: int
+    group: int
+    lanes: int
+    held: int = 0  # the runs that each keeps in registers. With none, the row is read again for each pass.
+
+    @func
+    def reduce(self, value: Number, combine: Const) -> Number:
+        if self.size == self.group:
+            return reduce_group(value, combine)
+        return reduce_lanes(value, combine, self.size)
+
+
+@kernel
+def map_rows(operands: Any, rows: int, expression: Const, team: Const) -> None:
+    row, member = split(global_id(0), team.size)
+    is_live = True if team.size == 1 or team.size == team.group else row < rows
+    row, first = min(row, rows - 1), member * team.lanes
+    if team.held:
+        _map_held_row(expression, operands, team, row, first, is_live)
+    else:
+        _map_long_row(expression, operands, team, Cells(row, (first,), team.lanes, (is_live,)))
+
+
+@func
+def _map_held_row(
+    expression: Expression, operands: Operands, team: Team, row: Number, first: Number, is_live: Number
+) -> None:
+    starts = tuple(first + run * team.size * team.lanes for run in range(team.held))
+    live = tuple(is_live & (start < operands.columns) for start in starts)
+    cells = Cells(row, tuple(min(start, operands.columns - team.lanes) for start in starts), team.lanes, live)
+    known: Any = expression.nothing_known
+    for index, step in enumerate(expression.steps):
+        if isinstance(step, Reduce):
+            known = expression.evaluate(step.inputs, known, operands, cells)
+            values, total = spread(known[step.inputs[0]], team.held * team.lanes), known[step.inputs[1]][0]
+            for run in unrolled(team.held):
+                part = combined(values[run * team.lanes : (run + 1) * team.lanes], step.combine)
+                total = step.combine(total, part) if live[run] else total
+            known = replaced(known, index, (team.reduce(total, step.combine),))
+    expression.store(known, operands, cells)
+
+
+@func
+def _map_long_row(expression: Expression, operands: Operands, team: Team, first: Cells) -> None:
+    known: Any = expression.nothing_known
+    for index, step in enumerate(expression.steps):
+        if isinstance(step, Reduce):
+            totals = expression.evaluate(step.inputs[1:], known, operands, first)[step.inputs[1]] * team.lanes
+            for column in range(first.starts[0], operands.columns, team.size * team.lanes):
+                cells = Cells(first.row, (int32(column),), team.lanes)
+                values = expression.evaluate(step.inputs[:1], known, operands, cells)[step.inputs[0]]
+                totals = _accumulated(totals, values, step.combine)
+            known = replaced(known, index, (team.reduce(combined(totals, step.combine), step.combine),))
+        elif index in expression.per_row:
+            known = expression.evaluate((index,), known, operands, first)
+    expression.store(known, operands, first, True)
+    if len(expression.stored_steps(per_row=False)):
+        for column in range(first.starts[0], operands.columns, team.size * team.lanes):
+            expression.store(
+                known, operands, Cells(first.row, (int32(column),), team.lanes, first.live), False
+            )
+
+
+@func
+def _accumulated(totals: Any, values: Any, combine: Const) -> Any:
+    pairs = zip(totals, spread(values, len(totals)), strict=True)
+    return tuple(combine(total, value) for total, value in pairs)
+
+
+class Block(NamedTuple):
+    """A group that reduces columns: `down` items share each of `across` runs of columns."""
+
+    down: int
+    across: int
+    lanes: int
+
+
+@kernel
+def fold_columns(
+    out: Buffer, operands: Any, length: int, pieces: int, expression: Const, block: Const
+) -> None:
+    """Each `length` rows of the grid are cut into `pieces`, and each piece gives one row of `out`."""
+    width = block.across * block.lanes
+    result_row, strip = split(group_id(0), (operands.columns + width - 1) // width)
+    outer, piece = split(result_row, pieces)
+    down, across = split(local_id(0), block.across)
+    wanted = strip * width + across * block.lanes
+    column, is_live = min(wanted, operands.columns - block.lanes), wanted < operands.columns
+    step, each_piece = expression.steps[-1], (length + pieces - 1) // pieces
+    nothing = expression.nothing_known
+    start = expression.evaluate(step.inputs[1:], nothing, operands, Cells(0, (column,), block.lanes))
+    totals = start[step.inputs[1]] * block.lanes
+    for row in range(piece * each_piece + down, min((piece + 1) * each_piece, length), block.down):
+        cells = Cells(outer * length + int32(row), (column,), block.lanes, (is_live,))
+        known = expression.evaluate(step.inputs[:1], nothing, operands, cells)
+        expression.store(known, operands, cells)
+        totals = _accumulated(totals, known[step.inputs[0]], step.combine)
+    if block.down > 1:
+        totals = _combine_down(totals, step.combine, down, block)
+    if is_live & (down == 0):
+        for lane, total in enumerate(totals):
+            out[result_row, column + lane] = total
+
+
+@func
+def _combine_down(totals: Any, combine: Const, down: Number, block: Block) -> Any:
+    parts, item = shared((block.lanes, block.down * block.across), totals[0].dtype), local_id(0)
+    for span in reversed(doublings(block.down)):
+        if (down >= span) & (down < 2 * span):
+            for lane, total in enumerate(totals):
+                parts[lane, item] = total
+        shared_barrier()
+        if down < span:
+            others = tuple(parts[lane, item + span * block.across] for lane in range(block.lanes))
+            totals = _accumulated(totals, others, combine)
+    return totals

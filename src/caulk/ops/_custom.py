@@ -1,0 +1,71 @@
+"""Operations and gradients that the user defines."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from caulk._graph import calls, origins
+from caulk._graph.eager import operate
+from caulk._graph.tensor import Tensor
+from caulk._graph.traced import Trace, Traced
+from caulk._runtime.function_tracing import current_trace
+
+
+def call(launch: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]]) -> Any:
+    """Runs kernels as one operation, which also works inside `jit` and `grad`. Gives a tuple of arrays.
+
+    `outputs` has the shape and dtype of each. `launch(*inputs, *outputs)` gets contiguous arrays, and must
+    write all of each output and none of an input. It may be recorded, so it must not wait for the device.
+    """
+    if not isinstance(inputs, tuple | list) or not all(
+        isinstance(x, tuple | list) and len(x) == 2 for x in outputs
+    ):
+        raise TypeError("call takes a list of arrays, and a list of (shape, dtype) pairs")
+    return operate(lambda *tensors: calls.call(launch, tensors, outputs, name="ops.call"), *inputs)
+
+
+def stop_gradient(x: Any, /) -> Any:
+    """`x`, as a constant for `grad`."""
+    return operate(origins.constant, x, as_view=True)
+
+
+def custom_gradient(function: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, which takes arrays and gives one or a tuple of them, to be differentiated by `backward`.
+
+    `backward(slope, result, *arguments)` gives the gradient for each argument, or None, as a tuple; for a
+    single argument it need not be in one. `slope` is the gradient for `result`, and arranged alike.
+    """
+
+    @functools.wraps(function)
+    def differentiable(*arguments: Any) -> Any:
+        trace: Trace | None = current_trace.get()
+        if trace is None:
+            return function(*arguments)
+        inputs = [trace.tensor(each) for each in arguments]
+        returned = function(*arguments)
+        is_tuple = isinstance(returned, tuple)
+
+        def arranged(tensors: Sequence[Tensor]) -> Any:
+            return tuple(Traced(trace, each) for each in tensors) if is_tuple else Traced(trace, tensors[0])
+
+        def rule(*slopes: Tensor) -> list[Tensor | None]:
+            found = backward(arranged(slopes), arranged(outputs), *(Traced(trace, each) for each in inputs))
+            return _checked(trace, found if isinstance(found, tuple | list) else [found], inputs)
+
+        results = [trace.tensor(each) for each in (returned if is_tuple else [returned])]
+        outputs = origins.with_gradients(results, inputs, rule)
+        return arranged(outputs)
+
+    return differentiable
+
+
+def _checked(trace: Trace, found: Sequence[Any], inputs: list[Tensor]) -> list[Tensor | None]:
+    if len(found) != len(inputs):
+        raise ValueError(f"the backward function gave {len(found)} gradient(s) for {len(inputs)} argument(s)")
+    slopes = [None if each is None else trace.tensor(each) for each in found]
+    for slope, x in zip(slopes, inputs, strict=True):
+        if slope is not None and slope.shape != x.shape:
+            raise ValueError(
+                f"the backward function gave the shape {slope.shape} for an argument of {x.shape}"
+            )
+    return slopes

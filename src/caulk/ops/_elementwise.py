@@ -1,0 +1,125 @@
+"""Functions of each element, with broadcasting."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from caulk._graph import ops
+from caulk._graph.eager import operate
+from caulk._graph.tensor import Tensor
+from caulk._lang.dtypes import BOOL, as_dtype
+from caulk._runtime.operators import Operators
+
+
+def _apply(name: str, *operands: Any) -> Any:
+    if any(each is None for each in operands):
+        raise TypeError(f"{name} takes arrays or numbers, not None")
+    return operate(partial(ops.apply, name), *operands, weak=True)
+
+
+def _named(function: Any, name: str) -> Any:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"The elementwise `{name}`."
+    return function
+
+
+def _unary(name: str) -> Callable[[Any], Any]:
+    return _named(lambda x, /: _apply(name, x), name)  # type: ignore[no-any-return]
+
+
+def _binary(name: str) -> Callable[[Any, Any], Any]:
+    return _named(lambda x1, x2, /: _apply(name, x1, x2), name)  # type: ignore[no-any-return]
+
+
+abs = _unary("abs")
+acos = _unary("acos")
+acosh = _unary("acosh")
+asin = _unary("asin")
+asinh = _unary("asinh")
+atan = _unary("atan")
+atanh = _unary("atanh")
+bitwise_invert = _unary("bitwise_invert")
+ceil = _unary("ceil")
+cos = _unary("cos")
+cosh = _unary("cosh")
+erf = _unary("erf")
+exp = _unary("exp")
+expm1 = _unary("expm1")
+floor = _unary("floor")
+isfinite = _unary("isfinite")
+isinf = _unary("isinf")
+isnan = _unary("isnan")
+log = _unary("log")
+log10 = _unary("log10")
+log1p = _unary("log1p")
+log2 = _unary("log2")
+logical_not = _unary("logical_not")
+negative = _unary("negative")
+positive = _unary("positive")
+reciprocal = _unary("reciprocal")
+round = _unary("round")
+rsqrt = _unary("rsqrt")
+sigmoid = _unary("sigmoid")
+sign = _unary("sign")
+signbit = _unary("signbit")
+sin = _unary("sin")
+sinh = _unary("sinh")
+sqrt = _unary("sqrt")
+square = _unary("square")
+tan = _unary("tan")
+tanh = _unary("tanh")
+trunc = _unary("trunc")
+
+add = _binary("add")
+atan2 = _binary("atan2")
+bitwise_and = _binary("bitwise_and")
+bitwise_left_shift = _binary("bitwise_left_shift")
+bitwise_or = _binary("bitwise_or")
+bitwise_right_shift = _binary("bitwise_right_shift")
+bitwise_xor = _binary("bitwise_xor")
+copysign = _binary("copysign")
+divide = _binary("divide")
+equal = _binary("equal")
+floor_divide = _binary("floor_divide")
+greater = _binary("greater")
+greater_equal = _binary("greater_equal")
+hypot = _binary("hypot")
+less = _binary("less")
+less_equal = _binary("less_equal")
+logaddexp = _binary("logaddexp")
+logical_and = _binary("logical_and")
+logical_or = _binary("logical_or")
+logical_xor = _binary("logical_xor")
+maximum = _binary("maximum")
+minimum = _binary("minimum")
+multiply = _binary("multiply")
+not_equal = _binary("not_equal")
+pow = _binary("pow")
+remainder = _binary("remainder")
+subtract = _binary("subtract")
+
+
+def where(condition: Any, x1: Any, x2: Any, /) -> Any:
+    """`x1` where the condition holds, and `x2` elsewhere."""
+
+    def build(test: Any, yes: Any, no: Any) -> Tensor:
+        return ops.where(test if isinstance(test, Tensor) else ops.full((), bool(test), BOOL), yes, no)
+
+    return operate(build, condition, x1, x2, weak=True)
+
+
+def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
+    """`x`, raised to `min` and then lowered to `max`."""
+
+    def build(value: Any, least: Any, most: Any) -> Tensor:
+        value = ops.apply("positive", value) if least is None else ops.apply("maximum", value, least)
+        return value if most is None else ops.apply("minimum", value, most)  # type: ignore[no-any-return]
+
+    return operate(build, x, min, max, weak=True)
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
+    """`x` converted as a kernel would convert it."""
+    if not copy and isinstance(x, Operators) and getattr(x, "dtype", None) == as_dtype(dtype):
+        return x
+    return operate(lambda value: ops.astype(value, dtype), x)

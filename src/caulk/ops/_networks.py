@@ -1,0 +1,46 @@
+"""The layers of neural networks that are worth a kernel, or a gradient, of their own."""
+
+from functools import partial
+from typing import Any
+
+from caulk._graph import attention as fused_attention
+from caulk._graph import networks, ops
+from caulk._graph.eager import operate
+
+
+def softmax(x: Any, /, *, axis: int = -1) -> Any:
+    return operate(lambda each: networks.softmax(each, axis), x)
+
+
+def log_softmax(x: Any, /, *, axis: int = -1) -> Any:
+    return operate(lambda each: networks.log_softmax(each, axis), x)
+
+
+def layer_norm(x: Any, /, scale: Any = None, bias: Any = None, *, epsilon: float = 1e-5) -> Any:
+    """Gives the last axis a mean of 0 and a variance of 1, then scales it and adds the bias."""
+    return operate(partial(networks.layer_norm, epsilon=epsilon), x, scale, bias)
+
+
+def gelu(x: Any, /, *, approximate: bool = False) -> Any:
+    """x times the normal distribution function at x, or with `approximate` the usual form with tanh."""
+    return operate(partial(ops.apply, "gelu_tanh" if approximate else "gelu"), x)
+
+
+def attention(
+    queries: Any,
+    keys: Any,
+    values: Any,
+    /,
+    mask: Any = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+) -> Any:
+    """softmax(queries @ keys.mT * scale + mask) @ values, for operands of (…, position, depth).
+
+    `scale` is 1 / √depth by default. A mask of bools keeps the pairs that are true. With `causal`, query i
+    sees keys 0 to i. A query that sees no key gives zeros.
+    """
+    return operate(
+        partial(fused_attention.attention, causal=causal, scale=scale), queries, keys, values, mask
+    )

@@ -1,0 +1,171 @@
+"""Reductions, running totals and products of arrays."""
+
+import builtins
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from caulk._graph import ops, scans
+from caulk._graph.eager import operate
+from caulk._graph.networks import as_float
+from caulk._graph.tensor import Tensor
+from caulk._lang.dtypes import BOOL, INT32, UINT32, is_float
+from caulk._runtime.layout import as_axis
+from caulk.ops._shapes import Axes, distinct_axes, flattened
+
+
+def _summable(x: Tensor, dtype: Any) -> Tensor:
+    if dtype is None and not is_float(x.dtype) and x.dtype.itemsize < 4:
+        dtype = UINT32 if x.dtype.kind == "u" else INT32
+    return x if dtype is None else ops.astype(x, dtype)
+
+
+def _reduced(name: str, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
+    return ops.reduce_axes(name, x, distinct_axes(axis, x.ndim), keepdims)
+
+
+def _count(x: Tensor, axis: Axes | None) -> int:
+    return math.prod(x.shape[at] for at in distinct_axes(axis, x.ndim))
+
+
+def sum(x: Any, /, *, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False) -> Any:
+    """Bools and narrow integers are summed, and returned, in 32 bits; 16-bit floats are summed in float32."""
+    return operate(lambda each: _reduced("add", _summable(each, dtype), axis, keepdims), x)
+
+
+def prod(x: Any, /, *, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False) -> Any:
+    return operate(lambda each: _reduced("multiply", _summable(each, dtype), axis, keepdims), x)
+
+
+def _extreme(name: str, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
+    if not _count(x, axis):
+        raise ValueError(f"an axis of size 0 has no {name}")
+    return _reduced(name, x, axis, keepdims)
+
+
+def max(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    return operate(lambda each: _extreme("maximum", each, axis, keepdims), x)
+
+
+def min(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    return operate(lambda each: _extreme("minimum", each, axis, keepdims), x)
+
+
+def all(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    return operate(lambda each: _reduced("minimum", ops.astype(each, BOOL), axis, keepdims), x)
+
+
+def any(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    return operate(lambda each: _reduced("maximum", ops.astype(each, BOOL), axis, keepdims), x)
+
+
+def count_nonzero(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    return operate(lambda each: _reduced("add", ops.astype(ops.astype(each, BOOL), INT32), axis, keepdims), x)
+
+
+def _mean(x: Tensor, axis: Axes | None, keepdims: bool, correction: float = 0) -> Tensor:
+    return _reduced("add", x, axis, keepdims) / float(builtins.max(_count(x, axis) - correction, 0))
+
+
+def mean(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    def build(each: Tensor) -> Tensor:
+        return ops.astype(_mean(ops.widened(as_float(each)), axis, keepdims), as_float(each).dtype)
+
+    return operate(build, x)
+
+
+def _spread(finish: str, x: Tensor, axis: Axes | None, correction: float, keepdims: bool) -> Tensor:
+    wide = ops.widened(as_float(x))
+    centred = wide - _mean(wide, axis, True)
+    variance = _mean(ops.apply("square", centred), axis, keepdims, correction)
+    return ops.astype(ops.apply(finish, variance), as_float(x).dtype)
+
+
+def var(x: Any, /, *, axis: Axes | None = None, correction: float = 0, keepdims: bool = False) -> Any:
+    return operate(lambda each: _spread("positive", each, axis, correction, keepdims), x)
+
+
+def std(x: Any, /, *, axis: Axes | None = None, correction: float = 0, keepdims: bool = False) -> Any:
+    return operate(lambda each: _spread("sqrt", each, axis, correction, keepdims), x)
+
+
+def _position_of(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+    if axis is not None:
+        return scans.arg_extreme(name, x, axis, keepdims)
+    return ops.reshape(scans.arg_extreme(name, flattened(x), 0), (1,) * x.ndim if keepdims else ())
+
+
+def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
+    """Where the first maximum, or the first NaN, is; as int32."""
+    return operate(lambda each: _position_of("maximum", each, axis, keepdims), x)
+
+
+def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
+    """Where the first minimum, or the first NaN, is; as int32."""
+    return operate(lambda each: _position_of("minimum", each, axis, keepdims), x)
+
+
+def _running(name: str, x: Tensor, axis: int | None, include_initial: bool) -> Tensor:
+    if axis is None and x.ndim != 1:
+        raise ValueError(f"an array of {x.ndim} dimensions needs an axis to accumulate along")
+    at = as_axis(axis or 0, x.ndim)
+    totals = scans.scan(name, x, at)
+    initial = ops.broadcast_to(ops.neutral(name, x.dtype), (*x.shape[:at], 1, *x.shape[at + 1 :]))
+    return ops.concat([initial, totals], at) if include_initial else totals
+
+
+def cumulative_sum(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    return operate(lambda each: _running("add", _summable(each, dtype), axis, include_initial), x)
+
+
+def cumulative_prod(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    return operate(lambda each: _running("multiply", _summable(each, dtype), axis, include_initial), x)
+
+
+def diff(x: Any, /, *, axis: int = -1, n: int = 1) -> Any:
+    """Each element less the one before it, `n` times over."""
+    if n < 0:
+        raise ValueError(f"n cannot be negative, as {n} is")
+
+    def build(each: Tensor) -> Tensor:
+        before = (slice(None),) * as_axis(axis, each.ndim)
+        for _ in range(n):
+            later, earlier = each[(*before, slice(1, None))], each[(*before, slice(-1))]
+            each = ops.apply("not_equal" if each.dtype == BOOL else "subtract", later, earlier)
+        return each
+
+    return operate(build, x)
+
+
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    def build(a: Tensor, b: Tensor) -> Tensor:
+        a, b = ops.moveaxis(a, axis, -1), ops.moveaxis(b, axis, -1)
+        if a.shape[-1] != b.shape[-1]:
+            raise ValueError(f"vectors of {a.shape[-1]} and of {b.shape[-1]} elements have no dot product")
+        return ops.astype(ops.reduce_axes("add", ops.widened(a) * ops.widened(b), -1), ops.result_type(a, b))
+
+    return operate(build, x1, x2)
+
+
+def tensordot(x1: Any, x2: Any, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Any:
+    """Sums products over the last `axes` of `x1` and the first of `x2`, or over the two lists of axes."""
+
+    def as_matrix(x: Tensor, summed: Sequence[int]) -> tuple[Tensor, list[int], list[int]]:
+        summed = [as_axis(axis, x.ndim) for axis in summed]
+        kept = [axis for axis in range(x.ndim) if axis not in summed]
+        outer, inner = ([x.shape[axis] for axis in group] for group in (kept, summed))
+        matrix = ops.reshape(ops.permute_dims(x, kept + summed), (math.prod(outer), math.prod(inner)))
+        return matrix, outer, inner
+
+    def build(a: Tensor, b: Tensor) -> Tensor:
+        first, second = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+        (left, rows, inner), (right, columns, other) = as_matrix(a, first), as_matrix(b, second)
+        if inner != other:
+            raise ValueError(f"axes of sizes {inner} and {other} cannot be summed over together")
+        return ops.reshape(left @ ops.moveaxis(right, 0, 1), rows + columns)
+
+    return operate(build, x1, x2)
