@@ -61,7 +61,7 @@ def doubles(random, count, exponents):
 
 @functools.cache
 def operands(count=12_000):
-    """Every pair of edge values; then sums that cancel, and products and quotients at the ends of the range."""
+    """Every pair of edge values; sums that cancel; products and quotients at the ends of the range."""
     random = np.random.default_rng(64)
 
     def near(*centres):
@@ -265,7 +265,8 @@ def test_glsl_vectors_and_matrices(tmp_path):
         "whole": np.modf(u)[1],
         "frexp(v, exponent)": np.frexp(v)[0],
         "dvec3(exponent)": np.frexp(v)[1],
-        "dvec3(unpackDouble2x32(1.0lf + u.x - u.x).y, packDouble2x32(uvec2(0, exponent.x * 0 + 0x40000000)), 0)": [
+        "dvec3(unpackDouble2x32(1.0lf + u.x - u.x).y, "
+        "packDouble2x32(uvec2(0, exponent.x * 0 + 0x40000000)), 0)": [
             np.float64(1 + u[0] - u[0]).view(np.uint64) >> 32,
             2,
             0,
@@ -288,8 +289,3 @@ def test_glsl_vectors_and_matrices(tmp_path):
     copy[1, 2] = u[0]
     assert out[:3].tolist() == copy.tolist()
     np.testing.assert_allclose(out[3:], np.array(list(cases.values()), np.float64), rtol=1e-13)
-
-
-def test_a_row_major_matrix_is_refused_by_name(tmp_path):
-    with pytest.raises(ck.UnsupportedError, match="row-major float64 matrix"):
-        lowered_glsl(tmp_path, "layout(binding = 0, row_major) buffer B { dmat2 m; };", "m[0][1] = 1.0lf;")

@@ -48,6 +48,8 @@ def apply(function, dtype, *operands):
     is_choice = function in (np.minimum, np.maximum)
     if is_choice and dtype in FLOATS and not any(operands) and len({each.tobytes() for each in operands}) > 1:
         raise Unspecified("either zero is the least")
+    if function in (np.remainder, np.floor_divide) and dtype in FLOATS:
+        specified(np.fmod(*operands))  # which both start from
     return specified(function(*operands))
 
 

@@ -1,33 +1,22 @@
-"""Replaces float64 with its bits as uint64, so that memory keeps its layout.
-
-A matrix cannot hold integers, so it becomes an array of columns: with the matrix stride inside a structure
-that gives one, and without a stride as a value.
-"""
+"""Replaces float64 with its bits as uint64, so that memory keeps its layout."""
 
 from dataclasses import replace
 from typing import Any
 
 from caulk._errors import UnsupportedError
-from caulk._ir.contents import Contents, contents_of
+from caulk._ir.contents import Contents
 from caulk._ir.nodes import EntryPoint, Instruction, Module, Value, pointer_type
-from caulk._ir.opcodes import ACCESS_CHAINS, names
+from caulk._ir.opcodes import names
 from caulk._ir.types import (
     F32,
     F64,
     U64,
-    Array,
     Decoration,
-    Matrix,
-    Member,
-    Pointer,
-    Struct,
     Type,
     decoration,
     part_of,
     scalar_of,
 )
-from caulk._lower.float64_algebra import ALGEBRA, Float64Algebra
-from caulk._lower.memory import chain_type
 from caulk._lower.routines.float64 import arithmetic, conversion, division, ordering, rounding
 from caulk._lower.scalars import Lane, ScalarLowering
 
@@ -59,16 +48,7 @@ _ROUTINES = {
 _TWO_RESULTS = names("GLSL.Modf GLSL.ModfStruct GLSL.Frexp GLSL.FrexpStruct")
 _HONOURED_MODES = names("DenormPreserve SignedZeroInfNanPreserve RoundingModeRTE")
 _OTHER_MODES = names("DenormFlushToZero RoundingModeRTZ")
-_MATRIX_LAYOUT = names("MatrixStride ColMajor")
 _NEAREST_EVEN = ((0,), ("RTE",))
-
-
-def _is_double_matrix(type: Type) -> bool:
-    return isinstance(type, Matrix) and scalar_of(type.element) is F64
-
-
-def _holds_double_matrices(type: Type) -> bool:
-    return _holds_double_matrices(type.element) if isinstance(type, Array) else _is_double_matrix(type)
 
 
 def _is_kept(mode: Decoration) -> bool:
@@ -91,92 +71,19 @@ class Float64Lowering(ScalarLowering):
     def run(self, module: Module, contents: Contents) -> Module:
         module = replace(module, entry_points=list(map(_without_float64_modes, module.entry_points)))
         self._truncates_singles = any(("RoundingModeRTZ", 32) in entry.modes for entry in module.entry_points)
-        if any(instruction.op in ALGEBRA for instruction in contents.instructions):
-            module = Float64Algebra().run(module, contents)
-            contents = contents_of(module)
         return super().run(module, contents)
 
     def replacement(self, type: Type) -> Type | None:
         return U64 if type is F64 else None
-
-    def lower_type(self, type: Type) -> Type:
-        if isinstance(type, Matrix) and _is_double_matrix(type):
-            return Array(self.type(type.element), type.length)
-        new = super().lower_type(type)
-        if isinstance(type, Struct) and isinstance(new, Struct):
-            new.members = list(map(self._member, type.members, new.members))
-        return new
-
-    def _member(self, old: Member, new: Member) -> Member:
-        if not _holds_double_matrices(old.type):
-            return new
-        if decoration(old.decorations, "RowMajor") is not None:
-            raise UnsupportedError(
-                "a row-major float64 matrix cannot be emulated", hint="Store it by columns, and transpose it."
-            )
-        stride = decoration(old.decorations, "MatrixStride")
-        return new._replace(
-            type=self._strided(old.type, stride[0]) if stride else new.type,
-            decorations=tuple(each for each in old.decorations if each[0] not in _MATRIX_LAYOUT),
-        )
-
-    def _strided(self, type: Type, stride: int) -> Type:
-        if isinstance(type, Array):
-            return Array(self._strided(type.element, stride), self.length(type.length), type.stride)
-        assert isinstance(type, Matrix)
-        return Array(self.type(type.element), type.length, stride)
 
     def lower(self, old: Instruction) -> Any:
         if decoration(old.decorations, "FPRoundingMode") not in (None, *_NEAREST_EVEN):
             raise self.refusal(old, "it asks for a rounding other than to nearest")
         if old.op == "FConvert" and self._truncates_singles and scalar_of(old.type) is F32:
             raise self.refusal(old, "the module asks for float32 to be rounded towards zero")
-        if special := getattr(self, "_on_" + ("AccessChain" if old.op in ACCESS_CHAINS else old.op), None):
-            return special(old)
-        pointers = (each for each in old.operands if isinstance(getattr(each, "type", None), Pointer))
-        if any(self.value(each).type is not self.type(each.type) for each in pointers):
-            raise self.refusal(old, "it takes a pointer to a matrix in a buffer")
         if old.op in ("GLSL.PackDouble2x32", "GLSL.UnpackDouble2x32"):
             return self.builder.bitcast(self.value(old.operands[0]), self.type(old.type))
         return self._two_results(old) if old.op in _TWO_RESULTS else super().lower(old)
-
-    # Moving values, of which matrices may have to gain or lose a stride
-
-    def _as(self, value: Value, type: Type) -> Value:
-        if value.type is type or not isinstance(type, Array):
-            return value
-        parts = (self.builder.extract(value, index) for index in range(type.length))
-        return self.builder.construct(type, *(self._as(part, type.element) for part in parts))
-
-    def _on_AccessChain(self, old: Instruction) -> Value:
-        return self.copy(old, type=chain_type(old, *self.operands(old.operands)))
-
-    def _on_Load(self, old: Instruction) -> Value:
-        loaded = self.copy(old, type=pointer_type(self.value(old.operands[0])).pointee)
-        return self._as(loaded, self.type(old.type))
-
-    def _on_Store(self, old: Instruction) -> Value:
-        pointer, value, *access = self.operands(old.operands)
-        return self.copy(old, (pointer, self._as(value, pointer_type(pointer).pointee), *access))
-
-    def _on_CompositeExtract(self, old: Instruction) -> Value:
-        value = self.value(old.operands[0])
-        for index in old.operands[1:]:
-            value = self.builder.extract(value, index)
-        return self._as(value, self.type(old.type))
-
-    def _on_CompositeInsert(self, old: Instruction) -> Value:
-        part, composite, *path = self.operands(old.operands)
-        type = composite.type
-        for index in path:
-            type = part_of(type, index)
-        return self.copy(old, (self._as(part, type), composite, *path))
-
-    def _on_CompositeConstruct(self, old: Instruction) -> Value:
-        type, parts = self.type(old.type), enumerate(self.operands(old.operands))
-        return self.copy(old, tuple(self._as(part, part_of(type, index)) for index, part in parts))
-
-    # Arithmetic
 
     def _two_results(self, old: Instruction) -> Value:
         """The second goes through a pointer, or with the first into a structure."""

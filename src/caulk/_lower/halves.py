@@ -20,7 +20,6 @@ from caulk._ir.types import (
     F64,
     U16,
     U32,
-    Matrix,
     Member,
     Opaque,
     Struct,
@@ -90,9 +89,9 @@ class HalfLowering(ScalarLowering):
         return U16 if type in self._halves else None
 
     def lower_type(self, type: Type) -> Type:
-        is_matrix = isinstance(type, Matrix) or (isinstance(type, Opaque) and "Matrix" in type.op)
+        is_matrix = isinstance(type, Opaque) and "Matrix" in type.op
         if is_matrix and any(scalar_of(part) in self._halves for part in type.parts()):
-            raise UnsupportedError(f"matrices of {self.subject} cannot be emulated")
+            raise UnsupportedError(f"cooperative matrices of {self.subject} cannot be emulated")
         return super().lower_type(type)
 
     def lane(self, lane: Lane) -> Value | None:

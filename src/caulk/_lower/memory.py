@@ -49,7 +49,7 @@ def load_as(builder: Builder, pointer: Value, type: Type, access: Access = ()) -
     parts = []
     for index in range(part_count(type)):
         part = builder.access(pointer, index)
-        parts.append(load_as(builder, part, part_of(type, index), _for_part(access, part)))
+        parts.append(load_as(builder, part, part_of(type, index), for_part(access, part)))
     return builder.construct(type, *parts)
 
 
@@ -60,10 +60,10 @@ def store_as(builder: Builder, pointer: Value, value: Value, access: Access = ()
         return
     for index in range(part_count(stored)):
         part = builder.access(pointer, index)
-        store_as(builder, part, builder.extract(value, index), _for_part(access, part))
+        store_as(builder, part, builder.extract(value, index), for_part(access, part))
 
 
-def _for_part(access: Access, part: Value) -> Access:
+def for_part(access: Access, part: Value) -> Access:
     """A part of an aligned whole is sure to be aligned only as its first scalar is."""
     if not access or not access[0] & ALIGNED:
         return access

@@ -9,6 +9,7 @@ from caulk._ir.nodes import Instruction, Module
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import BF16, F16, F64, natural_size
 from caulk._lang.builtins.subgroups import usable_subgroup_size
+from caulk._lower.algebra import Algebra, is_algebra
 from caulk._lower.atomics import AtomicLowering, lacks_atomic
 from caulk._lower.corrections import Corrections, needs_correction
 from caulk._lower.float64 import Float64Lowering
@@ -16,6 +17,7 @@ from caulk._lower.halves import Float16Rounding, HalfLowering, rounds_to_float16
 from caulk._lower.int64 import Int64Lowering
 from caulk._lower.lone_items import LoneItemLowering
 from caulk._lower.maths import MathLowering
+from caulk._lower.matrices import MatrixLowering, is_matrix_of
 from caulk._lower.multiply_high import MultiplyHighLowering
 from caulk._lower.narrow_integers import NarrowIntegerLowering
 from caulk._lower.narrow_storage import NarrowStorageLowering, variables_to_retype
@@ -63,6 +65,11 @@ class Lowering:
             self._apply(MathLowering())
         elif Feature.MATH_LIBRARY in self.needs and Feature.FLOAT64 in self.missing:
             self._apply(MathLowering((F64,)))
+        if floats := [type for type in (F16, F64) if arithmetic_feature(type) in self.missing]:
+            if any(is_algebra(each, floats) for each in self.contents.instructions):
+                self._apply(Algebra(floats))
+            if any(is_matrix_of(type, floats) for type in self.contents.types):
+                self._apply(MatrixLowering(floats))
         if Feature.FLOAT64 in self.missing:
             self._apply(Float64Lowering())
         if variables := variables_to_retype(self.contents, self.target):

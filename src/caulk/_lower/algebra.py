@@ -1,6 +1,6 @@
-"""Writes float64 vector and matrix instructions out as the scalar arithmetic that defines them."""
+"""Writes vector and matrix instructions on an emulated float out as scalar arithmetic."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -14,14 +14,14 @@ from caulk._lang import dtypes
 
 @dataclass
 class _Real:
-    """A float64 whose operators emit instructions."""
+    """A float whose operators emit instructions."""
 
     builder: Builder
     value: Value
 
-    def apply(self, op: str, *others: "_Real | float", result: Type = F64) -> "_Real":
+    def apply(self, op: str, *others: "_Real | float", result: Type | None = None) -> "_Real":
         values = (self.like(other).value for other in others)
-        return _Real(self.builder, self.builder.emit(op, result, self.value, *values))
+        return _Real(self.builder, self.builder.emit(op, result or self.value.type, self.value, *values))
 
     def like(self, other: "_Real | float") -> "_Real":
         return (
@@ -141,16 +141,28 @@ _DEFINITIONS: dict[str, Callable[..., Any]] = {
     "GLSL.FMix": lambda *vectors: [x * (1 - a) + y * a for x, y, a in zip(*vectors, strict=True)],
     "GLSL.SmoothStep": lambda *vectors: list(map(_smooth_step, *vectors)),
 }
-ALGEBRA = frozenset(_DEFINITIONS)
 
 
 def _element_of(type: Type) -> Type:
     return _element_of(type.element) if isinstance(type, Sequence) else type
 
 
-class Float64Algebra(Rewriter):
+def is_algebra(instruction: Instruction, elements: Collection[Type]) -> bool:
+    """Vectors of halves are left out, because they can be computed whole in float32."""
+    if instruction.op not in _DEFINITIONS or (element := _element_of(instruction.type)) not in elements:
+        return False
+    return element is F64 or any(
+        isinstance(each.type, Matrix) for each in (instruction, *instruction.operands)
+    )
+
+
+class Algebra(Rewriter):
+    def __init__(self, elements: Collection[Type]) -> None:
+        super().__init__()
+        self._elements = elements
+
     def instruction(self, old: Instruction) -> Any:
-        if old.op not in _DEFINITIONS or _element_of(old.type) is not F64:
+        if not is_algebra(old, self._elements):
             return self.copy(old)
         return self._join(old.type, _DEFINITIONS[old.op](*map(self._parts, self.operands(old.operands))))
 
