@@ -1,0 +1,87 @@
+"""Training steps of the GPT, optimiser included, beside the fastest of PyTorch's modes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caulk._bench.measuring import Clock, Measurement, check, compare, host_clock
+from caulk._bench.peers import Torch, torch_on
+from caulk._errors import CaulkError
+from caulk._gpt import model
+from caulk._gpt.model import Size
+from caulk._gpt.optimiser import Recipe
+from caulk._gpt.ranks import Ranks
+from caulk._gpt.trainer import MOST_STEPS_AT_ONCE, Trainer, initial_state
+from caulk._graph.grad import grad
+from caulk._runtime.device import Device
+
+MODELS = {
+    "default": (Size(), Recipe(precision="float32")),
+    "6×384": (Size(layers=6, heads=6, width=384, context=256), Recipe(batch=64, precision="bfloat16")),
+}
+PEER_MODES = {"PyTorch, CUDA graph": False, "torch.compile, CUDA graph": True}
+_VOCABULARY = 65
+
+
+def measure(device: Device) -> Iterator[Measurement]:
+    has_units = device.target.schedule == "large" and any(
+        each.operand == "bfloat16" for each in device.target.matrices
+    )
+    for name in MODELS if has_units else ["default"]:
+        yield measure_one(device, name, torch_on(device), PEER_MODES)
+
+
+def measure_one(device: Device, name: str, peer: Torch | None, modes: dict[str, bool]) -> Measurement:
+    """Wall time, with Caulk's batches drawn and uploaded as in training; PyTorch keeps one on the device."""
+    size, recipe = MODELS[name]
+    tokens = np.random.default_rng(0).zipf(1.5, 1 << 20) % _VOCABULARY
+    trainer = Trainer(device, size, _VOCABULARY, recipe, initial_state(size, _VOCABULARY, 0), Ranks())
+    count = MOST_STEPS_AT_ONCE if device.target.schedule == "large" else 2
+    peers = _peer_clocks(peer, trainer, name, tokens, count, modes) if peer else {}
+    before = trainer.validation_loss(tokens)
+    seconds, *peer_seconds = compare(host_clock(lambda: trainer.train(tokens, 0, count)), *peers.values())
+    if not trainer.validation_loss(tokens) < before:
+        raise CaulkError(f"the {name} GPT did not learn, so it is not timed")
+    rate = count * recipe.batch * size.context / seconds / 1e3
+    fastest, mode = min(zip(peer_seconds, peers, strict=True), default=(None, None))
+    label = f"GPT step, {name}, {recipe.precision}"
+    return Measurement(label, seconds / count, rate, "k tokens/s", mode, fastest and fastest / count)
+
+
+def _peer_clocks(
+    peer: Torch, trainer: Trainer, name: str, tokens: NDArray[Any], count: int, modes: dict[str, bool]
+) -> dict[str, Clock]:
+    """First checks Caulk's gradient against PyTorch's."""
+    from caulk._bench import gpt_twin
+
+    (size, recipe), weights = MODELS[name], {key: each.numpy() for key, each in trainer.weights.items()}
+    windows = tokens[: recipe.batch * (size.context + 1)].reshape(recipe.batch, -1)
+    found = grad(model.loss)(trainer.weights, size, windows.astype(np.int32), dtype=trainer.dtype)
+    twin = gpt_twin.as_parameters(weights, peer.device)
+    gpt_twin.loss(twin, size, peer.tensor(windows)).backward()
+    for key, each in twin.items():
+        tolerance = 1e-4 if recipe.precision == "float32" else 5e-2
+        check(f"the gradient of {key}", found[key].numpy(), each.grad.cpu().numpy(), tolerance)
+
+    def clock(step: Callable[[], Any]) -> Clock:
+        def steps() -> None:
+            for _ in range(count):
+                step()
+            peer.torch.cuda.synchronize()
+
+        return host_clock(steps)
+
+    return {
+        mode: clock(
+            gpt_twin.graphed_step(
+                gpt_twin.as_parameters(weights, peer.device),
+                size,
+                recipe,
+                peer.tensor(windows),
+                compiled=compiled,
+            )
+        )
+        for mode, compiled in modes.items()
+    }

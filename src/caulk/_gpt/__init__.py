@@ -1,0 +1,1 @@
+"""A GPT on the public array API: `model` and `optimiser` are the example, and the rest runs them."""

@@ -1,0 +1,58 @@
+"""A run's `log.jsonl`, and the plot of it."""
+
+import io
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from caulk._errors import InputError
+from caulk._gpt.files import replace_file
+
+
+class Log:
+    def __init__(self, folder: Path, last_step: int) -> None:
+        """Forgets what a killed run logged after `last_step`, since those steps will be taken again."""
+        self._folder, self._path = folder, folder / "log.jsonl"
+        self.entries: list[dict[str, Any]] = []
+        try:
+            old = self._path.read_bytes() if self._path.exists() else b""
+        except OSError as error:
+            raise InputError(f"{self._path} cannot be read: {error.strerror}") from None
+        for line in old.splitlines():
+            with suppress(ValueError, LookupError, TypeError):  # a kill can cut a line short
+                entry = json.loads(line)
+                if entry["step"] <= last_step and {"train_loss", "val_loss"} <= entry.keys():
+                    self.entries.append(entry)
+        if (kept := b"".join(map(_line, self.entries))) != old:
+            replace_file(self._path, kept)
+
+    def add(self, step: int, train_loss: float, val_loss: float) -> None:
+        self.entries.append({"step": step, "train_loss": train_loss, "val_loss": val_loss})
+        try:
+            with self._path.open("ab") as file:
+                file.write(_line(self.entries[-1]))
+        except OSError as error:
+            raise InputError(f"{self._path} cannot be written: {error.strerror}") from None
+
+    def plot(self) -> None:
+        from matplotlib.figure import Figure
+
+        figure, image = Figure(figsize=(7, 4), layout="constrained"), io.BytesIO()
+        axes, steps = figure.subplots(), [entry["step"] for entry in self.entries]
+        for key, label in (("train_loss", "training"), ("val_loss", "validation")):
+            axes.plot(
+                steps,
+                [entry[key] for entry in self.entries],
+                marker="." if len(steps) < 50 else "",
+                label=label,
+            )
+        axes.set(xlabel="step", ylabel="loss (nats a token)")
+        axes.grid(alpha=0.3)
+        axes.legend()
+        figure.savefig(image, format="png", dpi=120)
+        replace_file(self._folder / "loss.png", image.getvalue())
+
+
+def _line(entry: dict[str, Any]) -> bytes:
+    return json.dumps(entry).encode() + b"\n"
