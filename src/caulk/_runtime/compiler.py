@@ -1,6 +1,5 @@
 """The whole way from a kernel's source to code that a driver takes."""
 
-import hashlib
 import os
 import time
 from collections.abc import Sequence
@@ -84,18 +83,20 @@ class CompiledKernel:
         return f"<CompiledKernel {self._name} for {self.target.name}>"
 
     def _dump(self) -> None:
-        if self.target.interpreted or not (folder := os.environ.get("CAULK_DUMP")):
-            return
-        data = self.code.encode() if isinstance(self.code, str) else self.code
-        digest = hashlib.sha256(data).hexdigest()[:12]
-        name = f"{self._name.strip('_')}-{digest}.{_SUFFIXES[self.target.language]}"
-        try:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            Path(folder, name).write_bytes(data)
-        except OSError as error:
-            raise InputError(
-                f"CAULK_DUMP names {folder}, which cannot be written to: {error.strerror}"
-            ) from None
+        if not self.target.interpreted:
+            dump_module(self._name, self.code, self.target.language)
+
+
+def dump_module(name: str, code: bytes | str, language: str) -> None:
+    """Honours CAULK_DUMP, for a module that is about to be handed to a driver."""
+    if not (folder := os.environ.get("CAULK_DUMP")):
+        return
+    data = code.encode() if isinstance(code, str) else code
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, f"{name.strip('_')}-{tracing.variant_of(data)}.{_SUFFIXES[language]}").write_bytes(data)
+    except OSError as error:
+        raise InputError(f"CAULK_DUMP names {folder}, which cannot be written to: {error.strerror}") from None
 
 
 def _buffer_names(variables: list[Variable]) -> tuple[str, ...]:

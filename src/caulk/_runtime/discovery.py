@@ -41,12 +41,12 @@ _surveying = threading.Lock()
 
 
 def list_devices() -> list[DeviceInfo]:
-    return [info for backend in BACKENDS for info in _survey(backend).devices]
+    return [info for backend in BACKENDS for info in survey(backend).devices]
 
 
 def absence_reasons() -> dict[str, str]:
     """Why each back end that has no devices has none."""
-    return {backend: _survey(backend).absence_reason for backend in BACKENDS if not _survey(backend).devices}
+    return {backend: survey(backend).absence_reason for backend in BACKENDS if not survey(backend).devices}
 
 
 def select_device(spec: str | None) -> DeviceInfo:
@@ -60,13 +60,13 @@ def select_device(spec: str | None) -> DeviceInfo:
         raise TypeError(f"a device spec is a string, not {type(spec).__name__}")
     backend, colon, part = (piece.strip() for piece in spec.lower().partition(":"))
     if (backend, colon + part) in (("check", ""), ("check", ":0")):
-        return _survey(backend).devices[0]
+        return survey(backend).devices[0]
     if backend == "vulkan" and part.endswith(".json"):
         return _from_manifest(os.path.abspath(os.path.expanduser(spec.partition(":")[2].strip())))
     if (backend, colon) == ("cpu", ""):
         matches, remedies = _cpus(), ["cpu", "vulkan"]
     elif backend in BACKENDS and (part or not colon):
-        matches = [info for info in _survey(backend).devices if _matches(info, part)]
+        matches = [info for info in survey(backend).devices if _matches(info, part)]
         remedies = [backend, "cpu"] if backend == "opencl" else [backend]
     else:
         raise InputError(f"{spec!r}{origin} is not a device spec", hint=_SPEC_HINT)
@@ -92,7 +92,7 @@ def _import_backend(backend: str) -> ModuleType:
     return import_module(f"caulk._runtime.{backend}")
 
 
-def _survey(backend: str) -> _Survey:
+def survey(backend: str) -> _Survey:
     with _surveying:
         if backend not in _surveys:
             try:
@@ -126,7 +126,7 @@ def slowness(info: DeviceInfo) -> tuple[int, int, int]:
 
 def _cpus() -> list[DeviceInfo]:
     for backend in ("opencl", "vulkan"):
-        if cpus := [info for info in _survey(backend).devices if info.kind == "cpu"]:
+        if cpus := [info for info in survey(backend).devices if info.kind == "cpu"]:
             return cpus
     return []
 
@@ -134,7 +134,7 @@ def _cpus() -> list[DeviceInfo]:
 def _fastest_device() -> DeviceInfo:
     devices: list[DeviceInfo] = []
     for backend in BACKENDS:
-        devices += _survey(backend).devices
+        devices += survey(backend).devices
         if any(info.kind == "gpu" for info in devices):
             break  # no later back end can win, so none need be loaded
     if not devices:

@@ -129,6 +129,11 @@ def note_compile(name: str, started: float, **details: Any) -> None:
         )
 
 
+def variant_of(code: bytes | str) -> str:
+    """Tells apart the compilations of one kernel."""
+    return hashlib.sha256(code.encode() if isinstance(code, str) else code).hexdigest()[:12]
+
+
 def traced(driver: Driver, info: DeviceInfo) -> Driver:
     trace = _current()
     return TracingDriver(driver, trace, f"{info.spec} {info.name}") if trace else driver
@@ -172,9 +177,8 @@ class TracingDriver(Driver):
         self._read_timestamps()
 
     def load(self, executable: Executable) -> Program:
-        started, code = time.perf_counter(), executable.code
+        started, variant = time.perf_counter(), variant_of(executable.code)
         program = self._driver.load(executable)
-        variant = hashlib.sha256(code.encode() if isinstance(code, str) else code).hexdigest()[:12]
         self._programs[id(program)] = program, executable.name, variant
         note_compile(f"load {executable.name}", started, variant=variant, device=self._track)
         return program

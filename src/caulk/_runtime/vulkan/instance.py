@@ -14,9 +14,11 @@ from caulk._runtime.compiler import is_debugging
 from caulk._runtime.vulkan import api as vk
 from caulk._runtime.vulkan.calls import Calls, array, function_type, listed, names
 
+VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
+RENDERDOC_LAYER = "VK_LAYER_RENDERDOC_Capture"
+
 _LOADERS = {"win32": ["vulkan-1.dll"], "darwin": ["libvulkan.1.dylib", "libMoltenVK.dylib"]}
 _NEWEST_VERSION = (1, 3)
-_VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
 _PORTABILITY = "VK_KHR_portability_enumeration"
 _DEBUG_UTILS = "VK_EXT_debug_utils"
 _DRIVER_LISTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")  # the second is an older loader's name for the first
@@ -30,28 +32,34 @@ def unpack_version(packed: int) -> tuple[int, int]:
     return packed >> 22 & 0x7F, packed >> 12 & 0x3FF
 
 
+class Loader:
+    def __init__(self) -> None:
+        self.find_address = _open_loader()
+        if not self.find_address(None, b"vkEnumerateInstanceVersion"):
+            raise DeviceError("the Vulkan loader is older than version 1.1")
+        self.calls = Calls(partial(self.find_address, None), [])
+        packed = c.c_uint32()
+        self.calls.vkEnumerateInstanceVersion(c.byref(packed))
+        self.version = unpack_version(packed.value)
+        layers = listed(self.calls.vkEnumerateInstanceLayerProperties, vk.LayerProperties)
+        self.layers = {layer.layerName.decode() for layer in layers}
+
+
 class Instance:
     def __init__(self) -> None:
-        find_address = _open_loader()
-        if not find_address(None, b"vkEnumerateInstanceVersion"):
-            raise DeviceError("the Vulkan loader is older than version 1.1")
-        loader = Calls(partial(find_address, None), [])
-        packed = c.c_uint32()
-        loader.vkEnumerateInstanceVersion(c.byref(packed))
-        self.version = min(unpack_version(packed.value), _NEWEST_VERSION)
-        layers = listed(loader.vkEnumerateInstanceLayerProperties, vk.LayerProperties)
-        self.layers = {layer.layerName.decode() for layer in layers}
-        validate = is_debugging() and _VALIDATION_LAYER in self.layers
+        loader = Loader()
+        self.version, self.layers = min(loader.version, _NEWEST_VERSION), loader.layers
+        validate = is_debugging() and VALIDATION_LAYER in self.layers
         if is_debugging() and not validate:
             _warn_unchecked("is missing")
         try:
-            self.handle = self._create(loader, validate)
+            self.handle = self._create(loader.calls, validate)
         except DeviceError:
             if not validate:
                 raise
-            self.handle, validate = self._create(loader, validate=False), False
+            self.handle, validate = self._create(loader.calls, validate=False), False
             _warn_unchecked("is installed but does not load (VK_LOADER_DEBUG=error says why)")
-        self.calls = Calls(partial(find_address, self.handle), [])
+        self.calls = Calls(partial(loader.find_address, self.handle), [])
         if validate:
             self._listen()
 
@@ -72,7 +80,7 @@ class Instance:
             )
             extensions |= {_DEBUG_UTILS, "VK_EXT_validation_features"}
             request.pNext = c.addressof(synchronisation)
-            request.enabledLayerCount, request.ppEnabledLayerNames = 1, names([_VALIDATION_LAYER])
+            request.enabledLayerCount, request.ppEnabledLayerNames = 1, names([VALIDATION_LAYER])
         request.enabledExtensionCount, request.ppEnabledExtensionNames = (
             len(extensions),
             names(sorted(extensions)),

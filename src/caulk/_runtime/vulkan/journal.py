@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
@@ -20,11 +19,12 @@ import numpy as np
 
 from caulk._errors import DeviceError, InputError
 from caulk._runtime.driver import Bytes, Command, Copy, DeviceInfo, Dispatch
+from caulk._runtime.processes import python_module
+from caulk._runtime.vulkan.instance import RENDERDOC_LAYER
 from caulk._runtime.vulkan.memory import Span
 
 STEPS, CONTENTS, CAPTURE = "steps.jsonl", "contents", "capture.rdc"
 
-_LAYER = "VK_LAYER_RENDERDOC_Capture"
 _HINT = "On Debian and Ubuntu, `apt install renderdoc`; elsewhere, see https://renderdoc.org."
 
 Reader = Callable[[Span, int, Bytes], None]
@@ -35,7 +35,7 @@ class Journal:
 
     def __init__(self, info: DeviceInfo, path: str | os.PathLike[str], read: Reader | None) -> None:
         """`read` fetches what a buffer holds at its first use; a journal that misses nothing needs none."""
-        if _LAYER not in info._handle.instance.layers:
+        if RENDERDOC_LAYER not in info._handle.instance.layers:
             raise DeviceError("a capture needs RenderDoc, and its Vulkan layer is not installed", hint=_HINT)
         self._info, self._path, self._read = info, Path(path).absolute(), read
         if self._path.is_dir() or not os.access(self._path.parent, os.W_OK | os.X_OK):
@@ -68,10 +68,8 @@ class Journal:
 
     def finish(self) -> None:
         """Writes the capture."""
-        hidden = ("CAULK_DEBUG", "CAULK_RENDERDOC", "CAULK_TRACE")
-        environment = {name: value for name, value in os.environ.items() if name not in hidden}
-        environment |= {"ENABLE_VULKAN_RENDERDOC_CAPTURE": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-        command = [sys.executable, "-m", f"{__package__}.renderdoc", self._info.spec, str(self._folder)]
+        command, environment = python_module(f"{__package__}.renderdoc", self._info.spec, str(self._folder))
+        environment["ENABLE_VULKAN_RENDERDOC_CAPTURE"] = "1"
         try:
             (self._folder / STEPS).write_text("\n".join(self._steps))
             done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
