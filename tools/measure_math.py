@@ -120,16 +120,17 @@ def cases(name, count, dtype):
     return Cases(x, y, nearest, excess)
 
 
-def errors(found, wanted):
-    """In ulp. A wrong infinity, NaN or sign is an infinite error."""
+def errors(found, wanted, flushes):
+    """In ulp. A wrong infinity, NaN or sign is an infinite error. With `flushes`, subnormals may be zero."""
     nearest = wanted.nearest
     with np.errstate(all="ignore"):
         distance = abs((found.astype(np.float64) - nearest) / ulp(nearest) - wanted.excess)
     distance = np.where(np.isinf(nearest), np.where(found == nearest, 0, np.inf), distance)
-    if nearest.dtype == np.float32:
-        distance[(found == 0) & (abs(nearest) < np.finfo(np.float32).tiny)] = 0
+    tiny = np.finfo(nearest.dtype).tiny * flushes
+    distance[(found == 0) & (abs(nearest) < tiny)] = 0
     distance[np.isnan(found) | (np.signbit(found) != np.signbit(nearest))] = np.inf
-    return np.where(np.isnan(nearest), np.where(np.isnan(found), 0, np.inf), distance)
+    distance = np.where(np.isnan(nearest), np.where(np.isnan(found), 0, np.inf), distance)
+    return np.where(np.any([(each != 0) & (abs(each) < tiny) for each in wanted[:2]], axis=0), 0, distance)
 
 
 def kernel_for(names):
@@ -157,9 +158,10 @@ def measure(device, names, count, dtype):
     x, y = (np.stack(column) for column in list(zip(*wanted, strict=True))[:2])
     out = np.empty_like(x)
     kernel_for(names).over(count, device=device)(x, y, out)
+    flushes = dtype is np.float32 or ("llvmpipe" in device.name and "float64" in device.features)
     worst = {}
     for name, found, each in zip(names, out, wanted, strict=True):
-        distances = errors(found, each)
+        distances = errors(found, each, flushes)
         at = distances.argmax()
         worst[name] = Worst(*(float(column[at]) for column in (distances, each.x, each.y, found)))
     return worst
