@@ -31,3 +31,18 @@ def assert_like_onnxruntime(device, proto, *feeds, tolerance=2e-5):
         for result, expected in zip(ours.run(None, feed), theirs.run(None, feed), strict=True):
             np.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance, strict=True)
     return ours
+
+
+def one_node(operator, *inputs, opset=21):
+    """A model and its feeds, from text such as "TopK<axis=0>:2", where the last number counts outputs."""
+    head, _, count = operator.partition(":")
+    names = ["" if value is None else f"x{at}" for at, value in enumerate(inputs)]
+    outputs = ", ".join(f"y{at}" for at in range(int(count or 1)))
+    proto = model(f"() => ({outputs}) {{ {outputs} = {head}() }}", opset)
+    proto.graph.node[0].input.extend(names)
+    feeds = {name: np.asarray(value) for name, value in zip(names, inputs, strict=True) if name}
+    for name, value in feeds.items():
+        element = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+        sizes = value.shape if value.ndim == 1 else [None] * value.ndim
+        proto.graph.input.append(onnx.helper.make_tensor_value_info(name, element, sizes))
+    return proto, feeds

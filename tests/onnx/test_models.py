@@ -1,6 +1,7 @@
 """Published models, unmodified, against onnxruntime.
 
-`CAULK_TEST_MODELS` names a folder whose files (minilm.onnx and so on) are used in place of downloads.
+`CAULK_TEST_MODELS` names a folder whose files (minilm.onnx and so on) are used in place of downloads. With
+it every model runs on every driver, those that tools/export_models.py writes included; without it, a few do.
 """
 
 import functools
@@ -10,26 +11,33 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pytest
 import support
 
 import caulk as ck
 from caulk.onnx import InferenceSession
 from caulk.onnx._sources import ModelSource
 
-PUBLISHED = {"minilm": "hf:Xenova/all-MiniLM-L6-v2"}
+FOLDER = os.environ.get("CAULK_TEST_MODELS")
+PUBLISHED = {
+    "minilm": "hf:Xenova/all-MiniLM-L6-v2",
+    "minilm-quantized": "hf:Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx",
+    "piper": "hf:rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+}
+EXPORTED = ["resnet18", "resnet18-script", "distilgpt2", "distilgpt2-script"]
 
 
 @functools.cache
 def model_path(name):
-    if folder := os.environ.get("CAULK_TEST_MODELS"):
-        return Path(folder, f"{name}.onnx")
+    if FOLDER:
+        return Path(FOLDER, f"{name}.onnx")
     try:
         return ModelSource(PUBLISHED[name]).model_path()
     except ck.CaulkError as error:
         support.require(False, str(error))
 
 
-@functools.cache
+@functools.lru_cache(1)
 def reference(name):
     return onnxruntime.InferenceSession(str(model_path(name)), providers=["CPUExecutionProvider"])
 
@@ -45,25 +53,60 @@ def tokens(batch, length):
     }
 
 
-def assert_matches(session, name, feeds, tolerance=1e-4):
-    for result, expected in zip(session.run(None, feeds), reference(name).run(None, feeds), strict=True):
-        np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance, strict=True)
+def example(name):
+    generator = np.random.default_rng(0)
+    if name == "piper":
+        phonemes = generator.integers(10, 60, (1, 9))
+        return {"input": phonemes, "input_lengths": np.int64([9]), "scales": np.float32([0, 1, 0])}
+    if name.startswith("resnet18"):
+        return {"image": generator.standard_normal((1, 3, 224, 224), np.float32)}
+    feeds = tokens(2, 11)
+    return (
+        feeds if name.startswith("minilm") else {key: feeds[key] for key in ("input_ids", "attention_mask")}
+    )
+
+
+def check(name, device):
+    """The error is relative to the whole output. Quantisation turns a rounding error into a whole step."""
+    session, feeds = InferenceSession(model_path(name), device=device), example(name)
+    (expected,), tolerance = reference(name).run(None, feeds), 0.1 if "quantized" in name else 2e-4
+    for _ in ("traced", "replayed"):
+        (result,) = session.run(None, feeds)
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
+        print(f"{name} on {device.target.name}: relative error {error:.1e}")
+        assert error < tolerance
 
 
 def test_minilm(spec):
     profile = "pi5" if spec == support.SOFTWARE["lavapipe"] else None
     session = InferenceSession(model_path("minilm"), device=ck.device(spec, profile))
     for shape in (1, 7), (3, 33), (1, 128):
-        assert_matches(session, "minilm", tokens(*shape))
+        (result,), (expected,) = (each.run(None, tokens(*shape)) for each in (session, reference("minilm")))
+        np.testing.assert_allclose(result, expected, rtol=0, atol=1e-4, strict=True)
 
 
-def test_minilm_compiles_for_the_pi(tmp_path):
+if FOLDER:
+
+    @pytest.mark.parametrize("name", ["minilm-quantized", "piper", *EXPORTED])
+    def test_model(spec, name):
+        check(name, ck.device(spec))
+
+else:
+
+    @pytest.mark.parametrize("name", ["minilm-quantized", "piper"])
+    def test_model(name):
+        check(name, ck.device(support.require_device(support.SOFTWARE["lavapipe"])))
+
+
+@pytest.mark.parametrize("name", [*PUBLISHED, *EXPORTED] if FOLDER else ["minilm"])
+def test_compiles_for_the_pi(name, tmp_path):
     spec = support.require_device(support.SOFTWARE["lavapipe"])
     arguments = []
-    for name, value in tokens(1, 7).items():
-        np.save(tmp_path / name, value)
-        arguments += ["--input", f"{name}={tmp_path / name}.npy"]
-    command = sys.executable, "-m", "caulk", "run", model_path("minilm"), "--device", spec, "--profile", "pi5"
+    for key, value in example(name).items():
+        np.save(tmp_path / key, value)
+        arguments += ["--input", f"{key}={tmp_path / key}.npy"]
+    command = sys.executable, "-m", "caulk", "run", model_path(name), "--device", spec, "--profile", "pi5"
     support.run_tool(*command, *arguments, env=os.environ | {"CAULK_DUMP": str(tmp_path), "CAULK_DEBUG": "0"})
     modules = sorted(tmp_path.glob("*.spv"))
     assert modules

@@ -1,6 +1,7 @@
-"""MiniLM on one text of 128 tokens, from NumPy inputs to a NumPy output on both sides."""
+"""MiniLM on texts of 128 tokens, from NumPy inputs to a NumPy output on both sides."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from caulk._bench.peers import Torch, torch_on
 from caulk._errors import UnsupportedError
 from caulk._runtime.device import Device
 
-_SHAPE = (1, 128)
+_LENGTH = 128
 _CONFIG = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
+Work = Callable[[], Any]
 
 
 def measure(device: Device, model: str) -> Iterator[Measurement]:
@@ -20,34 +22,52 @@ def measure(device: Device, model: str) -> Iterator[Measurement]:
     except ImportError as error:
         raise UnsupportedError(str(error)) from None
     path = _sources.ModelSource(model).model_path()
-    session, reference = InferenceSession(path, device=device), _reference.reference_session(path)
-    feeds = {
-        "input_ids": np.random.default_rng(0).integers(1000, 30000, _SHAPE),
-        "attention_mask": np.ones(_SHAPE, np.int64),
-        "token_type_ids": np.zeros(_SHAPE, np.int64),
-    }
-    name = "MiniLM {}×{}".format(*_SHAPE)
-    check(name, session.run(None, feeds)[0], reference.run(None, feeds)[0], 1e-5)
-    eager = _eager(torch_on(device), feeds)
-    peer = eager or (lambda: reference.run(None, feeds))
-    seconds, peer_seconds = compare(host_clock(lambda: session.run(None, feeds)), host_clock(peer))
-    yield Measurement(
-        name, seconds, peer="PyTorch eager" if eager else "onnxruntime on the CPU", peer_seconds=peer_seconds
-    )
+    reference, torch = _reference.reference_session(path), torch_on(device)
+    session, is_large = InferenceSession(path, device=device), device.target.schedule == "large"
+    for batch in (1, 64) if is_large else (1,):
+        feeds = {
+            "input_ids": np.random.default_rng(0).integers(1000, 30000, (batch, _LENGTH)),
+            "attention_mask": np.ones((batch, _LENGTH), np.int64),
+            "token_type_ids": np.zeros((batch, _LENGTH), np.int64),
+        }
+        name, (expected,) = f"MiniLM {batch}×{_LENGTH}", reference.run(None, feeds)
+        check(name, session.run(None, feeds)[0], expected, 1e-5)
+        peers = _pytorch(torch, feeds) or {"onnxruntime on the CPU": partial(reference.run, None, feeds)}
+        seconds, *others = compare(*map(host_clock, (partial(session.run, None, feeds), *peers.values())))
+        for peer, peer_seconds in zip(peers, others, strict=True):
+            yield Measurement(name, seconds, peer=peer, peer_seconds=peer_seconds)
 
 
-def _eager(peer: Torch | None, feeds: dict[str, Any]) -> Callable[[], Any] | None:
+def _pytorch(peer: Torch | None, feeds: dict[str, Any]) -> dict[str, Work]:
     """The same architecture with random weights, which take the same time."""
     if peer is None:
-        return None
+        return {}
     try:
         from transformers import BertConfig, BertModel
     except ImportError:
-        return None
-    network = BertModel(BertConfig(**_CONFIG), add_pooling_layer=False).eval().to(peer.device)
+        return {}
+    torch = peer.torch
+    network = BertModel(BertConfig(**_CONFIG), add_pooling_layer=False).eval().requires_grad_(False)
+    network.to(peer.device)
 
-    def run() -> Any:
-        with peer.torch.inference_mode():
+    def eager() -> Any:
+        with torch.inference_mode():
             return network(**{name: peer.tensor(value) for name, value in feeds.items()})[0].cpu().numpy()
 
-    return run
+    def forward() -> Any:
+        """Given a 2-D mask, the library looks at its values on the host, which a graph cannot record."""
+        mask = fixed["attention_mask"][:, None, None, :].bool()
+        return network(**fixed | {"attention_mask": mask})[0]
+
+    def replay() -> Any:
+        for name, value in feeds.items():
+            fixed[name].copy_(torch.from_numpy(value), non_blocking=True)
+        graph.replay()
+        return result.cpu().numpy()
+
+    fixed, graph = {name: peer.tensor(value) for name, value in feeds.items()}, torch.cuda.CUDAGraph()
+    forward()
+    with torch.cuda.graph(graph):
+        result = forward()
+    check("PyTorch's graph", replay(), eager(), 1e-4)
+    return {"PyTorch eager": eager, "PyTorch with CUDA graphs": replay}

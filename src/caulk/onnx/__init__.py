@@ -5,7 +5,8 @@ try:
 except ImportError as _error:
     raise ImportError("caulk.onnx needs the onnx package, which Caulk's `onnx` extra installs") from _error
 
-from caulk.onnx._model import NodeArg
+from caulk.onnx import backend
+from caulk.onnx._model import ModelMetadata, NodeArg
 from caulk.onnx._session import InferenceSession
 
-__all__ = ["InferenceSession", "NodeArg"]
+__all__ = ["InferenceSession", "ModelMetadata", "NodeArg", "backend"]

@@ -3,23 +3,19 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
-from onnx import external_data_helper, helper, numpy_helper
 
-from caulk._errors import InputError, UnsupportedError
-from caulk._lang import dtypes
+from caulk._errors import InputError, InputTypeError, UnsupportedError
 from caulk._lang.dtypes import DType
-from caulk.onnx._operators import OPERATORS
-from caulk.onnx._operators.registry import Node, element_dtype
+from caulk.onnx._reading import Reader, versions_of
+from caulk.onnx._structure import Graph
+from caulk.onnx._values import element_dtype
 
 _OLDEST_OPSET = 7
-_STANDARD_DOMAINS = ("", "ai.onnx")
 _LFS_POINTER = b"version https://git-lfs"
+Source = str | bytes | os.PathLike[str] | onnx.ModelProto
 
 
 class MissingFileError(InputError, FileNotFoundError):
@@ -28,35 +24,56 @@ class MissingFileError(InputError, FileNotFoundError):
 
 @dataclass(frozen=True)
 class NodeArg:
-    """An input or output of a model. `type` reads like "tensor(float)"; a size that varies is a name or None."""
+    """An input or output of a model. `type` reads like "tensor(float)"; a free size is a name or None."""
 
     name: str
     type: str
     shape: list[int | str | None]
-    _dtype: DType = field(repr=False)
+    _dtype: DType | None = field(repr=False)  # None if the file does not say
     _has_rank: bool = field(repr=False)
+
+    @property
+    def _is_optional(self) -> bool:
+        return self.type.startswith("optional(")
+
+    @property
+    def _is_sequence(self) -> bool:
+        return "seq(" in self.type
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
 
 
 @dataclass
 class Model:
     inputs: list[NodeArg]  # including those that an initializer gives a default
     outputs: list[NodeArg]
-    initializers: dict[str, NDArray[Any]]
-    nodes: list[Node]
+    graph: Graph
+    metadata: ModelMetadata
 
 
-def load_model(source: str | bytes | os.PathLike[str]) -> Model:
+def load_model(source: Source) -> Model:
+    if isinstance(source, onnx.ModelProto):
+        return _convert(source, None)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _convert(_parse(bytes(source), "the model"), None, "the model")
+        return _convert(_parse(bytes(source), "the model"), None)
     if not isinstance(source, str | os.PathLike):
-        raise TypeError(f"a model is given as a path or as bytes, not as {type(source).__name__}")
+        raise InputTypeError(f"a model is given as a path or as bytes, not as {type(source).__name__}")
     path = Path(source)
     try:
         content = path.read_bytes()
     except OSError as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else InputError
         raise kind(f"cannot read the model {path}: {error.strerror}") from None
-    return _convert(_parse(content, str(path)), path.parent, str(path))
+    return _convert(_parse(content, str(path)), path)
 
 
 def _parse(content: bytes, origin: str) -> onnx.ModelProto:
@@ -73,105 +90,51 @@ def _parse(content: bytes, origin: str) -> onnx.ModelProto:
     return model
 
 
-def _convert(model: onnx.ModelProto, folder: Path | None, origin: str) -> Model:
-    graph = model.graph
-    opset = next(
-        (each.version for each in model.opset_import if each.domain in _STANDARD_DOMAINS), _OLDEST_OPSET
-    )
-    names = {
-        node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-        for node in graph.node
-    }
-    if unknown := sorted(names - OPERATORS.keys()):
-        raise UnsupportedError(f"{origin} uses operators that Caulk does not support: {', '.join(unknown)}")
-    if not _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
+def _convert(model: onnx.ModelProto, path: Path | None) -> Model:
+    origin = path or "the model"
+    reader = Reader(versions_of(model.opset_import), path, list(model.functions))
+    opset, newest = reader.versions.setdefault("", _OLDEST_OPSET), onnx.defs.onnx_opset_version()
+    if not _OLDEST_OPSET <= opset <= newest:
         raise UnsupportedError(
-            f"{origin} uses opset {opset}; Caulk reads {_OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}"
+            f"{origin} uses opset {opset}; Caulk reads {_OLDEST_OPSET} to {newest}",
+            hint="Upgrade the onnx package." if opset > newest else "onnx.version_converter can update it.",
         )
-    if graph.sparse_initializer:
-        raise UnsupportedError(f"{origin} has sparse initializers, which Caulk does not support")
-
-    def value_of(attribute: onnx.AttributeProto) -> Any:
-        value = helper.get_attribute_value(attribute)
-        if isinstance(value, onnx.TensorProto):
-            return _read_tensor(value, folder, origin)
-        return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-    nodes = [
-        Node(
-            each.op_type,
-            each.name,
-            opset,
-            list(each.input),
-            list(each.output),
-            {a.name: value_of(a) for a in each.attribute},
-        )
-        for each in graph.node
-    ]
-    initializers = {each.name: _read_tensor(each, folder, origin) for each in graph.initializer}
-    result = Model(list(map(_describe, graph.input)), list(map(_describe, graph.output)), initializers, nodes)
-    result.nodes = _in_running_order(result, origin)
-    return result
-
-
-def _read_tensor(tensor: onnx.TensorProto, folder: Path | None, origin: str) -> NDArray[Any]:
-    dtype = element_dtype(tensor.data_type)
     try:
-        if external_data_helper.uses_external_data(tensor):
-            return _read_external(tensor, dtype, folder)
-        return numpy_helper.to_array(tensor)
-    except (OSError, ValueError, KeyError) as error:
-        raise InputError(f"the tensor {tensor.name!r} of {origin} cannot be read: {error}") from None
+        graph = reader.graph(model.graph)
+    except ValueError as error:
+        raise InputError(f"{origin} cannot be loaded: {error}") from None
+    if unknown := sorted(reader.unsupported):
+        raise UnsupportedError(f"{origin} uses operators that Caulk does not support: {', '.join(unknown)}")
+    if graph.captured:
+        raise InputError(f"{origin} is damaged: nothing in it gives {graph.captured[0]!r} a value")
+    metadata = ModelMetadata(
+        model.producer_name,
+        model.graph.name,
+        model.graph.doc_string,
+        model.domain,
+        model.doc_string,
+        model.model_version,
+        {each.key: each.value for each in model.metadata_props},
+    )
+    inputs, outputs = (
+        [declared(v.name, v.type) for v in side] for side in (model.graph.input, model.graph.output)
+    )
+    return Model(inputs, outputs, graph, metadata)
 
 
-def _read_external(tensor: onnx.TensorProto, dtype: DType, folder: Path | None) -> NDArray[Any]:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    if folder is None:
-        raise ValueError("it is in a file of its own, so the model must be opened by its path")
-    path = (folder / entries["location"]).resolve()
-    # A hub's cache keeps the model and its data as links into one store, so that is its folder too.
-    allowed = [
-        folder.resolve(),
-        *(each.resolve().parent for each in folder.glob("*.onnx") if each.is_symlink()),
-    ]
-    if ".." in Path(entries["location"]).parts or not any(map(path.is_relative_to, allowed)):
-        raise ValueError(f"{entries['location']} is outside the model's folder")
-    count = int(np.prod(tensor.dims, dtype=np.int64))
-    data = np.fromfile(path, dtype, count, offset=int(entries.get("offset", 0)))
-    if data.size != count:
-        raise ValueError(f"{entries['location']} is truncated")
-    return data.reshape(tensor.dims)
-
-
-def _describe(value: onnx.ValueInfoProto) -> NodeArg:
-    if not value.type.HasField("tensor_type"):
-        raise UnsupportedError(f"{value.name!r} is not a tensor; Caulk's models take and give only tensors")
-    tensor = value.type.tensor_type
+def declared(name: str, proto: onnx.TypeProto) -> NodeArg:
+    form = "{}"
+    if proto.HasField("optional_type"):
+        form, proto = "optional({})", proto.optional_type.elem_type
+    if proto.HasField("sequence_type"):
+        form, proto = form.format("seq({})"), proto.sequence_type.elem_type
+    if proto.WhichOneof("value") not in (None, "tensor_type"):
+        raise UnsupportedError(f"{name!r} is not a tensor, or a sequence of tensors, as Caulk requires")
+    tensor = proto.tensor_type
     shape = [
         each.dim_value if each.HasField("dim_value") and each.dim_value >= 0 else each.dim_param or None
         for each in tensor.shape.dim
     ]
-    dtype = element_dtype(tensor.elem_type)
-    name = {dtypes.FLOAT32: "float", dtypes.FLOAT64: "double"}.get(dtype, dtype.name)
-    return NodeArg(value.name, f"tensor({name})", shape, dtype, tensor.HasField("shape"))
-
-
-def _in_running_order(model: Model, origin: str) -> list[Node]:
-    """Files are meant to be sorted already, but onnxruntime accepts those that are not."""
-    defined = {"", *model.initializers, *(each.name for each in model.inputs)}
-    ordered, waiting = [], model.nodes
-    while waiting:
-        blocked = []
-        for node in waiting:
-            if defined.issuperset(node.inputs):
-                ordered.append(node)
-                defined.update(node.outputs)
-            else:
-                blocked.append(node)
-        if len(blocked) == len(waiting):
-            break
-        waiting = blocked
-    needed = [*(name for node in waiting for name in node.inputs), *(each.name for each in model.outputs)]
-    if undefined := [name for name in needed if name not in defined]:
-        raise InputError(f"{origin} is damaged: nothing in it gives {undefined[0]!r} a value")
-    return ordered
+    dtype = element_dtype(tensor.elem_type) if tensor.elem_type else None
+    element = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
+    return NodeArg(name, form.format(f"tensor({element})"), shape, dtype, tensor.HasField("shape"))

@@ -1,97 +1,139 @@
-"""Turns a model, and the shapes of its inputs, into a tensor graph."""
+"""Runs a model's graph on shapes, building a tensor graph, and records that as a plan."""
 
+import zlib
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from caulk._errors import InputError, UnsupportedError
+from caulk._errors import CaulkError, InputError, UnsupportedError
 from caulk._graph import ops
 from caulk._graph.execution import evaluate
 from caulk._graph.tensor import Tensor, from_array, in_order
-from caulk._lang.dtypes import as_dtype
+from caulk._lang.dtypes import DType
 from caulk._runtime.array import Array
-from caulk._runtime.device import Device
-from caulk.onnx._model import Model
-from caulk.onnx._operators import OPERATORS
-from caulk.onnx._operators.registry import Call, Node, Value
-
-
-class Weights:
-    """A model's constants on the device, each uploaded when a trace first needs it."""
-
-    def __init__(self, model: Model, device: Device) -> None:
-        self.device = device
-        constants = [
-            value
-            for node in model.nodes
-            for value in node.attributes.values()
-            if isinstance(value, np.ndarray)
-        ]
-        self._uploaded: dict[int, Tensor | None] = dict.fromkeys(
-            map(id, [*model.initializers.values(), *constants])
-        )
-
-    def tensor(self, value: NDArray[Any]) -> Tensor:
-        if value.size == 1:
-            return ops.full(value.shape, value.flat[0], as_dtype(value.dtype))
-        found = self._uploaded.get(id(value)) or from_array(self.device.array(value))
-        if id(value) in self._uploaded:
-            self._uploaded[id(value)] = found
-        return found
+from caulk._runtime.queue import Recording
+from caulk.onnx._operators import FUNCTION, OPERATORS
+from caulk.onnx._operators.registry import Call
+from caulk.onnx._plans import Plan, Segment
+from caulk.onnx._structure import Graph, Node
+from caulk.onnx._values import Coded, Host, Value, describe, leaves, map_leaves
+from caulk.onnx._weights import Weights
 
 
 class Trace:
-    """`inputs` already hold this call's data, because a shape may depend on it.
+    """One run, in earnest: `plan.inputs` hold this call's data, because a shape may depend on it.
 
-    Afterwards `read_inputs` names those whose data, and not only whose shape, the graph depends on.
+    Afterwards `read_inputs` has the positions of those whose data, and not only shape, the plan depends on.
     """
 
-    def __init__(
-        self, model: Model, weights: Weights, inputs: dict[str, Array], outputs: tuple[str, ...]
-    ) -> None:
-        self.read_inputs: set[str] = set()
-        self._weights = weights
-        traced = {name: from_array(array) for name, array in inputs.items()}
-        self._input_names = {tensor: name for name, tensor in traced.items()}
-        values: dict[str, Value] = {"": None, **model.initializers, **traced}
-        for node in _needed(model.nodes, outputs):
-            results = self._call(node, [values[name] for name in node.inputs])
-            values.update((name, result) for name, result in zip(node.outputs, results, strict=False) if name)
-        self.outputs = [self.tensor(values[name]) for name in outputs]
+    def __init__(self, weights: Weights, plan: Plan, precision: str | None = None, draw: int = 0) -> None:
+        self.precision = precision
+        self.largest_buffer = weights.device.limits.buffer_bytes
+        self.inputs = [from_array(array) for array in plan.inputs]
+        self.read_inputs: set[int] = set()
+        self.origins: dict[Tensor, tuple[Node, Sequence[Value]]] = {}
+        self._weights, self._plan, self._draw = weights, plan, draw
+        self._varying = set(self.inputs)  # arrays whose data differ from call to call
+        self._scopes: list[dict[Any, Value]] = []
+        self._known: dict[Tensor, Host] = {}
+        self._streams = 0
+
+    def run(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        scope: dict[Any, Value] = {name: self._scopes[-1][name] for name in graph.captured}
+        scope |= dict.fromkeys(graph.inputs) | graph.constants | dict(zip(graph.inputs, inputs, strict=False))
+        self._scopes.append(scope)
+        for node, finished in graph.steps:
+            arguments = [scope[name] if name else None for name in node.inputs]
+            scope.update(zip(node.outputs, self._call(node, arguments), strict=False))
+            scope.pop(Call, None)
+            for name in finished:
+                scope.pop(name, None)
+        self._scopes.pop()
+        return [scope[name] for name in graph.outputs]
+
+    def finish(self, results: list[Value]) -> None:
+        """Starts the rest of the work."""
+        recording, arrays = self._start([self.tensor(each) for each in leaves(results)])
+        self._plan.add(Segment(recording))
+        remaining = iter(arrays)
+        self._plan.outputs = map_leaves(lambda _: next(remaining), results)
 
     def _call(self, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
-        subject = f"the {node.op} node {node.name or node.outputs[0]!r}"
         try:
-            results = OPERATORS[node.op](Call(node, self), *inputs)
+            results = OPERATORS[FUNCTION if FUNCTION in node.attributes else node.op](
+                Call(node, self), inputs
+            )
         except UnsupportedError as error:
-            raise UnsupportedError(f"{subject}: {error.message}", hint=error.hint) from None
-        except (ValueError, TypeError, IndexError) as error:
-            shapes = ", ".join(f"{each.dtype}{list(each.shape)}" for each in inputs if each is not None)
-            raise InputError(f"{subject} cannot take {shapes}: {error}") from error
+            raise UnsupportedError(f"{node}: {error.message}", hint=error.hint) from None
+        except InputError as error:
+            raise InputError(f"{node}: {error.message}", hint=error.hint) from None
+        except CaulkError:
+            raise
+        except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+            given = ", ".join(describe(each) for each in inputs if each is not None)
+            raise InputError(f"{node} cannot take {given}: {error}") from error
         results = results if isinstance(results, tuple) else (results,)
         if any(node.outputs[len(results) :]):
-            raise InputError(
-                f"{subject} has {len(node.outputs)} outputs, but the operator gives {len(results)}"
-            )
+            raise InputError(f"{node} has {len(node.outputs)} outputs, but the operator gives {len(results)}")
+        if isinstance(results[0], Tensor) and not any(results[0] is each for each in inputs):
+            self.origins.setdefault(results[0], (node, inputs))
         return results
 
-    def tensor(self, value: Value) -> Tensor:
-        return value if isinstance(value, Tensor) else self._weights.tensor(value)
+    def tensor(self, value: Value, dtype: DType | None = None) -> Tensor:
+        if isinstance(value, Tensor):
+            return value if dtype is None else ops.astype(value, dtype)
+        if isinstance(value, Coded):
+            raise UnsupportedError(f"{value.dtype} can only be moved, cast, quantised and dequantised")
+        if not isinstance(value, np.ndarray):
+            raise TypeError(f"it needs a tensor, not {'nothing' if value is None else describe(value)}")
+        return self._weights.tensor(value, dtype)
 
-    def host(self, value: Value) -> NDArray[Any]:
+    def keep(self, values: list[Value]) -> None:
+        """Declares a list that the running operator fills between runs of a subgraph, and uses after."""
+        self._scopes[-1][Call] = values
+
+    def random_seed(self, seed: float | None) -> Tensor:
+        """A seed for one operator's numbers, which is different in each call."""
+        if self._plan.draw is None:
+            self._plan.draw = self._weights.device.array(np.int64(self._draw))
+        self._varying.add(draw := from_array(self._plan.draw))
+        self._streams += 1
+        entropy = np.random.default_rng().random() if seed is None else seed
+        return draw + (zlib.crc32(repr((entropy, self._streams)).encode()) << 30)
+
+    def host(self, value: Value) -> Host:
         if not isinstance(value, Tensor):
             return np.asarray(value)
-        self.read_inputs.update(
-            self._input_names[node] for node in in_order([value]) if node in self._input_names
-        )
-        return evaluate(self._weights.device, [value])[0].numpy()
+        if value not in self._known:
+            self._known[value] = self._read(value) if value.size else np.zeros(value.shape, value.dtype)
+        return self._known[value]
 
+    def _read(self, value: Tensor) -> Host:
+        if value.base in self.inputs:
+            self.read_inputs.add(self.inputs.index(value.base))
+            return value.base.detail._view(value.layout).numpy()  # type: ignore[no-any-return]
+        if self._varying.isdisjoint(in_order([value])):
+            return evaluate(self._weights.device, [value])[0].numpy()
+        witness = (value if value.is_reshape else ops.copy(value)).base
+        recording = self.settle([witness, *leaves([v for scope in self._scopes for v in scope.values()])])
+        data: Host = witness.detail.numpy()
+        self._plan.add(Segment(recording, witness.detail, data.tobytes()))
+        return data.reshape(value.shape)
 
-def _needed(nodes: list[Node], outputs: tuple[str, ...]) -> list[Node]:
-    wanted, kept = set(outputs), []
-    for node in reversed(nodes):
-        if wanted.intersection(filter(None, node.outputs)):
-            wanted.update(node.inputs)
-            kept.append(node)
-    return kept[::-1]
+    def settle(self, values: Iterable[Value]) -> Recording:
+        """Computes the values, and turns their nodes into arrays, so that nothing is computed twice."""
+        bases = dict.fromkeys(each.base for each in values if isinstance(each, Tensor))
+        nodes = [each for each in bases if each.inputs and each.size]
+        recording, arrays = self._start(nodes)
+        for node, array in zip(nodes, arrays, strict=True):
+            node.kind, node.inputs, node.detail = "array", (), array
+        self._varying.update(nodes)
+        self.origins.clear()
+        return recording
+
+    def _start(self, tensors: list[Tensor]) -> tuple[Recording, list[Array]]:
+        with self._weights.device.record() as recording:
+            arrays = evaluate(self._weights.device, tensors)
+        recording.replay()
+        return recording, arrays

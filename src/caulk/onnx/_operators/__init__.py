@@ -1,6 +1,12 @@
 """ONNX's operators, in terms of the tensor graph. Importing a family registers it."""
 
-from caulk.onnx._operators import arithmetic, networks, shapes
-from caulk.onnx._operators.registry import OPERATORS
+import importlib
+import pkgutil
 
-__all__ = ["OPERATORS", "arithmetic", "networks", "shapes"]
+from caulk.onnx._operators.randomness import RANDOM
+from caulk.onnx._operators.registry import FUNCTION, OPERATORS
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
+
+__all__ = ["FUNCTION", "OPERATORS", "RANDOM"]

@@ -1,5 +1,6 @@
 """Elementwise operators."""
 
+import math
 from functools import reduce
 from typing import Any
 
@@ -8,33 +9,24 @@ import numpy as np
 from caulk._graph import ops
 from caulk._graph.tensor import Tensor
 from caulk._lang import dtypes
-from caulk.onnx._operators.registry import Call, Value, element_dtype, on_host, operator
+from caulk._lang.source import func
+from caulk._lang.values import Number
+from caulk.onnx._operators.registry import Call, chosen, operator
+from caulk.onnx._values import Value, on_host
 
+_SAME_NAMES = """Add Abs Equal Less Greater IsNaN Floor Ceil Round Sign Sqrt Exp Expm1 Log Log1p Sigmoid
+    Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Reciprocal"""
 _DIRECT = {
-    "Add": "add",
+    **{name: name.lower() for name in _SAME_NAMES.split()},
     "Sub": "subtract",
     "Mul": "multiply",
     "Neg": "negative",
-    "Abs": "abs",
-    "And": "bitwise_and",
-    "Or": "bitwise_or",
-    "Xor": "bitwise_xor",
-    "Not": "bitwise_invert",
-    "Equal": "equal",
-    "Less": "less",
+    **dict.fromkeys(("And", "BitwiseAnd"), "bitwise_and"),
+    **dict.fromkeys(("Or", "BitwiseOr"), "bitwise_or"),
+    **dict.fromkeys(("Xor", "BitwiseXor"), "bitwise_xor"),
+    **dict.fromkeys(("Not", "BitwiseNot"), "bitwise_invert"),
     "LessOrEqual": "less_equal",
-    "Greater": "greater",
     "GreaterOrEqual": "greater_equal",
-    "IsNaN": "isnan",
-    "Floor": "floor",
-    "Ceil": "ceil",
-    "Sqrt": "sqrt",
-    "Exp": "exp",
-    "Log": "log",
-    "Tanh": "tanh",
-    "Erf": "erf",
-    "Sin": "sin",
-    "Cos": "cos",
 }
 _VARIADIC = {"Sum": "add", "Min": "minimum", "Max": "maximum"}
 
@@ -55,9 +47,19 @@ def direct(call: Call, *inputs: Value) -> Value:
     return apply(call, _DIRECT[call.node.op], *inputs)
 
 
+@operator("Erf")
+def error_function(call: Call, x: Tensor) -> Tensor:
+    return ops.astype(ops.apply("erf", x), x.dtype)
+
+
 @operator(*_VARIADIC)
 def variadic(call: Call, *inputs: Value) -> Value:
     return reduce(lambda a, b: apply(call, _VARIADIC[call.node.op], a, b), inputs)
+
+
+@operator("Mean")
+def mean(call: Call, *inputs: Tensor) -> Tensor:
+    return ops.astype(reduce(lambda a, b: a + b, map(ops.widened, inputs)) / len(inputs), inputs[0].dtype)
 
 
 @operator("Where")
@@ -79,9 +81,23 @@ def divide(call: Call, a: Value, b: Value) -> Value:
     return where(call, rounded_away, apply(call, "add", floor, 1), floor)
 
 
-@operator("Reciprocal")
-def reciprocal(call: Call, x: Value) -> Value:
-    return apply(call, "divide", 1, x)
+@func
+def _float_remainder(a: Number, b: Number) -> Number:
+    return math.fmod(a, b)
+
+
+@operator("Mod")
+def modulo(call: Call, a: Value, b: Value, *, fmod: int = 0) -> Value:
+    if not fmod:
+        return apply(call, "remainder", a, b)
+    if dtypes.is_float(a.dtype):
+        return ops.map_elements(_float_remainder, a.dtype, call.tensor(a), call.tensor(b))
+    return apply(call, "subtract", a, apply(call, "multiply", divide(call, a, b), b))
+
+
+@operator("BitShift")
+def shift(call: Call, x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
+    return ops.apply(chosen(direction, LEFT="bitwise_left_shift", RIGHT="bitwise_right_shift"), x, amount)
 
 
 @operator("Pow")
@@ -89,25 +105,35 @@ def power(call: Call, base: Value, exponent: Value) -> Value:
     if on_host(exponent) and exponent.size == 1 and exponent.ndim <= base.ndim and exponent.item() in (2, 3):
         square = apply(call, "multiply", base, base)
         return square if exponent.item() == 2 else apply(call, "multiply", square, base)
+    if dtypes.is_integer(base.dtype) and dtypes.is_integer(exponent.dtype):
+        return ops.apply("pow", call.tensor(base), call.tensor(exponent, base.dtype))
     return ops.astype(ops.apply("pow", call.tensor(base), call.tensor(exponent)), base.dtype)
 
 
+@operator("IsInf")
+def is_infinite(call: Call, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    return ops.apply("isinf", x) & ops.where(x > 0, bool(detect_positive), bool(detect_negative))
+
+
 @operator("Clip")
-def clip(call: Call, x: Value, least: Value = None, most: Value = None) -> Value:
-    for name, bound in (("maximum", call.get("min", least)), ("minimum", call.get("max", most))):
-        x = x if bound is None else apply(call, name, x, bound)
+def clip(call: Call, x: Value, min: Value, max: Value) -> Value:
+    for name, bound in (("maximum", min), ("minimum", max)):
+        if bound is not None:
+            x = apply(call, name, x, bound.item() if call.node.opset < 11 else bound)
     return x
 
 
-@operator("Cast", "CastLike")
-def cast(call: Call, x: Value, like: Value = None) -> Value:
-    dtype = element_dtype(call["to"]) if like is None else like.dtype
-    if not on_host(x):
-        return ops.astype(call.tensor(x), dtype)
-    with np.errstate(all="ignore"):
-        return x.astype(dtype)
-
-
 @operator("Relu")
-def relu(call: Call, x: Value) -> Tensor:
-    return ops.apply("maximum", call.tensor(x), 0)
+def relu(call: Call, x: Tensor) -> Tensor:
+    return ops.apply("maximum", x, 0)
+
+
+@operator("Softplus")
+def softplus(call: Call, x: Tensor) -> Tensor:
+    """Its function body overflows."""
+    return ops.astype(ops.apply("logaddexp", ops.widened(x), 0.0), x.dtype)
+
+
+@operator("Gelu")
+def gelu(call: Call, x: Tensor, *, approximate: str = "none") -> Tensor:
+    return ops.apply(chosen(approximate, none="gelu", tanh="gelu_tanh"), x)

@@ -1,86 +1,130 @@
 """What an operator is given, and the table of them.
 
-A value is a `Tensor` on the device, or a NumPy array on the host. The host holds constants, and does the
-arithmetic on shapes, which are small; all other work goes into the graph.
+An operator is a function of a `Call`, the node's inputs, and its attributes as keyword-only parameters. An
+input's annotation says how it is wanted: `Tensor` on the device, `Host` or `Ints` on the host, `Value` as it
+comes. An omitted input is None, unless an attribute has its name, as in older opsets.
 """
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
-import onnx
-from numpy.typing import NDArray
 
-from caulk._errors import UnsupportedError
 from caulk._graph.tensor import Tensor
-from caulk._lang.dtypes import DType, as_dtype
+from caulk._lang.dtypes import DType
+from caulk.onnx._structure import Graph, Node
+from caulk.onnx._values import Coded, Host, Value
 
-_LARGEST_ON_HOST = 64
-
-Value = Any
-
-
-@dataclass
-class Node:
-    op: str
-    name: str
-    opset: int
-    inputs: list[str]
-    outputs: list[str]
-    attributes: dict[str, Any]
+Ints = list[int]
+FUNCTION = "function body"  # the attribute of a node that runs as one, and the operator that runs it
+_ALIGNMENT = 64
 
 
-class Values(Protocol):
-    def tensor(self, value: Value) -> Tensor: ...
+class Tracer(Protocol):
+    precision: str | None
+    largest_buffer: int
+    origins: dict[Tensor, tuple[Node, Sequence[Value]]]
 
-    def host(self, value: Value) -> NDArray[Any]: ...
+    def tensor(self, value: Value, dtype: DType | None = None) -> Tensor: ...
+
+    def host(self, value: Value) -> Host: ...
+
+    def run(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]: ...
+
+    def keep(self, values: list[Value]) -> None: ...
+
+    def random_seed(self, seed: float | None) -> Tensor: ...
 
 
-@dataclass
+@dataclass(slots=True)
 class Call:
     """One node, while it is being traced."""
 
     node: Node
-    values: Values
+    trace: Tracer
 
-    def __getitem__(self, attribute: str) -> Any:
-        if attribute not in self.node.attributes:
-            raise ValueError(f"the attribute {attribute} is missing")
-        return self.node.attributes[attribute]
+    def tensor(self, value: Value, dtype: DType | None = None) -> Tensor:
+        return self.trace.tensor(value, dtype)
 
-    def get(self, attribute: str, default: Any = None) -> Any:
-        return self.node.attributes.get(attribute, default)
+    def host(self, value: Value) -> Host:
+        """Waits for the device if the value is there, and makes the plan depend on it."""
+        return self.trace.host(value)
 
-    def tensor(self, value: Value) -> Tensor:
-        return self.values.tensor(value)
+    def integers(self, value: Value) -> Ints:
+        return [int(each) for each in self.host(value).flat]
 
-    def integers(self, value: Value, attribute: str = "") -> Any:
-        """An input as a list of ints; if it is absent, the attribute that older opsets have in its place."""
-        return self.get(attribute) if value is None else [int(each) for each in self.values.host(value).flat]
+    def pieces(self, value: Value, axis: int) -> list[Value]:
+        """A constant that is too large for one of the device's buffers, cut along an axis."""
+        if not isinstance(value, np.ndarray) or value.nbytes <= self.trace.largest_buffer:
+            return [value]
+        most = max(self.trace.largest_buffer // (value.nbytes // value.shape[axis]), 1)
+        step = most - most % _ALIGNMENT or most
+        return np.split(value, range(step, value.shape[axis], step), axis)
+
+    def wants(self, output: int) -> bool:
+        return any(self.node.outputs[output : output + 1])
 
 
-Operator = Callable[..., Any]
-OPERATORS: dict[str, Operator] = {}
+OPERATORS: dict[str, Callable[[Call, list[Value]], Any]] = {}
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Option = TypeVar("_Option")
+_CONVERSIONS: dict[Any, Callable[[Call, Value], Any]] = {
+    form: convert
+    for wanted, convert in ((Tensor, Call.tensor), (Host, Call.host), (Ints, Call.integers))
+    for form in (wanted, wanted | None)
+}
 
 
-def operator(*names: str) -> Callable[[Operator], Operator]:
-    """Registers a function of a `Call` and the node's inputs, of which absent ones are None."""
+def operator(*names: str, moves: bool = False) -> Callable[[_Function], _Function]:
+    """Registers a function. One that only `moves` its first input's elements also serves for coded types."""
 
-    def register(function: Operator) -> Operator:
-        OPERATORS.update(dict.fromkeys(names, function))
+    def register(function: _Function) -> _Function:
+        invoke = _invoker(function)
+        OPERATORS.update(dict.fromkeys(names, _for_coded(invoke) if moves else invoke))
         return function
 
     return register
 
 
-def on_host(*values: Value) -> bool:
-    return all(isinstance(value, np.ndarray) and value.size <= _LARGEST_ON_HOST for value in values)
+def chosen(name: str, /, **options: _Option) -> _Option:
+    """What a string attribute selects."""
+    if name not in options:
+        raise ValueError(f"{name!r} is not one of {', '.join(options)}")
+    return options[name]
 
 
-def element_dtype(code: int) -> DType:
-    try:
-        return as_dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
-    except (KeyError, TypeError):
-        name = next((name for name, number in onnx.TensorProto.DataType.items() if number == code), code)
-        raise UnsupportedError(f"Caulk does not support ONNX's element type {name}") from None
+def _invoker(function: Callable[..., Any]) -> Callable[[Call, list[Value]], Any]:
+    _, *parameters = inspect.signature(function).parameters.values()
+    keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    single = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+    formals = [(each.name, _CONVERSIONS.get(each.annotation)) for each in single]
+    rest = next((_CONVERSIONS.get(p.annotation) for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+
+    def invoke(call: Call, inputs: list[Value]) -> Any:
+        attributes, arguments = call.node.attributes, []
+        for position, (name, convert) in enumerate(formals):
+            if position >= len(inputs) and name in attributes:
+                value = np.asarray(attributes[name])
+            else:
+                value = inputs[position] if position < len(inputs) else None
+            arguments.append(value if value is None or convert is None else convert(call, value))
+        arguments += [rest(call, each) if rest else each for each in inputs[len(formals) :]]
+        return function(
+            call, *arguments, **{name: attributes[name] for name in keywords if name in attributes}
+        )
+
+    return invoke
+
+
+def _for_coded(invoke: Callable[[Call, list[Value]], Any]) -> Callable[[Call, list[Value]], Any]:
+    def invoke_on_bytes(call: Call, inputs: list[Value]) -> Any:
+        if not isinstance(inputs[0], Coded):
+            return invoke(call, inputs)
+        results = invoke(call, [each.bytes if isinstance(each, Coded) else each for each in inputs])
+        return tuple(
+            Coded(each, inputs[0].dtype) for each in (results if type(results) is tuple else [results])
+        )
+
+    return invoke_on_bytes

@@ -1,0 +1,112 @@
+"""Recognises attention, as exporters and ONNX's own function body spell it, by working back from a product.
+
+The nodes that it replaces stay in the tensor graph, and run only if something else needs them.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from caulk._graph import ops
+from caulk._graph.attention import attention
+from caulk._graph.tensor import Tensor
+from caulk._lang.dtypes import is_float
+from caulk.onnx._operators.registry import Call
+from caulk.onnx._values import Value, on_host
+
+_OVERWHELMING = -1e30  # adding a score to this leaves it as it is
+
+
+class _Scores(NamedTuple):
+    queries: Value
+    keys: Value  # transposed
+    scale: float
+    mask: Tensor | None = None
+
+    def masked(self, mask: Tensor) -> "_Scores":
+        return self._replace(mask=mask if self.mask is None else self.mask + mask)
+
+
+def recognised_attention(call: Call, weights: Value, values: Value) -> Tensor | None:
+    """`weights @ values`, if the weights are the softmax of a product."""
+    if not isinstance(weights, Tensor) or min(weights.ndim, len(values.shape)) < 2:
+        return None
+    op, inputs = _origin(call, weights)
+    is_blanked = None
+    if op == "Where" and _number(inputs[1]) == 0 and inputs[2].shape == weights.shape:
+        condition, _, weights = inputs
+        if condition.shape[-1:] in ((), (1,)):
+            is_blanked = call.tensor(condition)
+        elif not _is_nan_of(call, condition, weights):  # that marks queries with no key, which give 0 anyway
+            return None
+    scores = _scores(call, _softmax_input(call, weights))
+    if scores is None or scores.queries.dtype != scores.keys.dtype:
+        return None
+    operands = (
+        call.tensor(scores.queries),
+        ops.moveaxis(call.tensor(scores.keys), -1, -2),
+        call.tensor(values),
+    )
+    result = ops.astype(attention(*operands, scores.mask, scale=scores.scale), values.dtype)
+    return result if is_blanked is None else ops.where(is_blanked, 0, result)
+
+
+def _origin(call: Call, x: Value) -> tuple[str, Sequence[Value]]:
+    if not isinstance(x, Tensor) or x not in call.trace.origins:
+        return "", ()
+    node, inputs = call.trace.origins[x]
+    return node.op, inputs
+
+
+def _number(x: Value) -> float | None:
+    return float(x.item()) if on_host(x) and x.size == 1 else None
+
+
+def _is_nan_of(call: Call, condition: Value, x: Value) -> bool:
+    op, inputs = _origin(call, condition)
+    return op == "IsNaN" and inputs[0] is x
+
+
+def _uncast(call: Call, x: Value) -> Value:
+    op, inputs = _origin(call, x)
+    is_between_floats = op == "Cast" and is_float(x.dtype) and is_float(inputs[0].dtype)
+    return _uncast(call, inputs[0]) if is_between_floats else x
+
+
+def _softmax_input(call: Call, x: Value) -> Value:
+    x = _uncast(call, x)
+    if _origin(call, x)[0] != "Softmax":
+        return None
+    node, (scores,) = call.trace.origins[x]
+    axis = node.attributes.get("axis", -1 if node.opset >= 13 else 1)
+    return scores if axis in (-1, x.ndim - 1) else None
+
+
+def _unscaled(call: Call, x: Value) -> tuple[Value, float]:
+    op, inputs = _origin(call, x)
+    for rest, factor in {"Mul": (inputs, inputs[::-1]), "Div": (inputs,)}.get(op, ()):
+        if (number := _number(factor)) and rest.shape == x.shape and is_float(x.dtype):
+            inner, scale = _unscaled(call, rest)
+            return inner, scale * number if op == "Mul" else scale / number
+    return x, 1.0
+
+
+def _scores(call: Call, x: Value) -> _Scores | None:
+    x, scale = _unscaled(call, _uncast(call, x))
+    op, inputs = _origin(call, x)
+    if op == "MatMul" and min(len(each.shape) for each in inputs) >= 2:
+        (queries, left), (keys, right) = (_unscaled(call, each) for each in inputs)
+        return _Scores(queries, keys, scale * left * right)
+    if op not in ("Add", "Where") or scale != 1:
+        return None
+    for position in (-2, -1):
+        own, other = inputs[position], inputs[-3 - position]
+        if own.shape != x.shape or (scores := _scores(call, own)) is None:
+            continue
+        if op == "Add":
+            return scores.masked(call.tensor(other))
+        if (_number(other) or 0) <= _OVERWHELMING:
+            choices = [ops.full((), 0, x.dtype), ops.reshape(call.tensor(other), ())]
+            return scores.masked(
+                ops.where(call.tensor(inputs[0]), *(choices if position == -2 else choices[::-1]))
+            )
+    return None

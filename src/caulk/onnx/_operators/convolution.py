@@ -1,0 +1,158 @@
+"""Convolution and pooling."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+from caulk._graph import ops, scans, windows
+from caulk._graph.placing import checked, coordinate, flat_positions
+from caulk._graph.tensor import Tensor
+from caulk._graph.windows import Axis
+from caulk._lang.dtypes import INT64
+from caulk._runtime.layout import Sizes, as_shape
+from caulk.onnx._operators.indexing import scattered
+from caulk.onnx._operators.products import multiply, operand_dtype
+from caulk.onnx._operators.reductions import by_channel, norm
+from caulk.onnx._operators.registry import Call, Ints, chosen, operator
+from caulk.onnx._values import Value
+
+
+def _settings(call: Call, rank: int) -> list[Any]:
+    """Each axis's stride, dilation, padding before and padding after."""
+    given = call.node.attributes
+    pads = given.get("pads") or [0] * 2 * rank
+    strides, dilations = (given.get(name) or [1] * rank for name in ("strides", "dilations"))
+    if min(*strides, *dilations) < 1 or {len(strides), len(dilations), len(pads) / 2} != {rank}:
+        raise ValueError(f"the strides, dilations and pads do not suit {rank} axes")
+    return list(zip(strides, dilations, pads[:rank], pads[rank:], strict=True))
+
+
+def _auto_pad(call: Call) -> str | None:
+    mode = call.node.attributes.get("auto_pad") or "NOTSET"
+    return chosen(mode, NOTSET=None, VALID="none", SAME_UPPER="after", SAME_LOWER="before")
+
+
+def padded_axes(call: Call, sizes: Sizes, taps: Sequence[int]) -> tuple[list[Axis], Ints]:
+    """The windows that the node's attributes describe, and the padding after each axis."""
+    axes, afters, automatic = [], [], _auto_pad(call)
+    for size, width, (stride, dilation, before, after) in zip(
+        sizes, taps, _settings(call, len(sizes)), strict=True
+    ):
+        span = (width - 1) * dilation + 1
+        if automatic:
+            total = 0 if automatic == "none" else max((size - 1) // stride * stride + span - size, 0)
+            before = total // 2 if automatic == "after" else total - total // 2
+            after = total - before
+        room = size + before + after - span
+        count = room // stride + 1
+        if call.node.attributes.get("ceil_mode") and room % stride and count * stride < size + before:
+            count += 1
+        if count < 0:
+            raise ValueError(f"a window of {span} does not fit an axis of size {size}")
+        axes.append(Axis(count, width, stride, dilation, before))
+        afters.append(after)
+    return axes, afters
+
+
+def convolved(call: Call, x: Tensor, weights: Tensor) -> Tensor:
+    axes, _ = padded_axes(call, x.shape[2:], weights.shape[2:])
+    return windows.convolve(x, weights, axes, call.node.attributes.get("group", 1), partial(multiply, call))
+
+
+def biased(x: Tensor, bias: Tensor | None) -> Tensor:
+    return x if bias is None else x + by_channel(bias, x.ndim)
+
+
+@operator("Conv")
+def convolution(call: Call, x: Tensor, weights: Value, bias: Tensor | None) -> Tensor:
+    operands = (call.tensor(each, operand_dtype(call, x.dtype)) for each in (x, weights))
+    return ops.astype(biased(convolved(call, *operands), bias), x.dtype)
+
+
+@operator("ConvTranspose")
+def transposed_convolution(
+    call: Call,
+    x: Tensor,
+    weights: Value,
+    bias: Tensor | None,
+    *,
+    group: int = 1,
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+) -> Tensor:
+    axes, sizes, automatic = [], [], _auto_pad(call)
+    for at, (stride, dilation, before, after) in enumerate(_settings(call, x.ndim - 2)):
+        axis = Axis(x.shape[2 + at], weights.shape[2 + at], stride, dilation)
+        whole = axis.extent + (output_padding[at] if output_padding else 0)
+        if output_shape or automatic in ("before", "after"):
+            total = whole - (output_shape[at + 2 - x.ndim] if output_shape else axis.count * stride)
+            before = max(total // 2 if automatic == "after" else total - total // 2, 0)
+            after = total - before
+        axes.append(axis._replace(before=before))
+        sizes.append(whole - before - after)
+    matrices = call.tensor(weights, operand_dtype(call, x.dtype))
+    result = windows.convolve_transposed(x, matrices, axes, as_shape(sizes), group, partial(multiply, call))
+    return ops.astype(biased(result, bias), x.dtype)
+
+
+@operator("Col2Im")
+def columns_to_image(call: Call, x: Tensor, image_shape: Ints, block_shape: Ints) -> Tensor:
+    axes, _ = padded_axes(call, as_shape(image_shape), block_shape)
+    batch, channels = x.shape[0], x.shape[1] // prod(block_shape)
+    blocks = ops.reshape(ops.widened(x), (batch * channels, *block_shape, *(each.count for each in axes)))
+    images = windows.fold(blocks, axes, tuple(image_shape))
+    return ops.astype(ops.reshape(images, (batch, channels, *image_shape)), x.dtype)
+
+
+@operator("MaxPool")
+def max_pool(call: Call, x: Tensor, *, kernel_shape: Ints, storage_order: int = 0) -> tuple[Tensor, ...]:
+    axes, _ = padded_axes(call, x.shape[2:], kernel_shape)
+    seen, taps = windows.slide(x, axes, ops.neutral("maximum", x.dtype).detail), range(-len(axes), 0)
+    largest = ops.reduce_axes("maximum", seen, taps)
+    if not call.wants(1):
+        return (largest,)
+    order = [0, 1, *range(2, x.ndim)[:: -1 if storage_order else 1]]
+    numbers = flat_positions([coordinate(x.shape, at) for at in order], tuple(x.shape[at] for at in order))
+    places = ops.reshape(windows.slide(numbers, axes, -1), (*largest.shape, prod(kernel_shape)))
+    values = ops.reshape(seen, places.shape)
+    is_largest = ops.apply("equal", values, largest[..., None]) | ops.apply("not_equal", values, values)
+    first = scans.arg_extreme("maximum", is_largest & (places >= 0), -1, keepdims=True)
+    return largest, ops.astype(ops.take_along_axis(places, first, -1)[..., 0], INT64)
+
+
+@operator("AveragePool")
+def average_pool(call: Call, x: Tensor, *, kernel_shape: Ints, count_include_pad: int = 0) -> Tensor:
+    axes, afters = padded_axes(call, x.shape[2:], kernel_shape)
+    total = ops.reduce_axes("add", ops.widened(windows.slide(x, axes)), range(-len(axes), 0))
+    count: Any = 1
+    for at, (axis, after) in enumerate(zip(axes, afters, strict=True), 2):
+        low, high = (-axis.before, x.shape[at] + after) if count_include_pad else (0, x.shape[at])
+        if low <= -axis.before and axis.extent - axis.before <= high:
+            count = count * axis.taps
+            continue
+        start = coordinate(total.shape, at) * axis.stride - axis.before
+        first, end = (-((start - bound) // axis.dilation) for bound in (low, high))  # among the taps
+        count = count * (ops.apply("minimum", end, axis.taps) - ops.apply("maximum", first, 0))
+    return ops.astype(total / count, x.dtype)
+
+
+@operator("LpPool")
+def norm_pool(call: Call, x: Tensor, *, kernel_shape: Ints, p: int = 2) -> Tensor:
+    axes, _ = padded_axes(call, x.shape[2:], kernel_shape)
+    norms = norm(ops.widened(windows.slide(x, axes)), range(-len(axes), 0), p)
+    return ops.astype(ops.reshape(norms, norms.shape[: x.ndim]), x.dtype)
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    call: Call, x: Tensor, indexes: Tensor, output_shape: Ints | None, *, kernel_shape: Ints
+) -> Tensor:
+    settings = zip(x.shape[2:], kernel_shape, _settings(call, x.ndim - 2), strict=True)
+    sizes = (
+        (count - 1) * stride + taps - before - after for count, taps, (stride, _, before, after) in settings
+    )
+    shape = as_shape(output_shape or (*x.shape[:2], *sizes))
+    return ops.reshape(
+        scattered(ops.full((prod(shape),), 0, x.dtype), [checked(indexes, prod(shape))], x), shape
+    )

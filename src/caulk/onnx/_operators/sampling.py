@@ -1,0 +1,167 @@
+"""Operators that read images at computed, fractional coordinates."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from caulk._graph import ops
+from caulk._graph.ops import apply
+from caulk._graph.placing import checked, coordinate, flat_positions
+from caulk._graph.tensor import Tensor
+from caulk._lang.dtypes import INT32, float_for
+from caulk.onnx._operators.convolution import biased, padded_axes
+from caulk.onnx._operators.products import multiply
+from caulk.onnx._operators.registry import Call, chosen, operator
+from caulk.onnx._operators.resizing import cubic
+
+
+class _Taps(NamedTuple):
+    """The elements that are mixed along one axis. Both have one more axis than the coordinates."""
+
+    positions: Tensor
+    weights: Tensor
+
+
+def _clamped(x: Tensor, low: float, high: float) -> Tensor:
+    return apply("minimum", apply("maximum", x, low), high)
+
+
+def _taps(coordinates: Tensor, count: int) -> _Taps:
+    """One tap is the nearest element, two are linear, and four are cubic."""
+    at = ops.broadcast_to(coordinates[..., None], (*coordinates.shape, count))
+    if count == 1:
+        return _Taps(apply("round", at), ops.full(at.shape, 1, at.dtype))
+    positions = apply("floor", at) + (coordinate(at.shape, -1) - (count // 2 - 1))
+    distances = apply("abs", positions - at)
+    return _Taps(
+        positions, 1 - distances if count == 2 else ops.where(distances <= 1, *cubic(distances, -0.75))
+    )
+
+
+def _weighted(x: Tensor, planes: Tensor, taps: Sequence[_Taps]) -> Tensor:
+    """Each neighbour times its weight, along a new last axis. `planes` counts through batch and channels."""
+    rank, places, weight = len(taps), [], None
+    for axis, (size, each) in enumerate(zip(x.shape[2:], taps, strict=True)):
+        spread = (..., *(None,) * axis, slice(None), *(None,) * (rank - axis - 1))
+        place = ops.astype(each.positions, INT32)
+        own = ops.where((place >= 0) & (place < size), each.weights, 0)[spread]
+        places.append(_clamped(place, 0, size - 1)[spread])
+        weight = own if weight is None else weight * own
+    assert weight is not None
+    shape = *weight.shape[:-rank], prod(weight.shape[-rank:])
+    flat = ops.reshape(flat_positions(places, x.shape[2:]), shape)
+    values = ops.take(ops.reshape(x, (x.size,)), planes[..., None] * prod(x.shape[2:]) + flat, 0)
+    return values * ops.reshape(weight, shape)
+
+
+def _plane_numbers(shape: Sequence[int], trailing: int) -> Tensor:
+    return ops.reshape(ops.arange(prod(shape)), (*shape, *(1,) * trailing))
+
+
+def _reflected(x: Tensor, low: float, high: float) -> Tensor:
+    span = high - low
+    return high - apply("abs", (x - low) % (2 * span) - span) if span else x * 0
+
+
+@operator("GridSample")
+def grid_sample(
+    call: Call,
+    x: Tensor,
+    grid: Tensor,
+    *,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: int = 0,
+) -> Tensor:
+    count = chosen(mode, nearest=1, linear=2, bilinear=2, cubic=4, bicubic=4)
+    chosen(padding_mode, zeros=0, border=0, reflection=0)
+    margin, taps = 0 if align_corners else 0.5, []
+
+    def folded(at: Tensor, size: int) -> Tensor:
+        at = _reflected(at, -margin, size - 1 + margin) if padding_mode == "reflection" else at
+        return at if padding_mode == "zeros" else _clamped(at, 0, size - 1)
+
+    for axis, size in enumerate(x.shape[2:]):
+        at = (ops.widened(grid)[:, None, ..., -1 - axis] + 1) * ((size - 1) / 2 + margin) - margin
+        positions, weights = _taps(at if count == 4 else folded(at, size), count)
+        taps.append(_Taps(apply("round", folded(positions, size)) if count == 4 else positions, weights))
+    values = _weighted(x, _plane_numbers(x.shape[:2], x.ndim - 2), taps)
+    return ops.astype(ops.reduce_axes("add", values, -1), x.dtype)
+
+
+@operator("DeformConv")
+def deformable_convolution(
+    call: Call,
+    x: Tensor,
+    weights: Tensor,
+    offsets: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    *,
+    group: int = 1,
+    offset_group: int = 1,
+) -> Tensor:
+    axes, _ = padded_axes(call, x.shape[2:], weights.shape[2:])
+    batch, rank, counts = x.shape[0], len(axes), [each.count for each in axes]
+    shape = batch, offset_group, 1, *weights.shape[2:], *counts
+    shifts = ops.moveaxis(ops.reshape(ops.widened(offsets), (*shape[:-rank], rank, *counts)), -rank - 1, 0)
+    taps = []
+    for at, axis in enumerate(axes):
+        regular = coordinate(shape, at - rank) * axis.stride + coordinate(shape, 3 + at) * axis.dilation
+        taps.append(_taps(shifts[at] + (regular - axis.before), 2))
+    planes = _plane_numbers((batch, offset_group, x.shape[1] // offset_group), 2 * rank)
+    columns = ops.reduce_axes("add", _weighted(x, planes, taps), -1)
+    columns = columns if mask is None else columns * ops.reshape(mask, shape)
+    depth = prod(weights.shape[1:])
+    product = multiply(
+        call,
+        ops.reshape(weights, (group, -1, depth)),
+        ops.reshape(columns, (batch, group, depth, prod(counts))),
+    )
+    return ops.astype(biased(ops.reshape(product, (batch, weights.shape[0], *counts)), bias), x.dtype)
+
+
+@operator("RoiAlign")
+def align_regions(
+    call: Call,
+    x: Tensor,
+    regions: Tensor,
+    images: Tensor,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    """Works on (regions, channels, height, width, samples down, samples across)."""
+    if not regions.size:
+        return ops.full((0, x.shape[1], output_height, output_width), 0, x.dtype)
+    shift = chosen(coordinate_transformation_mode, half_pixel=0.5, output_half_pixel=0) * (
+        call.node.opset >= 16
+    )
+    corners = ops.astype(regions, float_for(ops.widened(regions).dtype)) * spatial_scale - shift
+    corners, taps, counts, used = corners[(..., *(None,) * 5)], [], [], []
+    for axis, (bins, size) in enumerate(zip((output_height, output_width), x.shape[2:], strict=True)):
+        start, extent = corners[:, 1 - axis], corners[:, 3 - axis] - corners[:, 1 - axis]
+        step = (extent if shift else apply("maximum", extent, 1)) / bins
+        count = ops.full(step.shape, sampling_ratio, step.dtype) if sampling_ratio else apply("ceil", step)
+        most = sampling_ratio or max(call.integers(ops.reduce_axes("maximum", count))[0], 1)
+        own, sample = (ops.arange(n)[(..., *(None,) * (last - axis))] for n, last in ((bins, 3), (most, 1)))
+        at = start + own * step + (sample + 0.5) * step / apply("maximum", count, 1)
+        positions, weights = _taps(_clamped(at, 0, size - 1), 2)
+        taps.append(_Taps(positions, ops.where(((at >= -1) & (at <= size))[..., None], weights, 0)))
+        counts.append(apply("maximum", count, 1))
+        used.append(sample < count)
+    planes = (checked(images, x.shape[0])[:, None] * x.shape[1] + ops.arange(x.shape[1]))[(..., *(None,) * 4)]
+    values, is_used = _weighted(x, planes, taps), (used[0] & used[1])[..., None]
+    if chosen(mode, avg=True, max=False):
+        result = (
+            ops.reduce_axes("add", ops.where(is_used, values, 0), (4, 5, 6))
+            / (counts[0] * counts[1])[..., 0, 0]
+        )
+    else:
+        largest = ops.reduce_axes("maximum", ops.where(is_used, values, float("-inf")), (4, 5, 6))
+        result = ops.where(is_used[..., 0, 0, 0], largest, 0)
+    return ops.astype(result, x.dtype)

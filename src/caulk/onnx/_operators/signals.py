@@ -1,0 +1,120 @@
+"""Fourier transforms. A complex tensor has a last axis of size 2."""
+
+import math
+
+import numpy as np
+
+from caulk._graph import ops, windows
+from caulk._graph.placing import coordinate
+from caulk._graph.tensor import Tensor
+from caulk._lang.dtypes import INT64, DType
+from caulk._runtime.layout import as_axis
+from caulk.onnx._operators.registry import Call, Ints, operator
+from caulk.onnx._values import Host, element_dtype
+
+_LONGEST_DIRECT = 512  # a longer transform is factored, where its length has factors
+Complex = tuple[Tensor, Tensor]
+
+
+def _roots(rows: int, columns: int, length: int, dtype: DType) -> Complex:
+    """exp(-2πi × row × column / length), reduced exactly to an angle within an eighth of a turn."""
+    row, column = (coordinate((rows, columns), axis) for axis in range(2))
+    steps = (ops.astype(row, INT64) if 8 * max(rows * columns, length) >= 2**31 else row) * column % length
+    quarters = (8 * steps + length) // (2 * length)
+    angle = ops.astype(4 * steps - quarters * length, dtype) * (math.pi / 2 / length)
+    cosine, sine, is_odd = ops.apply("cos", angle), ops.apply("sin", angle), quarters % 2 > 0
+    real, imaginary = ops.where(is_odd, -sine, cosine), ops.where(is_odd, cosine, sine)
+    return ops.where(quarters & 2 > 0, -real, real), ops.where(quarters & 2 > 0, imaginary, -imaginary)
+
+
+def _transform(x: Complex, count: int) -> Complex:
+    """The first `count` frequencies along the last axis."""
+    *outer, length = x[0].shape
+    first = next((n for n in range(math.isqrt(length), 1, -1) if length % n == 0), 0)
+    if length <= _LONGEST_DIRECT or not first:
+        cosines, sines = _roots(length, count, length, x[0].dtype)
+        return ops.matmul(x[0], cosines) - ops.matmul(x[1], sines), ops.matmul(x[0], sines) + ops.matmul(
+            x[1], cosines
+        )
+    second = length // first  # Cooley and Tukey's step
+    real, imaginary = _transform(_turned(x, (*outer, first, second)), first)
+    cosines, sines = _roots(second, first, length, real.dtype)
+    twisted = real * cosines - imaginary * sines, real * sines + imaginary * cosines
+    real, imaginary = _turned(_transform(_turned(twisted, real.shape), second), (*outer, first, second))
+    return ops.reshape(real, (*outer, length))[..., :count], ops.reshape(imaginary, (*outer, length))[
+        ..., :count
+    ]
+
+
+def _turned(x: Complex, shape: tuple[int, ...]) -> Complex:
+    return ops.moveaxis(ops.reshape(x[0], shape), -1, -2), ops.moveaxis(ops.reshape(x[1], shape), -1, -2)
+
+
+def _parts(x: Tensor, axis: int) -> Complex:
+    wide = ops.moveaxis(ops.widened(x), axis, -2)
+    return wide[..., 0], wide[..., 1] if x.shape[-1] == 2 else ops.full(wide.shape[:-1], 0, wide.dtype)
+
+
+def _joined(parts: tuple[Tensor, ...]) -> Tensor:
+    return ops.concat([each[..., None] for each in parts], -1)
+
+
+@operator("DFT")
+def fourier(
+    call: Call, x: Tensor, given: Ints | None, axis: Ints | None, *, inverse: int = 0, onesided: int = 0
+) -> Tensor:
+    along = as_axis(axis[0] if axis else 1 if call.node.opset < 20 else -2, x.ndim)
+    (length,) = given or [2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]]
+    if along == x.ndim - 1 or length < 1:
+        raise ValueError("it needs a positive length, and an axis other than the last")
+    real, imaginary = (windows.pad(each, [0], [length]) for each in _parts(x, along))
+    if not inverse:
+        parts: tuple[Tensor, ...] = _transform((real, imaginary), length // 2 + 1 if onesided else length)
+    elif onesided:  # each frequency but the first and the middle one stands for its mirror image too
+        twice = 2 * ops.arange(length)
+        share = ops.where((twice > 0) & (twice < length), 2, ops.where(twice > length, 0, 1))
+        parts = (_transform((real * share, -imaginary * share), length)[0] / length,)
+    else:  # swapping the parts before and after reverses the direction
+        parts = tuple(each / length for each in _transform((imaginary, real), length)[::-1])
+    return ops.astype(ops.moveaxis(_joined(parts), -2, along), x.dtype)
+
+
+@operator("STFT")
+def short_time_fourier(
+    call: Call, x: Tensor, step: Ints, window: Tensor | None, frame: Ints | None, *, onesided: int = 1
+) -> Tensor:
+    (length,) = frame or (x.shape[1:2] if window is None else window.shape)
+    if not 0 < length <= x.shape[1] or step[0] < 1:
+        raise ValueError(f"frames of {length}, {step[0]} apart, do not fit the signal")
+    axis = windows.Axis((x.shape[1] - length) // step[0] + 1, length, step[0])
+    frames = (windows.slide(each, [axis]) for each in _parts(x if x.ndim == 3 else x[..., None], 1))
+    real, imaginary = (each if window is None else each * window for each in frames)
+    return ops.astype(
+        _joined(_transform((real, imaginary), length // 2 + 1 if onesided else length)), x.dtype
+    )
+
+
+@operator("MelWeightMatrix")
+def mel_filters(
+    call: Call,
+    bands: Host,
+    length: Host,
+    rate: Host,
+    lowest: Host,
+    highest: Host,
+    *,
+    output_datatype: int = 1,
+) -> Tensor:
+    """Triangles whose corners are evenly spaced in mels, and rounded down to whole frequency bins."""
+    low, high = (math.log1p(each.item() / 700) for each in (lowest, highest))
+    hertz = 700 * np.expm1(np.linspace(low, high, bands.item() + 2, endpoint=False))
+    corners = call.tensor(((length.item() + 1) * hertz // rate.item()).astype(np.float32))
+    left, peak, right, at = (
+        corners[:-2],
+        corners[1:-1],
+        corners[2:],
+        ops.arange(length.item() // 2 + 1)[:, None],
+    )
+    slopes = ops.where(at < peak, (at - left) / (peak - left), (right - at) / (right - peak))
+    weights = ops.where(ops.apply("equal", at, peak), 1, ops.where((at > left) & (at < right), slopes, 0))
+    return ops.astype(weights, element_dtype(output_datatype))

@@ -1,0 +1,183 @@
+"""Turns ONNX's graphs and functions into `Graph`s, noting whatever in them cannot run.
+
+An operator without an implementation of its own runs as its function body, whether the model or ONNX defines
+that. ONNX's bodies may depend on the types of the inputs, so they are read when the node is traced.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, defs, helper
+
+from caulk._errors import UnsupportedError
+from caulk.onnx._operators import FUNCTION, OPERATORS
+from caulk.onnx._stored_tensors import read_sparse_tensor, read_tensor
+from caulk.onnx._structure import Graph, Node, in_running_order
+from caulk.onnx._values import Value, from_host
+
+NEWEST_KNOWN_OPSET = 29  # a later definition of an operator may mean something else
+_Attributes = Mapping[str, AttributeProto]
+
+
+def versions_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(each.domain): each.version for each in imports}
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+@cache
+def _schema(op: str, version: int, domain: str) -> Any:
+    try:
+        return defs.get_schema(op, version, domain)
+    except defs.SchemaError:
+        return None
+
+
+@cache
+def _definition(op: str, version: int, domain: str) -> Any:
+    """The schema that has the function body. An old one may borrow that of a successor with its signature."""
+    own = _schema(op, version, domain)
+    for later in range(version, max(version, NEWEST_KNOWN_OPSET) + 1) if own else ():
+        schema = _schema(op, later, domain)
+        is_alike = (set(schema.attributes), schema.max_input) == (set(own.attributes), own.max_input)
+        if is_alike and (schema.has_function or schema.has_context_dependent_function):
+            return schema
+    return None
+
+
+@dataclass
+class Reader:
+    versions: dict[str, int]
+    path: Path | None = None
+    functions: Sequence[onnx.FunctionProto] = ()
+    unsupported: set[str] = field(default_factory=set)
+    arguments: _Attributes = field(default_factory=dict)  # of the function that is being read
+    callers: tuple[onnx.FunctionProto, ...] = ()
+
+    def graph(self, proto: onnx.GraphProto) -> Graph:
+        constants = {each.name: read_tensor(each, self.path) for each in proto.initializer}
+        constants |= {
+            each.values.name: read_sparse_tensor(each, self.path) for each in proto.sparse_initializer
+        }
+        return Graph(
+            [each.name for each in proto.input],
+            [each.name for each in proto.output],
+            {name: from_host(data) for name, data in constants.items()},
+            in_running_order([self._node(each) for each in proto.node]),
+            [onnx.TypeProto.FromString(each.type.SerializeToString()) for each in proto.output],
+        )
+
+    def _function(self, proto: onnx.FunctionProto, caller: Sequence[str], given: _Attributes) -> Graph:
+        """`caller` has the names of the calling node's outputs."""
+        if any(each is proto for each in self.callers):
+            raise ValueError(f"the function {proto.name} calls itself")
+        inner = replace(
+            self,
+            versions=self.versions | versions_of(proto.opset_import),
+            arguments={**{each.name: each for each in proto.attribute_proto}, **given},
+            callers=(*self.callers, proto),
+        )
+        outputs = [name for name, wanted in zip(proto.output, caller, strict=False) if wanted]
+        return Graph(list(proto.input), outputs, {}, in_running_order([inner._node(n) for n in proto.node]))
+
+    def _node(self, proto: onnx.NodeProto) -> Node:
+        domain, given = _domain(proto.domain), self._attributes(proto)
+        op, version = f"{domain}.{proto.op_type}".lstrip("."), self.versions.get(domain, 1)
+        node = Node(op, proto.name, version, list(proto.input), list(proto.output))
+        schema = _schema(proto.op_type, version, domain)
+        if local := self._local_function(proto):
+            body = self._function(local, node.outputs, given)
+            node.attributes = {FUNCTION: lambda inputs: body}
+        elif schema and op in OPERATORS and schema.since_version <= NEWEST_KNOWN_OPSET:
+            _check(node, given, schema)
+            node.attributes = {name: self._value(each) for name, each in given.items()}
+        elif definition := _definition(proto.op_type, version, domain):
+            _check(node, given, schema)
+            detached = onnx.NodeProto(op_type=proto.op_type, input=node.inputs, output=node.outputs)
+            detached.attribute.extend(_renamed(each, name) for name, each in given.items())
+            node.attributes = {FUNCTION: partial(_standard_body, definition, detached, self.versions)}
+        else:
+            self.unsupported.add(f"{op} of opset {version}" if op in OPERATORS else op)
+        return node
+
+    def _local_function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        wanted = node.domain, node.op_type, node.overload
+        return next((f for f in self.functions if (f.domain, f.name, f.overload) == wanted), None)
+
+    def _attributes(self, node: onnx.NodeProto) -> dict[str, AttributeProto]:
+        found = {
+            a.name: self.arguments.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute
+        }
+        return {name: each for name, each in found.items() if each is not None}
+
+    def _value(self, attribute: AttributeProto) -> Any:
+        def converted(value: Any) -> Any:
+            if isinstance(value, onnx.TensorProto):
+                return from_host(read_tensor(value, self.path))
+            if isinstance(value, onnx.SparseTensorProto):
+                return from_host(read_sparse_tensor(value, self.path))
+            if isinstance(value, onnx.GraphProto):
+                return self.graph(value)
+            if isinstance(value, list):
+                return list(map(converted, value))
+            return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+        return converted(helper.get_attribute_value(attribute))
+
+
+def _renamed(attribute: AttributeProto, name: str) -> AttributeProto:
+    copy = AttributeProto()
+    copy.CopyFrom(attribute)
+    copy.name = name
+    return copy
+
+
+def _check(node: Node, given: _Attributes, schema: Any) -> None:
+    declared = schema.attributes
+    if unknown := sorted(given.keys() - declared.keys()):
+        raise ValueError(f"{node} has the attribute {unknown[0]}, which opset {node.opset} does not define")
+    if missing := [name for name, each in declared.items() if each.required and name not in given]:
+        raise ValueError(f"{node} lacks the attribute {missing[0]}")
+    required = zip(node.inputs, schema.inputs, strict=False)
+    is_omitted = any(not name and formal.option.name == "Single" for name, formal in required)
+    if is_omitted or not schema.min_input <= len(node.inputs) <= schema.max_input:
+        raise ValueError(f"{node} cannot have the inputs {node.inputs}")
+
+
+def _standard_body(schema: Any, node: onnx.NodeProto, versions: dict[str, int], inputs: list[Value]) -> Graph:
+    def closest(available: list[int]) -> int:
+        return max((v for v in available if v <= versions[schema.domain]), default=min(available))
+
+    if schema.has_context_dependent_function:
+        version = closest(schema.context_dependent_function_opset_versions)
+        types = [_type_of(each).SerializeToString() for each in inputs]
+        body = schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), types
+        )
+    else:
+        body = schema.get_function_with_opset_version(closest(schema.function_opset_versions))
+    function = onnx.FunctionProto.FromString(body)
+    if not function.node:
+        raise UnsupportedError("ONNX defines no function body for these inputs")
+    defaults = {
+        name: each.default_value for name, each in schema.attributes.items() if each.default_value.type
+    }
+    reader = Reader(versions)
+    graph = reader._function(function, node.output, defaults | {each.name: each for each in node.attribute})
+    if reader.unsupported:
+        raise UnsupportedError(f"its function body needs {', '.join(sorted(reader.unsupported))}")
+    return graph
+
+
+def _type_of(value: Value) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    if isinstance(value, list):
+        return helper.make_sequence_type_proto(_type_of(next(iter(value), None)))
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)

@@ -1,0 +1,91 @@
+"""Work on a graph that is done once, whatever the shapes of its inputs."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from caulk.onnx._operators import FUNCTION, RANDOM
+from caulk.onnx._plans import Plan
+from caulk.onnx._structure import Graph, Node
+from caulk.onnx._tracing import Trace
+from caulk.onnx._values import Host
+from caulk.onnx._weights import Weights
+
+
+def specialised(graph: Graph, fed: Collection[str], outputs: Collection[str], weights: Weights) -> Graph:
+    """The graph that gives `outputs` from the inputs `fed`, with the others at their defaults."""
+    constants = dict.fromkeys(graph.inputs) | graph.constants
+    graph = Graph(list(fed), list(outputs), {k: v for k, v in constants.items() if k not in fed}, graph.nodes)
+    return _with_joined_projections(_folded(graph, weights))
+
+
+def _folded(graph: Graph, weights: Weights) -> Graph:
+    known, fixed, rest = set(graph.constants), [], []
+    for node, _ in graph.steps:
+        is_opaque = node.subgraphs or FUNCTION in node.attributes
+        if node.op in RANDOM or is_opaque or not known.issuperset(node.reads):
+            rest.append(node)
+        else:
+            fixed.append(node)
+            known.update(node.outputs)
+    used = dict.fromkeys([*(name for node in rest for name in node.reads), *graph.outputs])
+    needed = [name for name in used if name in known]
+    trace = Trace(weights, Plan([]))
+    values = trace.run(Graph([], needed, graph.constants, fixed), [])
+    trace.settle(values)
+    return replace(graph, constants=dict(zip(needed, values, strict=True)), nodes=rest)
+
+
+class _Projection(NamedTuple):
+    nodes: list[Node]  # a product with a constant matrix, and the addition of its bias if it has one
+    weight: Host
+    bias: Host | None
+
+
+def _with_joined_projections(graph: Graph) -> Graph:
+    """Makes one product of several that share their left side, such as attention's query, key and value."""
+    readers = defaultdict(list)
+    for node in graph.nodes:
+        for name in node.reads:
+            readers[name].append(node)
+    families = defaultdict(list)
+    for node in graph.nodes:
+        if projection := _as_projection(graph, node, readers):
+            kind = projection.weight.shape[0], projection.weight.dtype, projection.bias is None
+            families[node.inputs[0], kind].append(projection)
+    constants, replacements = dict(graph.constants), dict[Node, list[Node]]()
+    for family in families.values():
+        if len(family) > 1:
+            replacements |= {node: [] for projection in family for node in projection.nodes}
+            replacements[family[0].nodes[0]] = _joined(family, constants)
+    nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
+    return replace(graph, constants=constants, nodes=nodes)
+
+
+def _as_projection(graph: Graph, node: Node, readers: dict[str, list[Node]]) -> _Projection | None:
+    weight = graph.constants.get(node.inputs[1]) if node.op == "MatMul" else None
+    if not isinstance(weight, np.ndarray) or weight.ndim != 2:
+        return None
+    product = node.outputs[0]
+    if len(readers[product]) == 1 and readers[product][0].op == "Add" and product not in graph.outputs:
+        addition = readers[product][0]
+        bias = graph.constants.get(addition.inputs[addition.inputs[0] == product])
+        if isinstance(bias, np.ndarray) and bias.shape == weight.shape[1:]:
+            return _Projection([node, addition], weight, bias)
+    return _Projection([node], weight, None)
+
+
+def _joined(family: list[_Projection], constants: dict[str, Host]) -> list[Node]:
+    first = family[0].nodes[0]
+    weight, bias, product, biased = (f"{first.outputs[0]}\0{each}" for each in range(4))
+    constants[weight] = np.concatenate([each.weight for each in family], axis=1)
+    nodes = [replace(first, inputs=[first.inputs[0], weight], outputs=[product])]
+    if biases := [each.bias for each in family if each.bias is not None]:
+        constants[bias] = np.concatenate(biases)
+        nodes.append(Node("Add", first.name, first.opset, [product, bias], [biased]))
+    outputs = [each.nodes[-1].outputs[0] for each in family]
+    parts = {"axis": -1, "split": [each.weight.shape[1] for each in family]}
+    return [*nodes, Node("Split", first.name, first.opset, nodes[-1].outputs, outputs, parts)]

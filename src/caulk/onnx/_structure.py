@@ -1,0 +1,78 @@
+"""A model's graphs as plain data."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from caulk.onnx._values import Value
+
+
+@dataclass(eq=False)
+class Node:
+    """An attribute is a number, a string, a tensor, a `Graph`, or a list of those."""
+
+    op: str
+    name: str
+    opset: int
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def subgraphs(self) -> list["Graph"]:
+        return [each for each in self.attributes.values() if isinstance(each, Graph)]
+
+    @cached_property
+    def reads(self) -> list[str]:
+        return [*filter(None, self.inputs), *(name for each in self.subgraphs for name in each.captured)]
+
+    def __str__(self) -> str:
+        return f"the {self.op} node {self.name or next(iter(self.outputs), '')!r}"
+
+
+@dataclass(eq=False)
+class Graph:
+    inputs: list[str]
+    outputs: list[str]
+    constants: dict[str, Value]
+    nodes: list[Node]
+    output_types: list[Any] = field(default_factory=list)  # ONNX's `TypeProto`s, where they are declared
+
+    @cached_property
+    def captured(self) -> list[str]:
+        """The names that it takes from the graph around it."""
+        own = {*self.inputs, *self.constants, *(name for node in self.nodes for name in node.outputs)}
+        used = [*(name for node in self.nodes for name in node.reads), *self.outputs]
+        return [name for name in dict.fromkeys(used) if name not in own]
+
+    @cached_property
+    def steps(self) -> list[tuple[Node, list[str]]]:
+        """The nodes that the outputs need, each with the names that nothing reads after it."""
+        wanted, steps = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if not wanted.isdisjoint(node.outputs):
+                steps.append((node, [name for name in (*node.reads, *node.outputs) if name not in wanted]))
+                wanted.update(node.reads)
+        return steps[::-1]
+
+    def giving(self, outputs: Iterable[str]) -> "Graph":
+        return replace(self, outputs=list(outputs), output_types=[])
+
+
+def in_running_order(nodes: Sequence[Node]) -> list[Node]:
+    """Files are meant to be sorted already, but onnxruntime accepts those that are not."""
+    pending = {name for node in nodes for name in node.outputs}
+    ordered, waiting = [], list(nodes)
+    while waiting:
+        blocked = []
+        for node in waiting:
+            if pending.isdisjoint(node.reads):
+                ordered.append(node)
+                pending.difference_update(node.outputs)
+            else:
+                blocked.append(node)
+        if len(blocked) == len(waiting):
+            raise ValueError(f"{blocked[0]} waits for a cycle of nodes")
+        waiting = blocked
+    return ordered

@@ -1,0 +1,52 @@
+"""A model's constants on the device."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from caulk._graph import ops
+from caulk._graph.tensor import Tensor, from_array
+from caulk._lang.dtypes import DType, as_dtype
+from caulk._runtime.device import Device
+from caulk._runtime.layout import Layout
+from caulk.onnx._values import Host
+
+
+class Weights:
+    """Uploads a constant when a trace first needs it, and keeps it for as long as the host's copy lives.
+
+    A view is uploaded packed, so an operator gets the layout that suits it by transposing on the host.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._uploads: dict[int, tuple[Any, dict[Any, Tensor]]] = {}
+
+    def tensor(self, value: Host, dtype: DType | None = None) -> Tensor:
+        dtype = as_dtype(value.dtype if dtype is None else dtype)
+        if value.size == 1:
+            return ops.full(value.shape, value.flat[0], dtype)
+        uploads = self._uploads_of(value)
+        key = value.ctypes.data, *Layout(value.shape, value.strides).runs(), value.dtype, dtype
+        if key not in uploads:
+            with np.errstate(over="ignore"):
+                uploads[key] = from_array(self.device.array(value, dtype))
+        return ops.reshape(uploads[key], value.shape)
+
+    def uploaded(self) -> list[Tensor]:
+        return [tensor for _, uploads in list(self._uploads.values()) for tensor in uploads.values()]
+
+    def _uploads_of(self, value: Host) -> dict[Any, Tensor]:
+        owner = value
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        key, this = id(owner), weakref.ref(self)
+
+        def forget(_: Any) -> None:
+            if (weights := this()) is not None:
+                del weights._uploads[key]
+
+        if key not in self._uploads:
+            self._uploads[key] = weakref.ref(owner, forget), {}
+        return self._uploads[key][1]
