@@ -27,12 +27,8 @@ from caulk._spirv.exporter import export_module
 from caulk._spirv.importer import import_module
 
 NEEDS_POINTERS = ("int64_addresses.comp", "int64_pointers.spvasm")  # which `minimal` lacks
-SLOW_TO_COMPILE = ("int64_aggregates.comp", "int64_narrow.comp", "int64_image.comp")  # under QEMU
-REFUSED = pytest.mark.xfail(raises=UnsupportedError, reason="these matrices are not emulated")
-SAMPLES = [
-    pytest.param(path.name, marks=[REFUSED] * (path.stem in ("float64_matrices", "narrow_halves")))
-    for path in sorted([*MODULES.glob("*.comp"), *MODULES.glob("*.spvasm")])
-]
+SLOW_TO_COMPILE = ("float64_matrices.comp", "int64_aggregates.comp", "int64_narrow.comp", "int64_image.comp")
+SAMPLES = sorted(path.name for path in [*MODULES.glob("*.comp"), *MODULES.glob("*.spvasm")])
 BINARIES = sorted(path.relative_to(MODULES).as_posix() for path in MODULES.glob("*/*.spv"))
 OUTPUT = "layout(binding = 0) buffer Out { int64_t dst[]; };"
 
@@ -101,7 +97,7 @@ def test_slangs_module_equals_numpy():
     np.testing.assert_array_equal(splits.reshape(-1, 2).T, np.divmod(stamps, np.uint64(86400 * 10**9)))
 
 
-@pytest.mark.parametrize("name", [each.values[0] for each in SAMPLES])
+@pytest.mark.parametrize("name", SAMPLES)
 def test_import_then_export_keeps_the_results(name):
     code = round_trip(build(name, "vulkan1.2", True))
     validate(code)
