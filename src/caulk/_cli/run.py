@@ -14,6 +14,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from caulk._cli.options import DeviceOption, ProfileOption
 from caulk._errors import CaulkError, InputError, UnsupportedError
+from caulk._runtime import tracing
 from caulk._runtime.device import device as open_device
 from caulk._runtime.observers import Observer, observing
 
@@ -31,6 +32,9 @@ def run(
     ] = None,
     output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Save the outputs.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Compare with onnxruntime.")] = False,
+    slowest: Annotated[
+        int, typer.Option(metavar="N", min=0, help="List the N kernels that take the device longest.")
+    ] = 0,
     device: DeviceOption = None,
     profile: ProfileOption = None,
 ) -> None:
@@ -42,6 +46,7 @@ def run(
     feeds = _read_inputs(inputs or [])
     if output is not None and (output.is_dir() or not output.absolute().parent.is_dir()):
         raise InputError(f"--output must name a file in a folder that exists, not {output}")
+    trace = tracing.start() if slowest else None
     opened = open_device(device, profile)
     source = _sources.ModelSource(model)
     path, tokenizer = source.model_path(), source.tokenizer_path() if texts else None
@@ -64,6 +69,8 @@ def run(
         with observing(Observer(on_compiled)) as observer:
             results, first = _timed(session.run, None, feeds)
         progress.update(task, description="Timing")
+        if trace:
+            trace.take_kernel_times()  # the first run's include the driver's own warming up
         again = _timed(session.run, None, feeds)[1]
     outputs = dict(zip((each.name for each in session.get_outputs()), results, strict=True))
 
@@ -71,6 +78,8 @@ def run(
     _line("emulated", ", ".join(sorted(observer.emulated)) or "nothing")
     first_run = f"first run {first:.2f} s, compiling {len(compiled)} kernels"
     _line("timings", f"load {loading:.2f} s; {first_run}; next run {again * 1e3:,.2f} ms")
+    if trace:
+        _list_slowest(trace.take_kernel_times(), slowest)
     for name, value in feeds.items():
         _line("input", f"{name}  {value.dtype}{list(value.shape)}")
     for name, value in outputs.items():
@@ -85,6 +94,13 @@ def run(
 
 def _line(label: str, text: str) -> None:
     print(f"{label:<9} {text}")
+
+
+def _list_slowest(kernels: list[tracing.KernelTime], count: int) -> None:
+    total = sum(each.seconds for each in kernels)
+    for each in kernels[:count]:
+        share = f"{each.seconds * 1e3:9,.3f} ms {each.seconds / (total or 1):4.0%}"
+        _line("kernel", f"{share}  {each.name}-{each.variant}  {each.launches} × {each.items:,} items")
 
 
 def _timed(function: Any, *args: Any, **kwargs: Any) -> tuple[Any, float]:
