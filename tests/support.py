@@ -1,6 +1,7 @@
 """Finds the drivers and tools that the tests use."""
 
 import functools
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -71,3 +72,13 @@ def validate_spirv(path, environment="vulkan1.3"):
 def vendor_compile(gpu, *paths):
     require((DRIVERS / "ready").exists(), "the vendors' compilers need tools/drivers/setup")
     return run_tool(ROOT / "tools/drivers/vendor-compile", gpu, *paths)
+
+
+def compile_for_nvidia(compiled):
+    """Machine code, from NVRTC."""
+    require(importlib.util.find_spec("cuda"), "NVRTC is not installed; the `cuda` extra provides it")
+    from caulk._runtime.cuda.nvrtc import compile_cubin
+
+    cubin = compile_cubin(compiled.code, compiled.target)
+    assert cubin.startswith(b"\x7fELF")
+    return cubin

@@ -26,7 +26,8 @@ def label(plan):
         return f"{type(plan).__name__}{getattr(plan, 'parts', '')} {label(plan.inner)}"
     fields = vars(getattr(plan, "multiplier", plan)) | vars(plan)
     name = type(getattr(plan, "multiplier", plan)).__name__.removesuffix("Multiplier")
-    return f"{name} {'/'.join(str(each) for each in fields.values() if type(each) is int)}"
+    sizes = "/".join(str(each) for each in fields.values() if type(each) is int)
+    return f"{type(plan).__name__} {name} {sizes}"
 
 
 def prepare(spec, case, fill):

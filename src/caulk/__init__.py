@@ -7,8 +7,11 @@ an underscore, or lives in such a package, may change in any release.
 from ml_dtypes import bfloat16
 from numpy import bool, float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
+from caulk import ops
 from caulk._errors import CaulkError, CompileError, DeviceError, KernelError, UnsupportedError
 from caulk._graph.eager import matmul
+from caulk._graph.grad import grad, value_and_grad
+from caulk._graph.jit import jit
 from caulk._lang.builtins.atomics import (
     atomic_add,
     atomic_and,
@@ -34,6 +37,7 @@ from caulk._lang.builtins.subgroups import (
     subgroup_size,
     subgroup_sum,
 )
+from caulk._lang.builtins.tiles import load_tile, map_tile, mma, store_tile, tile_indices, zero_tile
 from caulk._lang.library.groups import group_max, group_min, group_scan, group_sum
 from caulk._lang.source import func
 from caulk._lang.values import Const
@@ -83,6 +87,7 @@ __all__ = [
     "func",
     "global_id",
     "global_size",
+    "grad",
     "group_id",
     "group_max",
     "group_min",
@@ -93,13 +98,19 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "jit",
     "kernel",
+    "load_tile",
     "local_id",
+    "map_tile",
     "matmul",
+    "mma",
+    "ops",
     "popcount",
     "private",
     "random",
     "shared",
+    "store_tile",
     "subgroup_all",
     "subgroup_any",
     "subgroup_ballot",
@@ -110,9 +121,12 @@ __all__ = [
     "subgroup_size",
     "subgroup_sum",
     "target",
+    "tile_indices",
     "tuning",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "value_and_grad",
+    "zero_tile",
 ]

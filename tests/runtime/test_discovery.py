@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from support import require, require_device
 
-from caulk._errors import DeviceError, InputError, UnsupportedError
+from caulk._errors import DeviceError, InputError
 from caulk._runtime import discovery
 from caulk._runtime.discovery import absence_reasons, list_devices, select_device
 from caulk._runtime.driver import DeviceInfo
@@ -248,8 +248,7 @@ def test_no_match_lists_what_exists(machine, text):
 @pytest.mark.parametrize(
     ("text", "error"),
     [
-        *((text, InputError) for text in ("", "gpu", "cuda:", ":0", "cpu:0")),
-        ("check", UnsupportedError),
+        *((text, InputError) for text in ("", "gpu", "cuda:", ":0", "cpu:0", "check:1")),
         (0, TypeError),
     ],
 )

@@ -20,6 +20,12 @@ def _matmul(settings: Settings) -> Iterator[Measurement]:
     return matmul.measure(settings.device)
 
 
+def _memory(settings: Settings) -> Iterator[Measurement]:
+    from caulk._bench import memory
+
+    return memory.measure(settings.device)
+
+
 def _minilm(settings: Settings) -> Iterator[Measurement]:
     from caulk._bench import minilm
 
@@ -41,6 +47,7 @@ def _spirv(settings: Settings) -> Iterator[Measurement]:
 
 BENCHMARKS: dict[str, Callable[[Settings], Iterator[Measurement]]] = {
     "matmul": _matmul,
+    "memory": _memory,
     "minilm": _minilm,
     "emulation": _emulation,
     "spirv": _spirv,

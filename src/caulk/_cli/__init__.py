@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import caulk
-from caulk._cli import bench, devices, run, spirv
+from caulk._cli import bench, devices, doctor, run, spirv
 from caulk._errors import CaulkError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("devices")(devices.devices)
+app.command("doctor")(doctor.doctor)
 app.command("run")(run.run)
 app.command("bench")(bench.bench)
 app.add_typer(spirv.app, name="spirv")

@@ -7,7 +7,9 @@ import typer
 DeviceOption = Annotated[
     str | None,
     typer.Option(
-        "--device", metavar="SPEC", help="cuda, vulkan or opencl, perhaps with :INDEX or :NAME; or cpu."
+        "--device",
+        metavar="SPEC",
+        help="cuda, vulkan or opencl, perhaps with :INDEX or :NAME; cpu; or check.",
     ),
 ]
 ProfileOption = Annotated[

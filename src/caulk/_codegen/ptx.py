@@ -28,6 +28,7 @@ _EFFECTS = {
     "AsyncWait": "cp.async.wait_group {0};",  # until at most so many batches are in flight
     "WarpResidency": "",  # (groups) asks the compiler to leave registers for so many on one processor
     "WarpSync": "bar.warp.sync -1;",
+    "WarpgroupRegisters": "setmaxnreg.{0}.sync.aligned.u32 {1};",
     "WarpgroupFence": "wgmma.fence.sync.aligned;",
     "WarpgroupCommit": "wgmma.commit_group.sync.aligned;",
     "WarpgroupWait": "wgmma.wait_group.sync.aligned {0};",

@@ -9,14 +9,17 @@ import numpy as np
 
 from caulk._errors import CompileError
 from caulk._lang import dtypes
-from caulk._lang.builtins.maths import MATH_FUNCTIONS
+from caulk._lang.builtins.bits import bitcast, clz, popcount
+from caulk._lang.builtins.maths import MATH_FUNCTIONS, fma
 from caulk._lang.builtins.python import PYTHON_FUNCTIONS
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import cast, checked_dtype
 from caulk._lang.source import Func
-from caulk._lang.values import describe, is_static
+from caulk._lang.tiles.arithmetic import elementwise
+from caulk._lang.values import Tile, describe, is_static
 
 _IMPLEMENTED: dict[Any, Builtin] = {**MATH_FUNCTIONS, **PYTHON_FUNCTIONS}
+_ELEMENTWISE = {*MATH_FUNCTIONS, abs, min, max, pow, round, fma, bitcast, clz, popcount}
 _AT_COMPILE_TIME = (np.dtype, np.iinfo, np.finfo, ml_dtypes.finfo)
 
 
@@ -28,6 +31,10 @@ def call_object(
         function, arguments = function.__func__, (function.__self__, *arguments)
     if isinstance(function, Func):
         return context.call(function, *arguments, **keywords)
+    if any(isinstance(each, Tile) for each in arguments) and _is_elementwise(function):
+        return elementwise(
+            context, lambda *each: call_object(context, function, each, keywords, trusted=trusted), *arguments
+        )
     if dtypes.is_dtype(function):
         if len(arguments) != 1 or keywords:
             raise CompileError("a conversion takes exactly one value")
@@ -47,6 +54,10 @@ def call_object(
         return function(*arguments, **keywords)
     except (TypeError, ValueError, ArithmeticError) as error:
         raise CompileError(f"{name}(): {error}") from error
+
+
+def _is_elementwise(function: Any) -> bool:
+    return dtypes.is_dtype(function) or (callable(function) and function in _ELEMENTWISE)
 
 
 def _expand(context: Context, builtin: Builtin, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

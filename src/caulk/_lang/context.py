@@ -29,6 +29,7 @@ class KernelState:
     array_names: dict[int, str] = field(default_factory=dict)  # by argument
     faults: dict[int, Any] = field(default_factory=dict)  # what the kernel may report, by code
     exits: list[Block] = field(default_factory=list)  # where an item stops, if no other waits for it
+    tile_areas: dict[Any, ArrayRef] = field(default_factory=dict)  # shared memory, by dtype
     cooperative: bool = False  # whether items wait for each other, so that none may be a mere filler
     fenced: bool = False  # whether items of different groups talk through buffers
 

@@ -3,6 +3,7 @@
 import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,13 @@ from caulk._lang.convert import as_number, truth
 from caulk._lang.dtypes import BOOL
 from caulk._lang.flow import Flow, Names
 from caulk._lang.source import Source
+from caulk._lang.tiles import arithmetic as tiles
 from caulk._lang.values import (
     ArrayRef,
     Host,
     RunTime,
     Text,
+    Tile,
     Typed,
     Unusable,
     WeakInt,
@@ -158,6 +161,8 @@ class Expressions(Flow, ABC):
         owner = self.visit(node.value)
         if isinstance(owner, ArrayRef):
             return arrays.attribute(self.context, owner, node.attr)
+        if isinstance(owner, Tile):
+            return tiles.attribute(self.context, owner, node.attr)
         if isinstance(owner, Typed) and node.attr == "dtype":
             return owner.dtype
         if isinstance(owner, RunTime) or not hasattr(owner, node.attr):
@@ -200,17 +205,21 @@ class Expressions(Flow, ABC):
         return OPERATORS[type(operator)]
 
     def on_BinOp(self, node: ast.BinOp) -> Any:
-        return operators.binary(
-            self.context, self.symbol(node.op), self.visit(node.left), self.visit(node.right)
-        )
+        return self.binary(self.symbol(node.op), self.visit(node.left), self.visit(node.right))
+
+    def binary(self, symbol: str, left: Any, right: Any) -> Any:
+        return self._operate(operators.binary, symbol, left, right)
+
+    def _operate(self, operator: Callable[..., Any], symbol: str, *operands: Any) -> Any:
+        return tiles.elementwise(self.context, partial(operator, self.context, symbol), *operands)
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
             return self._negate(self.condition(node.operand))
-        value = as_number(self.visit(node.operand))
+        value = self.visit(node.operand)
         if isinstance(node.op, ast.UAdd):
-            return value
-        return operators.unary(self.context, "-" if isinstance(node.op, ast.USub) else "~", value)
+            return tiles.elementwise(self.context, as_number, value)
+        return self._operate(operators.unary, "-" if isinstance(node.op, ast.USub) else "~", value)
 
     def _negate(self, condition: bool | Value) -> Any:
         if isinstance(condition, bool):
@@ -328,7 +337,7 @@ class Expressions(Flow, ABC):
             return equal if symbol == "==" else self._negate(truth(self.context, equal))
         if all(is_static(side) and not isinstance(side, int | float | np.generic) for side in (left, right)):
             return bool(operators.PYTHON_COMPARISONS[symbol](left, right))
-        return operators.compare(self.context, symbol, left, right)
+        return self._operate(operators.compare, symbol, left, right)
 
     def _all(self, results: Iterable[Any]) -> Any:
         combined: Value = dtypes.constant(True, BOOL)

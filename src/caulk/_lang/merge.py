@@ -23,6 +23,7 @@ from caulk._lang.values import (
     Fragment,
     Host,
     RunTime,
+    Tile,
     Typed,
     Unusable,
     WeakFloat,
@@ -57,6 +58,12 @@ class FloatKind:
 @dataclass(frozen=True)
 class FragmentKind:
     type: types.Type
+
+
+@dataclass(frozen=True)
+class TileKind:
+    layout: Any
+    dtype: DType
 
 
 @dataclass(eq=False)
@@ -106,6 +113,8 @@ def kind_of(context: Context, value: Any) -> Kind:
         return rebuild_tuple(value, [kind_of(context, item) for item in value])
     if isinstance(value, Fragment):
         return FragmentKind(value.value.type)
+    if isinstance(value, Tile):
+        return TileKind(value.layout, value.dtype)
     if isinstance(value, Typed | np.generic):
         value = as_number(value)
         return TypedKind(value.dtype, value.lanes, value.python_bool)
@@ -123,6 +132,8 @@ def join(a: Kind, b: Kind) -> Kind:
         return a
     if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
         return rebuild_tuple(a, list(map(join, a, b)))
+    if isinstance(a, TileKind) and isinstance(b, TileKind) and a.layout == b.layout:
+        return TileKind(a.layout, dtypes.promote(a.dtype, b.dtype))
     numbers = (TypedKind, IntKind, FloatKind)
     if not isinstance(a, numbers) or not isinstance(b, numbers):
         fixed = [kind.value for kind in (a, b) if isinstance(kind, FixedKind)]
@@ -145,6 +156,8 @@ def join(a: Kind, b: Kind) -> Kind:
 def _describe(kind: Kind) -> str:
     if isinstance(kind, FixedKind | tuple):
         return describe(kind.value if isinstance(kind, FixedKind) else kind)
+    if isinstance(kind, TileKind):
+        return describe(Tile(kind.layout, ()))
     return "a matrix fragment" if isinstance(kind, FragmentKind) else "a number"
 
 
@@ -171,6 +184,8 @@ def leaf_types(kind: Kind) -> list[types.Type]:
         return [types.U32] if dtypes.fits(INT32, kind.least, kind.most) else [types.U32, types.U64]
     if isinstance(kind, FloatKind):
         return [types.F32, types.F64]
+    if isinstance(kind, TileKind):
+        return [dtypes.IR_TYPES[kind.dtype] for _ in range(kind.layout.held)]
     return [kind.type] if isinstance(kind, FragmentKind) else []
 
 
@@ -189,6 +204,8 @@ def flatten(context: Context, value: Any, kind: Kind) -> list[Value]:
     if isinstance(kind, FloatKind):
         both = weak_ops.as_weak_float(context, value)
         return [both.single, both.double]
+    if isinstance(kind, TileKind):
+        return [cast(context, each, kind.dtype).value for each in value.values]
     return [value.value] if isinstance(kind, FragmentKind) else []
 
 
@@ -204,6 +221,8 @@ def restore(kind: Kind, leaves: Iterator[Value]) -> Any:
         )
     if isinstance(kind, FloatKind):
         return WeakFloat(next(leaves), next(leaves))
+    if isinstance(kind, TileKind):
+        return Tile(kind.layout, tuple(Typed(next(leaves), kind.dtype) for _ in range(kind.layout.held)))
     return Fragment(next(leaves)) if isinstance(kind, FragmentKind) else kind.value
 
 

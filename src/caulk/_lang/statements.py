@@ -4,7 +4,7 @@ import ast
 from typing import Any
 
 from caulk._errors import CompileError
-from caulk._lang import arrays, dtypes, operators, syntax
+from caulk._lang import arrays, dtypes, syntax
 from caulk._lang.builtins.faults import fault
 from caulk._lang.convert import cast, checked_dtype
 from caulk._lang.expressions import Expressions
@@ -77,11 +77,9 @@ class Frame(Expressions):
         if isinstance(target, ast.Subscript):
             owner, index = self.visit(target.value), self.visit(target.slice)
             current = self.subscript(owner, index)
-            self._store(owner, index, operators.binary(self.context, symbol, current, self.visit(node.value)))
+            self._store(owner, index, self.binary(symbol, current, self.visit(node.value)))
         else:
-            self.assign(
-                target, operators.binary(self.context, symbol, self.visit(target), self.visit(node.value))
-            )
+            self.assign(target, self.binary(symbol, self.visit(target), self.visit(node.value)))
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):

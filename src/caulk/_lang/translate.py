@@ -20,10 +20,11 @@ from caulk._lang.dtypes import DType
 from caulk._lang.functions import invoke
 from caulk._lang.grid import SIZE_RANGE, Geometry, Grid
 from caulk._lang.host import TENSOR_MAP, HostProgram, Packer, Word
+from caulk._lang.library.long_loops import guard_long_loops
 from caulk._lang.source import Source
 from caulk._lang.statements import Frame
 from caulk._lang.values import ArrayRef, Storage, Typed, rebuild_tuple
-from caulk._target import Target
+from caulk._target import Feature, Target
 
 FAULT_SLOT = -1
 _INT32_RANGE = dtypes.integer_range(dtypes.INT32)
@@ -88,6 +89,8 @@ def translate(
     context = Context(builder, invoke, state)
     names = {name: _receive(context, name, parameter, buffers) for name, parameter in parameters.items()}
     Frame(context, source, names).run_kernel()
+    if Feature.LONG_LOOPS not in target.features:
+        guard_long_loops(context)
     state.grid.finish(state.cooperative)
     for block in () if state.cooperative else state.exits:
         block.append(Instruction("Return", types.VOID, ()))

@@ -81,6 +81,18 @@ class Fragment(RunTime):
 
 
 @dataclass(eq=False, slots=True)
+class Tile(RunTime):
+    """A matrix that belongs to the whole group. `values` are the elements that its layout gives this item."""
+
+    layout: Any
+    values: tuple[Typed, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.values[0].dtype
+
+
+@dataclass(eq=False, slots=True)
 class Text(RunTime):
     """An f-string, for `print` and `assert`. Each part is a string, or a value and its format."""
 
@@ -146,6 +158,8 @@ def describe(value: Any) -> str:
         return "a Python float" if is_weak_float(value) else "a Python int"
     if isinstance(value, ArrayRef):
         return "an array"
+    if isinstance(value, Tile):
+        return "a {}×{} tile".format(*value.layout.shape)
     if isinstance(value, Text):
         return "an f-string"
     if isinstance(value, tuple):

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from caulk._errors import LimitError
-from caulk._lang.dtypes import DType, as_dtype
+from caulk._lang.dtypes import DType
 from caulk._lang.translate import ArrayType
 from caulk._runtime.driver import Bytes
+from caulk._runtime.function_tracing import current_trace, refuse_while_tracing
 from caulk._runtime.layout import MOST_ELEMENTS, Layout, as_shape, resolve_shape
 from caulk._runtime.operators import Operators
 from caulk._runtime.pool import Allocation
@@ -86,7 +87,7 @@ class Array(Operators):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         destination = self[key]
-        if not isinstance(value, Array):
+        if not isinstance(value, Operators) and current_trace.get() is None:
             self.device._queue.refuse_while_recording("uploading to an array")
             value = np.asarray(value, self.dtype)
             if destination._layout.is_packed and value.shape == destination.shape:
@@ -110,12 +111,11 @@ class Array(Operators):
 
     def astype(self, dtype: DTypeLike) -> "Array":
         """A contiguous copy, converted as a kernel would convert it."""
-        result = self.device.empty(self.shape, as_dtype(dtype))
-        result[...] = self
-        return result
+        return self._operate("astype", self, dtype)  # type: ignore[no-any-return]
 
     def numpy(self) -> NDArray[Any]:
         """Waits for the device, and gives a copy."""
+        refuse_while_tracing("reading an array", "read it before, or return it")
         source = self if self._layout.is_packed else self.copy()
         result = np.empty(self.shape, self.dtype)
         if result.size:
@@ -194,4 +194,7 @@ def allocate_array(device: "Device", shape: Any, dtype: DType) -> Array:
         raise TooLargeError(
             f"this array needs a buffer of {needed:,} bytes; {device.target.name} allows {limit:,}"
         )
-    return Array(device, device._queue.allocate(needed), dtype, Layout.packed(sizes))
+    allocation = device._queue.allocate(needed)
+    if (trace := current_trace.get()) is not None:
+        trace.created.add(allocation)
+    return Array(device, allocation, dtype, Layout.packed(sizes))

@@ -18,6 +18,7 @@ from caulk._runtime.compiler import CompiledKernel, is_debugging, surplus_slots,
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
 from caulk._runtime.driver import Dispatch, Program
+from caulk._runtime.function_tracing import refuse_while_tracing
 from caulk._runtime.grid import as_extent, choose_group, pieces_of
 from caulk._runtime.layout import Sizes
 from caulk._runtime.observers import announce_compiled, announce_launched
@@ -62,7 +63,7 @@ class Kernel:
         raise TypeError(f"a kernel is launched with its size: {self._source.name}.over(size)(…)")
 
     def over(self, size: Any, group: Any = None, device: Device | str | None = None) -> Callable[..., None]:
-        """A function that runs exactly `size` work items, in groups of `group`, when called with the arguments."""
+        """A function of the kernel's arguments that runs exactly `size` work items, in groups of `group`."""
         sizes = as_extent(size, "size", 0)
         groups = None if group is None else as_extent(group, "group", 1)
         if groups is not None and len(groups) != len(sizes):
@@ -77,7 +78,7 @@ class Kernel:
     def compile(
         self, target: Target | Device | str, /, *args: Any, group: Any = None, **kwargs: Any
     ) -> CompiledKernel:
-        """Compiles for hardware that need not be present. The arguments serve only as examples of their types."""
+        """Compiles for hardware that need not be present. The arguments are examples of their types."""
         if not isinstance(target, Target):
             target = target.target if isinstance(target, Device) else named_target(target)
         arguments = Arguments(self._signature, self._signature.bind(args, kwargs))
@@ -124,6 +125,7 @@ class Kernel:
         return variant, scalars
 
     def _launch(self, size: Sizes, group: Sizes | None, device: Device | None, args: tuple[Any, ...]) -> None:
+        refuse_while_tracing("launching a kernel directly", "launch it through caulk.ops.call")
         arguments = Arguments(self._signature, args)
         device = _device_of(arguments.values, device)
         group = choose_group(size, group, device.target)

@@ -40,13 +40,14 @@ def _whole(problem: Problem, target: Target) -> list[Plan]:
         plans += [*_on_units(problem, target, shape), *_after_repacking(problem, target, shape)]
     if target.schedule == "large" and not plans:
         plans += _staged(problem, target, _with_arithmetic(problem, target))
+        plans += _persistent(problem, target, _with_arithmetic_from_engine(problem))
     is_vector = target.schedule == "large" and problem.out.layout.shape[-2] == 1 and problem.b.lies_by_rows
     return [*plans, _direct(problem, target)] if is_vector or not plans else plans
 
 
 def _on_units(problem: Problem, target: Target, shape: MatrixShape) -> list[Plan]:
     return [
-        *_persistent(problem, target, shape),
+        *_persistent(problem, target, _with_warpgroups(problem, target, shape)),
         *_staged(problem, target, _with_warps(problem, target, shape)),
         *_staged(problem, target, _with_cooperative_matrices(problem, target, shape)),
     ]
@@ -74,7 +75,16 @@ def _feeds(problem: Problem, target: Target, multiplier: Multiplier) -> tuple[Fe
     def feed(operand: Operand, outer: int) -> Feed:
         by_depth, (dtype, lanes) = operand.lies_by_rows, multiplier.chunk
         aligned = (operand if by_depth else operand.transposed).has_vectors(lanes, target)
-        return Feed(outer, multiplier.depth, multiplier.items, by_depth, aligned, dtype, lanes)
+        return Feed(
+            outer,
+            multiplier.depth,
+            multiplier.items,
+            by_depth,
+            aligned,
+            dtype,
+            lanes,
+            multiplier.needs_swizzle,
+        )
 
     return feed(problem.a, multiplier.rows), feed(problem.b.transposed, multiplier.columns)
 
@@ -92,31 +102,41 @@ def _staged(problem: Problem, target: Target, choices: Iterator[tuple[Multiplier
             yield plan
 
 
-def _persistent(problem: Problem, target: Target, shape: MatrixShape) -> Iterator[Plan]:
-    dtype, operands = problem.a.dtype, (problem.a, problem.b.transposed)
-    lying = (each if each.lies_by_rows or dtype.itemsize != 2 else each.transposed for each in operands)
-    if Feature.WARPGROUP_MATRIX not in target.features or dtype.itemsize == 8:
-        return
+def _persistent(
+    problem: Problem, target: Target, choices: Iterator[tuple[Multiplier, int]]
+) -> Iterator[Plan]:
+    """`choices` are multipliers with the sizes of their clusters."""
+    operands = problem.a, problem.b.transposed
+    lying = (each if each.lies_by_rows else each.transposed for each in operands)
     if not all(each.lies_by_rows and each.suits_copy_engine(target) for each in lying):
         return
-    out_size = problem.out.dtype.itemsize
-    by_engine = out_size in (2, 4) and problem.out.suits_copy_engine(target)
-    store_lanes = 0 if by_engine else _store_lanes(problem.out, target, 2)
-    sizes = (128, 256, 2), (128, 256, 1), (128, 192, 1), (128, 128, 2), (128, 128, 1), (128, 64, 1)
-    for rows, columns, cluster in (*sizes, (64, 256, 1), (64, 128, 1), (64, 64, 1)):
-        multiplier = WarpgroupMultiplier(rows, columns, 128 // dtype.itemsize, dtype, shape)
-        first, second = (replace(feed, aligned=True) for feed in _feeds(problem, target, multiplier))
-        plans = (
-            PersistentPlan(multiplier, (first, second), stages, cluster, store_lanes)
-            for stages in range(_MOST_STAGES, 2, -1)
-        )
-        yield next(plan for plan in plans if plan.shared_bytes <= target.limits.shared_bytes)
+    suits_engine = problem.out.dtype.itemsize in (2, 4) and problem.out.suits_copy_engine(target)
+    for multiplier, cluster in choices:
+        a, b = (replace(feed, aligned=True, swizzled=True) for feed in _feeds(problem, target, multiplier))
+        store_lanes = 0 if suits_engine and multiplier.lags else _store_lanes(problem.out, target, 4)
+        plan = PersistentPlan(multiplier, (a, b), _MOST_STAGES, cluster, store_lanes)
+        while plan.stages > 1 and plan.shared_bytes > target.limits.shared_bytes:
+            plan = replace(plan, stages=plan.stages - 1)
+        if plan.stages > 2 and problem.a.dtype == problem.b.dtype == multiplier.dtype:
+            yield plan
+
+
+def _with_warpgroups(
+    problem: Problem, target: Target, shape: MatrixShape
+) -> Iterator[tuple[Multiplier, int]]:
+    dtype = problem.a.dtype
+    if dtype.itemsize == 8:
+        for sizes in ((128, 128, 64, 32), (128, 128, 32, 64), (64, 64, 32, 32)):
+            yield WideWarpMultiplier(*sizes[:2], 16, dtype, shape, *sizes[2:]), 1
+    elif Feature.WARPGROUP_MATRIX in target.features and (dtype.itemsize == 2 or problem.lies_by_depth):
+        large = (128, 256, 2), (128, 256, 1), (128, 192, 1), (128, 128, 1), (128, 64, 1)
+        for rows, columns, cluster in (*large, (64, 256, 1), (64, 128, 1), (64, 64, 1)):
+            yield WarpgroupMultiplier(rows, columns, 128 // dtype.itemsize, dtype, shape), cluster
 
 
 def _with_warps(problem: Problem, target: Target, shape: MatrixShape) -> Iterator[tuple[Multiplier, int]]:
     dtype, stages = problem.a.dtype, 3 if Feature.ASYNC_COPY in target.features else 1
-    lies_by_depth = problem.a.lies_by_rows and problem.b.transposed.lies_by_rows
-    if Feature.WARP_MATRIX not in target.features or (dtype.itemsize == 1 and not lies_by_depth):
+    if Feature.WARP_MATRIX not in target.features or (dtype.itemsize == 1 and not problem.lies_by_depth):
         return
     kind = WarpMultiplier if dtype.itemsize <= 2 else WideWarpMultiplier
     large = [(128, 128, 64, 32), (128, 64, 32, 32), (64, 128, 32, 64)]
@@ -151,18 +171,22 @@ def _with_arithmetic(problem: Problem, target: Target) -> Iterator[tuple[Multipl
     stages = 4 if dtype.itemsize == 4 and Feature.ASYNC_COPY in target.features else 2
     if dtype.itemsize == 4:
         yield ArithmeticMultiplier(128, 128, 16, dtype, 2, 2), stages
-        yield ArithmeticMultiplier(128, 128, 8, dtype, 2, 2), stages
-        yield ArithmeticMultiplier(128, 128, 32, dtype, 2, 2), min(stages, 3)
         yield ArithmeticMultiplier(128, 256, 16, dtype, 2, 4), stages
         yield ArithmeticMultiplier(256, 128, 16, dtype, 4, 2), stages
         yield ArithmeticMultiplier(128, 128, 16, dtype, 2, 4), stages
         yield ArithmeticMultiplier(128, 128, 8, dtype, 4, 2), stages
-        yield ArithmeticMultiplier(128, 64, 16, dtype, 2, 2), stages
         yield ArithmeticMultiplier(64, 64, 32, dtype, 2, 1, 2), stages
     yield ArithmeticMultiplier(64, 64, 16, dtype, 1, 1), stages
     yield ArithmeticMultiplier(32, 64, 32, dtype, 1, 1, 2), stages
     yield ArithmeticMultiplier(32, 32, 64, dtype, 1, 1, 4), stages
     yield ArithmeticMultiplier(16, 32, 64, dtype, 1, 1, 4), stages
+
+
+def _with_arithmetic_from_engine(problem: Problem) -> Iterator[tuple[Multiplier, int]]:
+    if problem.accumulator.itemsize == 4:
+        yield ArithmeticMultiplier(128, 256, 32, problem.accumulator, 2, 4), 1
+        yield ArithmeticMultiplier(256, 128, 32, problem.accumulator, 4, 2), 1
+        yield ArithmeticMultiplier(128, 128, 32, problem.accumulator, 2, 2), 1
 
 
 def _direct(problem: Problem, target: Target) -> DirectPlan:

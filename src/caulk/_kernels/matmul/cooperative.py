@@ -48,7 +48,7 @@ class CooperativeMultiplier(Multiplier):
 
     @func
     def _load(self, feed: Feed, tile: Buffer, outer: Number, k: int, use: str) -> Any:
-        start = self.position(feed, outer, k // 8) if feed.by_depth else self.position(feed, k, outer // 8)
+        start = feed.position(outer, k // 8) if feed.by_depth else feed.position(k, outer // 8)
         m, n, depth = self.shape[:3]
         shape = (m, depth) if use == "a" else (depth, n)
         by_column = feed.by_depth == (use == "b")

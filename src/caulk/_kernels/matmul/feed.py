@@ -26,6 +26,7 @@ class Feed:
     aligned: bool  # whether a chunk can be read as one vector
     dtype: Any  # what the multiplier wants; None for the operand's bits, in four words
     lanes: int  # elements in a chunk
+    swizzled: bool  # see `position`
 
     @property
     def chunk(self) -> tuple[Any, int]:
@@ -48,6 +49,21 @@ class Feed:
     def is_even(self) -> bool:
         """Whether every item copies the same number of chunks, all in one column."""
         return self.items % self.chunks_across == 0 and self.rows * self.chunks_across % self.items == 0
+
+    @property
+    def tile_chunks(self) -> int:
+        return self.rows * (self.chunks_across + (not self.swizzled))
+
+    @func
+    def position(self, row: Number, chunk: Number) -> Number:
+        """Where a chunk lies in a tile, such that a column of chunks covers every bank.
+
+        Either each row has a spare chunk, or the tile lies as a copy engine writes it: in panels eight chunks
+        wide, permuted within each eight rows.
+        """
+        if self.swizzled:
+            return chunk // 8 * (self.rows * 8) + row * 8 + (chunk % 8 ^ row % 8)
+        return row * (self.chunks_across + 1) + chunk
 
     @func
     def places(self) -> Any:
@@ -91,19 +107,17 @@ class Feed:
         return value if self.dtype is None else self.dtype(value)
 
     @func
-    def deposit(self, multiplier: Any, tile: Buffer, chunks: Any) -> None:
+    def deposit(self, tile: Buffer, chunks: Any) -> None:
         for place, chunk in zip(self.places(), chunks, strict=True):
-            tile[multiplier.position(self, *place)] = chunk
+            tile[self.position(*place)] = chunk
 
     @func
-    def start_copy(
-        self, multiplier: Any, tile: Buffer, operand: Buffer, origin: Number, step: Number
-    ) -> None:
+    def start_copy(self, tile: Buffer, operand: Buffer, origin: Number, step: Number) -> None:
         if not self.aligned or (self.dtype is not None and self.dtype != operand.dtype):
-            self.deposit(multiplier, tile, self.fetch(operand, origin, step))
+            self.deposit(tile, self.fetch(operand, origin, step))
             return
         for place in self.places():
             matrix, row, column = self._locate(operand, origin, step, place)
             inside = (row < matrix.shape[0]) & (column < matrix.shape[1])
             source = self._vectors(matrix), (row, uint32(column) // self.lanes)
-            instruct("AsyncCopy", (tile, multiplier.position(self, *place)), source, 16 if inside else 0)
+            instruct("AsyncCopy", (tile, self.position(*place)), source, 16 if inside else 0)

@@ -32,7 +32,7 @@ class StagedPlan:
 
     @property
     def shared_bytes(self) -> int:
-        stage = sum(self.multiplier.tile_chunks(feed) * feed.chunk_bytes for feed in self.feeds)
+        stage = sum(feed.tile_chunks * feed.chunk_bytes for feed in self.feeds)
         return self.stages * stage + self.multiplier.scratch_bytes
 
     def clocks(self, problem: Problem, target: Target) -> float:
@@ -69,7 +69,7 @@ def _through_registers(plan: Any, sides: Any, steps: Number) -> Any:
     """Each tile is read into registers while the one before is multiplied."""
     multiplier, totals = plan.multiplier, plan.multiplier.init()
     for feed, tiles, operand, origin in sides:
-        feed.deposit(multiplier, tiles[0], feed.fetch(operand, origin, 0))
+        feed.deposit(tiles[0], feed.fetch(operand, origin, 0))
     for step in range(steps):
         shared_barrier()
         held = tuple(feed.fetch(operand, origin, step + 1) for feed, _, operand, origin in sides)
@@ -77,14 +77,14 @@ def _through_registers(plan: Any, sides: Any, steps: Number) -> Any:
         if plan.stages == 1:
             shared_barrier()
         for side, chunks in zip(sides, held, strict=True):
-            side[0].deposit(multiplier, side[1][(step + 1) % plan.stages], chunks)
+            side[0].deposit(side[1][(step + 1) % plan.stages], chunks)
     return totals
 
 
 @func
 def _start_copies(plan: Any, sides: Any, step: Number) -> None:
     for feed, tiles, operand, origin in sides:
-        feed.start_copy(plan.multiplier, tiles[step % plan.stages], operand, origin, step)
+        feed.start_copy(tiles[step % plan.stages], operand, origin, step)
     instruct("AsyncCommit")
 
 
@@ -111,7 +111,7 @@ def staged_product(a: Buffer, b: Buffer, out: Buffer, operands: Any, plan: Const
     a, b, sink = open_matrices(a, b, out, epilogue, operands, plan.store_lanes)
     corner = tile_corner(group_id(1), multiplier.rows, multiplier.columns, sink.out.shape)
     sides = tuple(
-        (feed, shared_vectors((plan.stages, multiplier.tile_chunks(feed)), *feed.chunk), operand, origin)
+        (feed, shared_vectors((plan.stages, feed.tile_chunks), *feed.chunk), operand, origin)
         for feed, operand, origin in zip(plan.feeds, (a, b.T), corner, strict=True)
     )
     steps = (a.shape[1] + multiplier.depth - 1) // multiplier.depth

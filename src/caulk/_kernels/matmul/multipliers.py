@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from caulk._kernels.matmul.feed import Feed
 from caulk._lang.builtins.maths import fma
@@ -11,6 +11,8 @@ from caulk._lang.builtins.position import item_in_group
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Number
+
+_LONGEST_RUN = 32  # products of 4×4×4 in one unrolled stretch, which must suit the instruction cache
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class Multiplier(ABC):
     columns: int
     depth: int
     dtype: Any  # of the operands in shared memory
+
+    needs_swizzle: ClassVar[bool] = False
+    lags: ClassVar[bool] = False  # whether `issue` returns while still reading its tiles, until `wait`
 
     @property
     @abstractmethod
@@ -49,14 +54,6 @@ class Multiplier(ABC):
     def resident_groups(self) -> int:
         """How many should fit on one processor, for a compiler that can be told."""
         return 1
-
-    def tile_chunks(self, feed: Feed) -> int:
-        """The size of a tile in shared memory. A spare chunk in each row spreads a column over the banks."""
-        return feed.rows * (feed.chunks_across + 1)
-
-    @func
-    def position(self, feed: Feed, row: Number, chunk: Number) -> Number:
-        return row * (feed.chunks_across + 1) + chunk
 
 
 @dataclass(frozen=True)
@@ -127,13 +124,13 @@ class ArithmeticMultiplier(Multiplier):
         """For each of the four depths from 4 × `quad`, this item's elements of one operand."""
         count = feed.outer // items
         if feed.by_depth:
-            lines = tuple(tile[self.position(feed, place + at * items, quad)] for at in range(count))
+            lines = tuple(tile[feed.position(place + at * items, quad)] for at in range(count))
             return tuple(tuple(line[depth] for line in lines) for depth in range(4))
         return tuple(
             tuple(
                 each
                 for at in range(count // 4)
-                for each in tile[self.position(feed, quad * 4 + depth, place + at * items)]
+                for each in tile[feed.position(quad * 4 + depth, place + at * items)]
             )
             for depth in range(4)
         )
@@ -142,14 +139,15 @@ class ArithmeticMultiplier(Multiplier):
     def issue(self, feeds: Any, tiles: Any, totals: Any) -> Any:
         down, across = self._place()
         quads = self.depth // 4 // self.slices
-        for at in unrolled(quads):
-            quad = self._team_place()[0] * quads + at
-            lefts = self._read(feeds[0], tiles[0], down, self.items_down, quad)
-            rights = self._read(feeds[1], tiles[1], across, self.items_across, quad)
-            for a, b in zip(lefts, rights, strict=True):
-                totals = add_outer_product(
-                    a, tuple(vector(*b[at : at + 4]) for at in range(0, len(b), 4)), totals
-                )
+        run = min(quads, _LONGEST_RUN // (self.blocks_down * self.blocks_across))
+        for first in (0,) if run == quads else range(0, quads, run):
+            for at in unrolled(run):
+                quad = self._team_place()[0] * quads + first + at
+                lefts = self._read(feeds[0], tiles[0], down, self.items_down, quad)
+                rights = self._read(feeds[1], tiles[1], across, self.items_across, quad)
+                for a, b in zip(lefts, rights, strict=True):
+                    vectors = tuple(vector(*b[at : at + 4]) for at in range(0, len(b), 4))
+                    totals = add_outer_product(a, vectors, totals)
         return totals
 
     @func

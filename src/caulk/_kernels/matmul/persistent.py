@@ -1,4 +1,4 @@
-"""The product for a target with a tensor copy engine and warpgroup matrix units.
+"""The product for a target with a tensor copy engine.
 
 There is one group for each processor, and it works through many tiles. One item keeps the engine filling a
 ring of stages, running ahead into the next tile while the others multiply and store. The groups of a cluster
@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
-from numpy import int32, uint32, uint64
+from numpy import float32, int32, uint32, uint64
 
 from caulk._kernels.matmul.feed import Feed
 from caulk._kernels.matmul.mainloop import tile_corner
+from caulk._kernels.matmul.multipliers import Multiplier
 from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
 from caulk._kernels.matmul.sink import batch_index, open_sink
-from caulk._kernels.matmul.warps import WarpgroupMultiplier, write_fragment
+from caulk._kernels.matmul.warps import WARPGROUP
 from caulk._lang.builtins.copy_engines import Box, instruct, tensor_copy
 from caulk._lang.builtins.memory import shared, shared_barrier, shared_vectors, vector
 from caulk._lang.builtins.position import group_id, item_in_group
@@ -35,11 +36,11 @@ _OUTBOX = Box(16, False)
 
 @dataclass(frozen=True)
 class PersistentPlan:
-    multiplier: WarpgroupMultiplier
+    multiplier: Multiplier
     feeds: tuple[Feed, Feed]
     stages: int
     cluster: int
-    store_lanes: int  # 0 where the engine stores
+    store_lanes: int  # 0 where the engine stores, which it does for warpgroup units
 
     @property
     def stage_bytes(self) -> int:
@@ -49,6 +50,11 @@ class PersistentPlan:
     def shared_bytes(self) -> int:
         outboxes = 0 if self.store_lanes else self.multiplier.rows * _OUTBOXES * _ROW_BYTES
         return self.stages * (self.stage_bytes + 32) + outboxes
+
+    @property
+    def rounds_to_tf32(self) -> bool:
+        """Warpgroup units would truncate."""
+        return self.multiplier.lags and self.multiplier.dtype == float32
 
     def _jobs(self, shape: tuple[int, ...]) -> int:
         return count_tiles(shape, self.multiplier.rows * self.cluster, self.multiplier.columns)
@@ -64,7 +70,7 @@ class PersistentPlan:
 
     def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
         clusters = min(self._jobs(out.shape), out.device.target._processors // self.cluster)
-        items = self.multiplier.items + WARP
+        items = self.multiplier.items + WARPGROUP
         launch = persistent_product.over(clusters * self.cluster * items, items)
         launch(a, b, out, operands, int32(clusters), int32(prod(out.shape[:-2])), self, epilogue)
 
@@ -121,11 +127,7 @@ def _fetch(
     *batch, outer, depth = start
     share = feed.outer // sharers
     width = share if feed.by_depth else feed.lanes * 8
-    box = Box(
-        share if feed.by_depth else feed.depth,
-        feed.by_depth == bool(side),
-        plan.multiplier.shape.operand == "tf32",
-    )
+    box = Box(share if feed.by_depth else feed.depth, feed.by_depth == bool(side), plan.rounds_to_tf32)
     for at in unrolled(0, share, width):
         first = member * share + at if side else at
         index = (*batch, depth, outer + first) if side else (*batch, outer + first, depth)
@@ -152,6 +154,8 @@ def _produce(jobs: Any, ring: Any, operands: Any) -> None:
 def _release(plan: Any, ring: Any, stage: Number) -> None:
     """Tells every group that writes to the stage that this warp has read it."""
     lane = item_in_group() % WARP
+    if not plan.multiplier.lags:
+        instruct("WarpSync")
     if lane < plan.cluster:
         if plan.cluster == 1:
             instruct("TensorGateArrive", (ring.emptied, stage))
@@ -173,15 +177,13 @@ def _store_by_engine(out: Buffer, sink: Any, corner: Any, values: Any, outboxes:
         instruct("WarpSync")
         for block in unrolled(width // 8):
             chunk, inside = divmod(block * 4 + across, pairs_in_chunk)
-            left = min(column + box * width + block * 8 + across * 2, out.shape[-1] - 1)
+            left = column + box * width + block * 8 + across * 2
             for half in unrolled(2):
-                line, at = (
-                    min(row + down + half * 8, out.shape[-2] - 1),
-                    box * width // 2 + block * 4 + half * 2,
+                line, at = row + down + half * 8, box * width // 2 + block * 4 + half * 2
+                pair = sink.finish(
+                    values[at : at + 2], min(line, out.shape[-2] - 1), left, line < out.shape[-2]
                 )
-                first = sink.finish(values[at], line, left)
-                second = sink.finish(values[at + 1], line, min(left + 1, out.shape[-1] - 1))
-                outbox[down + half * 8, (chunk ^ down) * pairs_in_chunk + inside] = vector(first, second)
+                outbox[down + half * 8, (chunk ^ down) * pairs_in_chunk + inside] = vector(*pair)
         instruct("TensorPublish")
         instruct("WarpSync")
         if is_first:
@@ -195,25 +197,25 @@ def _consume(jobs: Any, ring: Any, warp: Number, epilogue: Any, operands: Any) -
     pairs = _ROW_BYTES // out.dtype.itemsize // 2
     outboxes = shared_vectors((multiplier.items // WARP, _OUTBOXES, _OUTBOX.rows, pairs), out.dtype, 2)
     for job in jobs.numbers():
-        total, previous = multiplier.init(), stage
+        totals, previous = multiplier.init(), stage
         for step in range(jobs.steps):
             instruct("TensorGateWait", (ring.filled, stage), phase)
-            total = multiplier.issue(
-                plan.feeds, tuple(tiles[stage] for tiles in ring.tiles), warp // 4, total
-            )
-            if step > 0:
+            totals = multiplier.issue(plan.feeds, tuple(tiles[stage] for tiles in ring.tiles), totals)
+            if not multiplier.lags:
+                _release(plan, ring, stage)
+            elif step > 0:
                 _release(plan, ring, previous)
             previous, (stage, phase) = stage, _advance(stage, phase, plan.stages)
-        values = (*multiplier.wait(total),)
-        _release(plan, ring, previous)
+        if multiplier.lags:
+            totals = multiplier.wait(totals)
+            _release(plan, ring, previous)
         matrix, row, column = jobs.locate(job)
         sink = open_sink(out, matrix, epilogue, operands, plan.store_lanes)
         if plan.store_lanes:
-            for at in unrolled(0, len(values), 4):
-                write_fragment(sink, row + warp * 16, column + at * 2, values[at : at + 4])
+            multiplier.output(plan.feeds, totals, sink, row, column)
         else:
             corner = (*batch_index(out, matrix), row + warp * 16, column)
-            _store_by_engine(out, sink, corner, values, outboxes[warp])
+            _store_by_engine(out, sink, corner, totals, outboxes[warp])
     if not plan.store_lanes:
         instruct("TensorStoreWait", literals=(0,))
 
@@ -230,9 +232,7 @@ def persistent_product(
     epilogue: Const,
 ) -> None:
     multiplier, item = plan.multiplier, item_in_group()
-    tiles = tuple(
-        shared_vectors((plan.stages, multiplier.tile_chunks(feed)), uint32, 4) for feed in plan.feeds
-    )
+    tiles = tuple(shared_vectors((plan.stages, feed.tile_chunks), *feed.chunk) for feed in plan.feeds)
     ring = _Ring(tiles, shared(plan.stages, uint64), shared(plan.stages, uint64))
     jobs = _Jobs(plan, out, clusters, matrices, (a.shape[-1] + multiplier.depth - 1) // multiplier.depth)
     if item < plan.stages:
@@ -244,9 +244,16 @@ def persistent_product(
     warp = subgroup_shuffle(
         item // WARP, 0
     )  # so that the compiler knows it to be the same for the whole warp
+    trades_registers = multiplier.items == 2 * WARPGROUP  # three warpgroups would have only 168 each
+    instruct("WarpResidency", literals=(1,))
     if warp < multiplier.items // WARP:
+        if trades_registers:
+            instruct("WarpgroupRegisters", literals=("inc", 232))
         _consume(jobs, ring, warp, epilogue, operands)
-    elif item == multiplier.items:
-        _produce(jobs, ring, (a, b))
+    else:
+        if trades_registers:
+            instruct("WarpgroupRegisters", literals=("dec", 40))
+        if item == multiplier.items:
+            _produce(jobs, ring, (a, b))
     if plan.cluster > 1:  # a group must outlive the others' arrivals at its gates
         instruct("TensorClusterBarrier", literals=(plan.cluster,))

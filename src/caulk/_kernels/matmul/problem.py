@@ -62,6 +62,10 @@ class Problem(NamedTuple):
     def depth(self) -> int:
         return self.a.layout.shape[-1]
 
+    @property
+    def lies_by_depth(self) -> bool:
+        return self.a.lies_by_rows and self.b.transposed.lies_by_rows
+
     def count_tiles(self, rows: int, columns: int) -> int:
         return count_tiles(self.out.layout.shape, rows, columns)
 

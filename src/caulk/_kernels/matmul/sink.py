@@ -17,8 +17,10 @@ class Plain:
     """The epilogue that changes nothing. An epilogue sees a batch of matrices as one tall matrix."""
 
     @func
-    def apply(self, value: Number, operands: Any, row: Number, column: Number) -> Number:
-        return value
+    def apply_run(
+        self, values: Any, operands: Any, row: Number, column: Number, is_inside: Any = None
+    ) -> Any:
+        return values
 
 
 class Sink(NamedTuple):
@@ -34,13 +36,16 @@ class Sink(NamedTuple):
         lanes = min(self.lanes, len(values))
         for start in unrolled(0, len(values), lanes):
             if (row < self.out.shape[0]) & (column + start < self.out.shape[1]):
-                results = (self.finish(values[at], row, column + at) for at in range(start, start + lanes))
+                results = self.finish(
+                    tuple(values[at] for at in range(start, start + lanes)), row, column + start
+                )
                 place = int32(uint32(column) // lanes) + start // lanes
                 as_vectors(self.out, self.out.dtype, lanes)[row, place] = vector(*results)
 
     @func
-    def finish(self, value: Number, row: Number, column: Number) -> Number:
-        return self.out.dtype(self.epilogue.apply(value, self.operands, self.first_row + row, column))
+    def finish(self, values: Any, row: Number, column: Number, is_inside: Any = None) -> Any:
+        results = self.epilogue.apply_run(values, self.operands, self.first_row + row, column, is_inside)
+        return tuple(self.out.dtype(each) for each in results)
 
 
 @func

@@ -12,6 +12,7 @@ from caulk._lang.builtins.copy_engines import instruct
 from caulk._lang.builtins.memory import vector
 from caulk._lang.builtins.position import item_in_group
 from caulk._lang.builtins.python import unrolled
+from caulk._lang.builtins.subgroups import subgroup_shuffle
 from caulk._lang.source import func
 from caulk._lang.tiles.warp_blocks import WARP, multiply_block
 from caulk._lang.values import Buffer, Number
@@ -24,6 +25,8 @@ WARPGROUP = 4 * WARP
 class _OnWarps(Multiplier):
     shape: MatrixShape
 
+    needs_swizzle = True
+
     @property
     def accumulator(self) -> Any:
         return np.dtype(self.shape.accumulator)
@@ -32,18 +35,9 @@ class _OnWarps(Multiplier):
     def peak(self) -> float:
         return 128 if self.dtype.itemsize == 8 else float(4096 / self.dtype.itemsize)
 
-    def tile_chunks(self, feed: Feed) -> int:
-        return feed.rows * feed.chunks_across
-
-    @func
-    def position(self, feed: Feed, row: Number, chunk: Number) -> Number:
-        """Tiles lie in panels eight chunks wide. Within each eight rows the chunks are permuted, so that a
-        column of chunks covers every bank."""
-        return chunk // 8 * (feed.rows * 8) + row * 8 + (chunk % 8 ^ row % 8)
-
 
 @func
-def write_fragment(sink: Any, row: Number, column: Number, values: Any) -> None:
+def _write_fragment(sink: Any, row: Number, column: Number, values: Any) -> None:
     """Stores a warp's 16×8 results."""
     down, across = divmod(item_in_group() % WARP, 4)
     sink.write(row + down, column + across * 2, values[:2])
@@ -76,7 +70,7 @@ class WarpMultiplier(_OnWarps):
         quarter, line = divmod(item_in_group() % WARP, 8)
         outer, depth = outer + quarter % 2 * 8, quarter // 2 + chunk
         place = (outer + line, depth) if feed.by_depth else (depth * 8 + line, outer // 8)
-        return (*units.warp_load(tile, self.position(feed, *place), not feed.by_depth),)
+        return (*units.warp_load(tile, feed.position(*place), not feed.by_depth),)
 
     @func
     def init(self) -> Any:
@@ -105,7 +99,7 @@ class WarpMultiplier(_OnWarps):
         corner = self._corner()
         for down, line in enumerate(totals):
             for across, total in enumerate(line):
-                write_fragment(sink, row + corner[0] + down * 16, column + corner[1] + across * 8, (*total,))
+                _write_fragment(sink, row + corner[0] + down * 16, column + corner[1] + across * 8, (*total,))
 
 
 @dataclass(frozen=True)
@@ -113,19 +107,12 @@ class WideWarpMultiplier(WarpMultiplier):
     """For float64 and tf32, which have no instruction that loads a block.
 
     Each lane reads whole chunks instead. That permutes the depth, equally for both operands; and it permutes
-    the outer axis of an operand that lies across the depth, which `output` undoes.
+    the outer axes, which `output` undoes.
     """
 
     @property
     def chunk(self) -> tuple[Any, int]:
         return self.dtype, 16 // self.dtype.itemsize
-
-    @func
-    def position(self, feed: Feed, row: Number, chunk: Number) -> Number:
-        """Eight neighbouring lanes read two chunks from each of four rows, or four from each of two."""
-        return row * feed.chunks_across + (
-            chunk ^ (row % 2 * 4 if feed.by_depth else row // feed.lanes % 4 * 2)
-        )
 
     @func
     def _lines(self, feed: Feed, tile: Buffer, outer: Number, count: int, chunk: int) -> Any:
@@ -134,12 +121,12 @@ class WideWarpMultiplier(WarpMultiplier):
         lanes = feed.lanes
         if feed.by_depth:
             return tuple(
-                (*tile[self.position(feed, outer + at + line, chunk + word)],) for at in range(0, count, 8)
+                (*tile[feed.position(outer + at + _spread(line), chunk + word)],) for at in range(0, count, 8)
             )
         found: Any = ()
         for at in unrolled(0, count // lanes, 8):
             depths = tuple((chunk + word) * lanes + each for each in range(lanes))
-            read = tuple(tile[self.position(feed, k, outer // lanes + at + line)] for k in depths)
+            read = tuple(tile[feed.position(k, outer // lanes + at + line)] for k in depths)
             found += tuple(tuple(each[lane] for each in read) for lane in range(lanes))
         return found
 
@@ -160,26 +147,37 @@ class WideWarpMultiplier(WarpMultiplier):
     @func
     def output(self, feeds: Any, totals: Any, sink: Any, row: Number, column: Number) -> None:
         corner, (down, across) = self._corner(), divmod(item_in_group() % WARP, 4)
-        run = 2 if feeds[1].by_depth else 2 * feeds[1].lanes
+        run = 1 if feeds[1].by_depth else feeds[1].lanes
         for eight in unrolled(self.warp_rows // 8):
-            pairs = tuple((*total,)[eight % 2 * 2 :][:2] for total in totals[eight // 2])
             line = row + corner[0] + _unpermuted(feeds[0], eight, down)
-            for first in unrolled(0, len(pairs), run // 2):
-                values = tuple(pair[half] for half in range(2) for pair in pairs[first : first + run // 2])
-                sink.write(line, column + corner[1] + _unpermuted(feeds[1], first, across * 2), values)
+            for first in unrolled(0, self.warp_columns // 8, run):
+                for half in unrolled(2):
+                    values = tuple(
+                        total[eight % 2 * 2 + half] for total in totals[eight // 2][first : first + run]
+                    )
+                    sink.write(
+                        line, column + corner[1] + _unpermuted(feeds[1], first, across * 2 + half), values
+                    )
+
+
+@func
+def _spread(line: Number) -> Number:
+    """Neighbouring lines are read together, and swizzled rows are in different banks if four apart."""
+    return line // 2 + line % 2 * 4
 
 
 @func
 def _unpermuted(feed: Feed, eight: int, line: Number) -> Number:
     if feed.by_depth:
-        return eight * 8 + line
+        return eight * 8 + _spread(line)
     return (eight // feed.lanes * 8 + line) * feed.lanes + eight % feed.lanes
 
 
 @dataclass(frozen=True)
 class WarpgroupMultiplier(_OnWarps):
-    """Each warpgroup has 64 whole rows. The unit reads shared memory itself, and `issue` returns while it is
-    still busy with the tiles: only the ones before them are free again."""
+    """Each warpgroup has 64 whole rows, and the unit reads shared memory itself."""
+
+    lags = True
 
     @property
     def items(self) -> int:
@@ -187,14 +185,17 @@ class WarpgroupMultiplier(_OnWarps):
 
     @property
     def products_per_clock(self) -> float:
-        return self.peak * min(1, self.columns / (self.columns / 2 + 48))
+        return self.peak * min(1, self.columns / (self.columns / 2 + 72))
 
     @func
     def init(self) -> Any:
-        return units.warpgroup_settle(vector(*(self.accumulator(0),) * (self.columns // 2)))
+        """The warpgroup's number comes along, in a form that the compiler knows to be the same for a warp."""
+        total = units.warpgroup_settle(vector(*(self.accumulator(0),) * (self.columns // 2)))
+        return subgroup_shuffle(item_in_group() // WARPGROUP, 0), total
 
     @func
-    def issue(self, feeds: Any, tiles: Any, warpgroup: Number, total: Any) -> Any:
+    def issue(self, feeds: Any, tiles: Any, totals: Any) -> Any:
+        warpgroup, total = totals
         starts = tuple(
             units.warpgroup_operand(tile, start, feed.rows * 128)
             for feed, tile, start in zip(feeds, tiles, (warpgroup * 64 * 8, 0), strict=True)
@@ -208,9 +209,15 @@ class WarpgroupMultiplier(_OnWarps):
             total = units.warpgroup_multiply(self.shape, a, b, total)
         instruct("WarpgroupCommit")
         instruct("WarpgroupWait", literals=(1,))
-        return total
+        return warpgroup, total
 
     @func
-    def wait(self, total: Any) -> Any:
+    def wait(self, totals: Any) -> Any:
+        """Gives this item's results: four for each eight columns."""
         instruct("WarpgroupWait", literals=(0,))
-        return units.warpgroup_settle(total)
+        return (*units.warpgroup_settle(totals[1]),)
+
+    @func
+    def output(self, feeds: Any, values: Any, sink: Any, row: Number, column: Number) -> None:
+        for at in unrolled(0, len(values), 4):
+            _write_fragment(sink, row + item_in_group() // WARP * 16, column + at * 2, values[at : at + 4])

@@ -28,7 +28,7 @@ def _operand(context: Context, operand: Any) -> Value:
 
 
 @Builtin
-def instruct(context: Context, op: str, *operands: Any, literals: tuple[int, ...] = ()) -> None:
+def instruct(context: Context, op: str, *operands: Any, literals: tuple[Any, ...] = ()) -> None:
     """An instruction without a result. An operand is an integer, or (array, index) for an address."""
     context.builder.effect(op, *literals, *(_operand(context, each) for each in operands))
 

@@ -1,5 +1,6 @@
 """Lists the devices of every OpenCL platform, each with the target that it amounts to."""
 
+import os
 import re
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from caulk._target import Feature, Limits, Schedule, Target
 
 _VERSION = (1, 2)
 _ALWAYS = """
-    int8 int16 storage8 storage16 float16 float16_rounding math_library multiply_high float_controls
+    int8 int16 storage8 storage16 float16 float16_rounding multiply_high float_controls
     buffer_float32_atomic_exchange shared_float32_atomic_exchange
 """
 _VENDORS = {
@@ -31,6 +32,8 @@ _SCHEDULES: dict[str, Schedule] = {"gpu": "large", "integrated": "small", "cpu":
 
 
 def describe_devices() -> list[DeviceInfo]:
+    if os.environ.get("OCL_ICD_VENDORS"):
+        os.environ.pop("PYOPENCL_HOME", None)  # or pyopencl's loader would add the drivers that pip installed
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:

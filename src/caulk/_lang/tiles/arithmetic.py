@@ -1,0 +1,74 @@
+"""Elementwise operations on tiles, and their attributes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from caulk._errors import CompileError
+from caulk._lang import dtypes
+from caulk._lang.context import Builtin, Context
+from caulk._lang.convert import cast, checked_dtype, to_typed
+from caulk._lang.tiles import movement
+from caulk._lang.tiles.layouts import layout_for
+from caulk._lang.values import Tile
+
+_REDUCTIONS = {"sum": movement.add, "min": min, "max": max}
+
+
+def elementwise(context: Context, operation: Callable[..., Any], *operands: Any) -> Any:
+    """`operation(*operands)`; where some are tiles, for each element, broadcasting as NumPy does."""
+    shapes = [each.layout.shape for each in operands if isinstance(each, Tile)]
+    if not shapes:
+        return operation(*operands)
+    shape = tuple(map(max, zip(*shapes, strict=True)))
+    if any(size not in (1, full) for each in shapes for size, full in zip(each, shape, strict=True)):
+        raise CompileError(f"tiles of shapes {' and '.join(map(str, shapes))} cannot be broadcast together")
+    layout = layout_for(context, shape)
+    columns = [
+        _broadcast(context, each, layout) if isinstance(each, Tile) else (each,) * layout.held
+        for each in operands
+    ]
+    return Tile(layout, tuple(to_typed(context, operation(*each)) for each in zip(*columns, strict=True)))
+
+
+def _broadcast(context: Context, tile: Tile, layout: Any) -> Any:
+    if tile.layout == layout:
+        return tile.values
+    rows, columns = tile.layout.shape
+    return context.call(
+        movement.rearrange, tile.layout, tile.values, layout, (columns * (rows > 1), int(columns > 1))
+    )
+
+
+def converted(context: Context, tile: Tile, dtype: Any) -> Tile:
+    return Tile(tile.layout, tuple(cast(context, each, checked_dtype(dtype)) for each in tile.values))
+
+
+def _reduced(name: str, tile: Tile, context: Context, axis: Any, keepdims: Any = True) -> Tile:
+    if type(axis) is not int or not -2 <= axis < 2:
+        raise CompileError("the axis of a tile must be 0 or 1, and known while compiling")
+    if keepdims is not True:
+        raise CompileError("a tile always has two dimensions, so the reduced one is kept")
+    rows, columns = tile.layout.shape
+    layout = layout_for(context, (rows, 1) if axis % 2 else (1, columns))
+    wide = converted(context, tile, movement.exchanged_as(tile.dtype))
+    values = context.call(movement.reduce, tile.layout, wide.values, layout, axis % 2, _REDUCTIONS[name])
+    keeps_width = name == "sum" and not dtypes.is_float(tile.dtype)
+    return Tile(layout, values) if keeps_width else converted(context, Tile(layout, values), tile.dtype)
+
+
+def attribute(context: Context, tile: Tile, name: str) -> Any:
+    if name == "shape":
+        return tile.layout.shape
+    if name == "dtype":
+        return tile.dtype
+    if name == "T":
+        layout = layout_for(context, tile.layout.shape[::-1])
+        return Tile(
+            layout, context.call(movement.rearrange, tile.layout, tile.values, layout, (1, layout.shape[0]))
+        )
+    if name == "astype":
+        return Builtin(lambda context, dtype: converted(context, tile, dtype), name)
+    if name in _REDUCTIONS:
+        return Builtin(partial(_reduced, name, tile), name)
+    raise CompileError(f"a tile has no .{name}", hint="It has shape, dtype, T, astype, sum, min and max.")
