@@ -3,6 +3,7 @@
 import os
 import time
 import zipfile
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +22,11 @@ from caulk._runtime.observers import Observer, observing
 Arrays = dict[str, NDArray[Any]]
 
 
+class Precision(StrEnum):
+    TF32 = "tf32"
+    FLOAT16 = "float16"
+
+
 def run(
     model: Annotated[str, typer.Argument(help="A path, or hf:OWNER/REPO[/FILE].", show_default=False)],
     inputs: Annotated[
@@ -32,6 +38,9 @@ def run(
     ] = None,
     output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Save the outputs.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Compare with onnxruntime.")] = False,
+    precision: Annotated[
+        Precision | None, typer.Option(help="Let float32 products round their operands.")
+    ] = None,
     slowest: Annotated[
         int, typer.Option(metavar="N", min=0, help="List the N kernels that take the device longest.")
     ] = 0,
@@ -60,7 +69,9 @@ def run(
             compiled.append(kernel)
             progress.update(task, description=f"Compiling: {len(compiled)} kernels")
 
-        session, loading = _timed(InferenceSession, path, device=opened)
+        session, loading = _timed(
+            InferenceSession, path, device=opened, precision=precision and precision.value
+        )
         if texts and tokenizer:
             from_text, cut = _sources.text_feeds(tokenizer, texts, session.get_inputs())
             feeds = from_text | feeds
@@ -72,7 +83,7 @@ def run(
         if trace:
             trace.take_kernel_times()  # the first run's include the driver's own warming up
         again = _timed(session.run, None, feeds)[1]
-    outputs = dict(zip((each.name for each in session.get_outputs()), results, strict=True))
+    outputs = _by_name(session, results)
 
     _line("device", f"{opened.spec}  {opened.target.name}")
     _line("emulated", ", ".join(sorted(observer.emulated)) or "nothing")
@@ -89,7 +100,18 @@ def run(
         _save(output, outputs)
         _line("saved", str(output))
     if verify:
-        _verify(path, feeds, outputs)
+        _verify(path, feeds, outputs, is_rounded=precision is not None)
+
+
+def _by_name(session: Any, results: list[Any]) -> Arrays:
+    """A sequence's members are numbered, and an empty optional is left out."""
+    named: Arrays = {}
+    for declared, value in zip(session.get_outputs(), results, strict=True):
+        if isinstance(value, list):
+            named |= {f"{declared.name}.{position}": each for position, each in enumerate(value)}
+        elif value is not None:
+            named[declared.name] = value
+    return named
 
 
 def _line(label: str, text: str) -> None:
@@ -143,13 +165,15 @@ def _save(path: Path, outputs: Arrays) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _verify(model: Path, feeds: Arrays, outputs: Arrays) -> None:
-    from caulk.onnx._reference import difference, reference_session
+def _verify(model: Path, feeds: Arrays, outputs: Arrays, *, is_rounded: bool) -> None:
+    from caulk.onnx._reference import difference, reference_results
 
     native = {name: value.astype(value.dtype.newbyteorder("=")) for name, value in feeds.items()}
-    expected = reference_session(model).run(None, native)
-    for (name, value), reference in zip(outputs.items(), expected, strict=True):
-        largest, agrees = difference(value, reference)
+    expected = _by_name(*reference_results(model, native))
+    if expected.keys() != outputs.keys():
+        raise CaulkError(f"onnxruntime gives the outputs {', '.join(expected)}")
+    for name, value in outputs.items():
+        largest, agrees = difference(value, expected[name], is_rounded)
         if not agrees:
             raise CaulkError(f"{name} differs from onnxruntime's by up to {largest:.2g}")
         _line("verified", f"{name} matches onnxruntime; the largest difference is {largest:.2g}")

@@ -23,13 +23,21 @@ def reference_session(path: Path) -> Any:
         ) from None
 
 
-def difference(result: NDArray[Any], expected: NDArray[Any]) -> tuple[float, bool]:
-    """The largest difference, and whether rounding explains it: up to 1e-4 of 1 or of the element, in float32."""
+def reference_results(path: Path, feeds: dict[str, NDArray[Any]]) -> tuple[Any, list[Any]]:
+    session = reference_session(path)
+    try:
+        return session, session.run(None, feeds)
+    except Exception as error:
+        raise CaulkError(f"onnxruntime cannot run this model on these inputs: {error}") from None
+
+
+def difference(result: NDArray[Any], expected: NDArray[Any], is_rounded: bool = False) -> tuple[float, bool]:
+    """The largest difference, and whether rounding explains it: in float32, 1e-4 of 1 or of the element."""
     if (result.shape, result.dtype) != (expected.shape, expected.dtype):
         return np.inf, False
     same = (result == expected) | ((result != result) & (expected != expected))
     with np.errstate(invalid="ignore"):
         gaps = np.where(same, 0, np.abs(result.astype(np.float64) - expected.astype(np.float64)))
-        tolerance = 2e-2 if dtypes.is_half(result.dtype) else 1e-4
+        tolerance = 2e-2 if is_rounded or dtypes.is_half(result.dtype) else 1e-4
         close = np.isfinite(gaps) & (gaps <= tolerance * np.maximum(1, np.abs(expected.astype(np.float64))))
     return float(gaps.max(initial=0)), bool((same | (close & dtypes.is_float(result.dtype))).all())

@@ -76,8 +76,10 @@ def decoded(call: Call, x: Value) -> Tensor:
 
 def encoded(x: Tensor, dtype: DType, saturate: bool, round_mode: str = "up") -> Coded:
     if is_coded_integer(dtype):
-        whole = ops.apply("round", x) if dtypes.is_float(x.dtype) else x
-        codes = ops.astype(whole, INT32) & (1 << _bits(dtype)) - 1
+        whole, limits = ops.astype(x, INT32), ml_dtypes.iinfo(dtype)
+        if dtypes.is_float(x.dtype):  # ONNX leaves a float out of range undefined, and its reference gives 0
+            whole = ops.where((whole >= int(limits.min)) & (whole <= int(limits.max)), whole, 0)
+        codes = whole & (1 << _bits(dtype)) - 1
     elif ml_dtypes.finfo(dtype).nmant:
         codes = _float_codes(ops.astype(x, FLOAT32), dtype, saturate)
     else:

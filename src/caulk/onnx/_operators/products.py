@@ -47,7 +47,8 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     left, right = (
-        transpose(call, x, perm=(1, 0) if flag else (0, 1)) for x, flag in ((a, transA), (b, transB))
+        transpose(call, x, perm=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)) if flag and x.ndim > 1 else x
+        for x, flag in ((a, transA), (b, transB))
     )
     result = multiply(call, left, right)
     result = result if alpha == 1 else result * alpha
