@@ -42,10 +42,10 @@ def learning_rates(recipe: Recipe, steps: NDArray[np.int64]) -> NDArray[np.float
 
 
 def step_factors(recipe: Recipe, steps: NDArray[np.int64]) -> NDArray[np.float32]:
-    """For each step: its size, epsilon, and the weight decay, with Adam's corrections folded in."""
+    """Each step's size and epsilon, with Adam's corrections folded in, and what decay leaves of a weight."""
     rates, correction = learning_rates(recipe, steps), np.sqrt(1 - BETAS[1] ** steps)
-    factors = rates * correction / (1 - BETAS[0] ** steps), EPSILON * correction, rates * recipe.weight_decay
-    return np.stack(factors, axis=1).astype(np.float32)
+    sizes = rates * correction / (1 - BETAS[0] ** steps)
+    return np.stack([sizes, EPSILON * correction, 1 - rates * recipe.weight_decay], axis=1).astype(np.float32)
 
 
 def update(state: State, gradient: Any, factors: Any, clip: float, decaying: int) -> None:
@@ -55,6 +55,6 @@ def update(state: State, gradient: Any, factors: Any, clip: float, decaying: int
         gradient = gradient * ops.minimum(clip / (ops.sqrt(ops.sum(gradient * gradient)) + 1e-6), 1)
     state.averages[...] = BETAS[0] * state.averages + (1 - BETAS[0]) * gradient
     state.average_squares[...] = BETAS[1] * state.average_squares + (1 - BETAS[1]) * gradient * gradient
-    kept = ops.where(ops.arange(gradient.size) < decaying, 1 - decay, 1)
+    kept = ops.where(ops.arange(gradient.size) < decaying, decay, 1)
     change = step_size * state.averages / (ops.sqrt(state.average_squares) + epsilon)
     state.weights[...] = state.weights * kept - change

@@ -15,11 +15,15 @@ from caulk._graph.origins import with_gradient
 from caulk._graph.tensor import Tensor
 from caulk._kernels.attention import Inputs, Slopes, WalkingPlan
 from caulk._kernels.matmul.problem import Operand
+from caulk._kernels.warp_attention import WarpPlan
 from caulk._lang import dtypes
 from caulk._lang.builtins.subgroups import usable_subgroup_size
+from caulk._lang.tiles.warp_blocks import best_shape
 from caulk._runtime.array import Array
+from caulk._target import Feature
 
 _DEEPEST = 256  # more than this does not fit an item's registers
+_DEEPEST_ON_UNITS = 128
 _LONGEST = 65535  # some drivers end a loop after so many iterations
 _ENOUGH_ITEMS = 1 << 16  # to fill a large GPU
 _BY_POSITION = (0, 2, 1, 3)
@@ -125,7 +129,27 @@ def _launch_backward(causal: bool, scale: float, *arrays: Array) -> None:
     plan.backward(inputs, Slopes(slope, alignments, *found), scale)
 
 
-def _plan(inputs: Inputs, others: list[Array], causal: bool, *, is_backward: bool) -> WalkingPlan:
+def _plan(inputs: Inputs, others: list[Array], causal: bool, *, is_backward: bool) -> WalkingPlan | WarpPlan:
+    return _on_units(inputs, others, causal) or _walking(inputs, others, causal, is_backward=is_backward)
+
+
+def _on_units(inputs: Inputs, others: list[Array], causal: bool) -> WarpPlan | None:
+    target, dtype, depth = inputs.keys.device.target, inputs.keys.dtype, inputs.keys.shape[-1]
+    shape = best_shape(target, dtype, dtypes.FLOAT32, None)
+    has_units = {Feature.WARP_MATRIX, Feature.ASYNC_COPY} <= target.features and dtypes.is_half(dtype)
+    if (
+        not has_units
+        or shape is None
+        or depth % 16
+        or not depth == inputs.values.shape[-1] <= _DEEPEST_ON_UNITS
+    ):
+        return None
+    plan = WarpPlan(dtype, depth, causal, shape)
+    is_aligned = all(Operand(dtype, each._layout).has_vectors(8, target) for each in (*inputs[:3], *others))
+    return plan if is_aligned and plan.shared_bytes <= target.limits.shared_bytes else None
+
+
+def _walking(inputs: Inputs, others: list[Array], causal: bool, *, is_backward: bool) -> WalkingPlan:
     target, dtype = inputs.keys.device.target, inputs.log_totals.dtype
     depths = inputs.keys.shape[-1], inputs.values.shape[-1]
     common, is_large = math.gcd(*depths), target.schedule == "large"

@@ -143,12 +143,15 @@ def slope_of_table(node: Tensor, slope: Tensor) -> Tensor:
         (lookups, 0),
         (stride, 1),
     ]
-    rows = indexes.layout.reshaped((lookups, stride)) if takes_rows else None
-    if rows and not rows.strides[1] and size <= _MOST_ROWS_BY_PRODUCT:
+    index_runs = indexes.layout.runs()
+    if takes_rows and index_runs[-1] == (stride, 0) and size <= _MOST_ROWS_BY_PRODUCT:
         # A few rows that many elements share: a product is faster than atomics, and repeatable.
-        chosen, each = indexes.viewed(rows)[:, :1], ops.arange(size)
+        sizes, strides = zip(*index_runs[:-1], (1, 0), strict=True)
+        chosen, each = indexes.viewed(Layout(sizes, strides, indexes.layout.offset)), ops.arange(size)
+        chosen = ops.astype(chosen, INT32)
         hits = apply("logical_or", apply("equal", chosen, each), apply("equal", chosen, each - size))
-        return ops.matmul(_transposed(ops.astype(hits, slope.dtype)), ops.reshape(slope, (lookups, stride)))
+        picks = ops.reshape(ops.astype(hits, slope.dtype), (lookups, size))
+        return _transposed(picks) @ ops.reshape(slope, (lookups, stride))
 
     def launch(starts: Array, indexes: Array, values: Array, out: Array) -> None:
         out[...] = out.device.zeros((), out.dtype)

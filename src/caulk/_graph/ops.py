@@ -20,6 +20,7 @@ from caulk._runtime.layout import Layout, Sizes, as_axis, resolve_shape
 _LONGEST_ROW = 16384  # a longer reduction is done in pieces: more parallel, more accurate, and a shorter loop
 _PIECE = 4096
 _DEEPEST_PRODUCT = 49152  # some drivers end a loop after 65,535 iterations
+_EXACT_ON_HOST = {each.__name__: each for each in (np.add, np.subtract, np.multiply, np.divide, np.negative)}
 _SYMBOLS = {
     "less": "<",
     "less_equal": "<=",
@@ -111,9 +112,13 @@ def apply(name: str, *operands: Any) -> Tensor:
     elif name in elementwise.ROUNDINGS and not dtypes.is_float(dtype):
         name = "positive"
     function = elementwise.FUNCTIONS[name]
-    return map_elements(
-        function, BOOL if name in elementwise.PREDICATES else dtype, *(_as(each, dtype) for each in operands)
-    )
+    inputs = [_as(each, dtype) for each in operands]
+    result = map_elements(function, BOOL if name in elementwise.PREDICATES else dtype, *inputs)
+    are_constants = all(each.base.kind == "scalar" and each.origin is None for each in inputs)
+    if are_constants and name in _EXACT_ON_HOST and dtypes.is_float(dtype):
+        with np.errstate(all="ignore"):
+            return full(result.shape, _EXACT_ON_HOST[name](*(each.base.detail for each in inputs)), dtype)
+    return result
 
 
 Tensor._apply = staticmethod(apply)
@@ -156,10 +161,12 @@ def _reduce_rows(name: str, x: Tensor) -> Tensor:
         return x if length else broadcast_to(start, (*outer, 1))
     if length <= _LONGEST_ROW:
         return Tensor("reduce", (*outer, 1), x.dtype, (x, start), elementwise.ARITHMETIC[name])
-    pieces = length // _PIECE
-    partial = _reduce_rows(name, reshape(x[..., : pieces * _PIECE], (*outer, pieces, _PIECE)))
+    # A piece that divides the row leaves no remainder to reduce separately, and lets the row's source fuse.
+    piece = next((size for size in range(_PIECE, 256, -4) if length % size == 0), _PIECE)
+    pieces = length // piece
+    partial = _reduce_rows(name, reshape(x[..., : pieces * piece], (*outer, pieces, piece)))
     total = _reduce_rows(name, reshape(partial, (*outer, pieces)))
-    return apply(name, total, _reduce_rows(name, x[..., pieces * _PIECE :])) if length % _PIECE else total
+    return apply(name, total, _reduce_rows(name, x[..., pieces * piece :])) if length % piece else total
 
 
 def reduce_axes(

@@ -42,6 +42,20 @@ def of_head(arrays: Any, batch: Number, head: Number) -> Any:
     return rebuild_tuple(arrays, tuple(None if each is None else each[batch, head] for each in arrays))
 
 
+@func
+def masked_score(
+    inputs: Inputs, score: Number, query: Number, key: Number, is_causal: bool, unit: float
+) -> Number:
+    """Plus the mask times `unit`; minus infinity for a pair that lies past an end, or in the future."""
+    queries, keys = inputs.queries.shape[0], inputs.keys.shape[0]
+    if inputs.mask is not None:
+        added = score.dtype(inputs.mask[min(query, queries - 1), min(key, keys - 1)])
+        # The most negative float is a common mask, and must stay finite.
+        score += added if unit == 1 or added < -1e38 else added * unit
+    is_seen = (query < queries) & (key < keys) & ((key <= query) if is_causal else True)
+    return score if is_seen else -math.inf
+
+
 @dataclass(frozen=True)
 class WalkingPlan:
     dtype: Any  # of the arithmetic
@@ -106,12 +120,7 @@ class WalkingPlan:
 
     @func
     def score(self, inputs: Inputs, product: Number, query: Number, key: Number) -> Number:
-        """Minus infinity for a pair that lies past an end, or in the future."""
-        queries, keys = inputs.queries.shape[0], inputs.keys.shape[0]
-        if inputs.mask is not None:
-            product += self.dtype(inputs.mask[min(query, queries - 1), min(key, keys - 1)])
-        is_seen = (query < queries) & (key < keys) & ((key <= query) if self.is_causal else True)
-        return product if is_seen else -math.inf
+        return masked_score(inputs, product, query, key, self.is_causal, 1)
 
     @func
     def last_key(self, inputs: Inputs, block: Number, query: Number) -> Number:
