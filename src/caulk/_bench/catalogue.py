@@ -20,6 +20,18 @@ def _matmul(settings: Settings) -> Iterator[Measurement]:
     return matmul.measure(settings.device)
 
 
+def _shapes(settings: Settings) -> Iterator[Measurement]:
+    from caulk._bench import matmul
+
+    return matmul.measure_shapes(settings.device)
+
+
+def _launch(settings: Settings) -> Iterator[Measurement]:
+    from caulk._bench import launch
+
+    return launch.measure(settings.device)
+
+
 def _memory(settings: Settings) -> Iterator[Measurement]:
     from caulk._bench import memory
 
@@ -47,6 +59,8 @@ def _spirv(settings: Settings) -> Iterator[Measurement]:
 
 BENCHMARKS: dict[str, Callable[[Settings], Iterator[Measurement]]] = {
     "matmul": _matmul,
+    "shapes": _shapes,
+    "launch": _launch,
     "memory": _memory,
     "minilm": _minilm,
     "emulation": _emulation,

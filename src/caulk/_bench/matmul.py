@@ -1,43 +1,134 @@
-"""Square matrix products on random data."""
+"""Matrix products on random data."""
 
+import math
 from collections.abc import Iterator
+from statistics import geometric_mean
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from caulk import ops
 from caulk._bench.measuring import Measurement, check, compare, device_clock, host_clock
 from caulk._bench.peers import Torch, torch_on
 from caulk._graph.eager import matmul
-from caulk._lang.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from caulk._graph.jit import jit
+from caulk._lang.dtypes import FLOAT32
 from caulk._runtime.device import Device
+from caulk._target import Feature
 
-_TOLERANCES = {FLOAT16: 1e-3, BFLOAT16: 8e-3, FLOAT32: 1e-5}
-_ROWS_CHECKED = 64
+_TOLERANCES = {"float16": 1e-3, "bfloat16": 8e-3, "float64": 1e-14, "tf32": 1e-3, "float32": 1e-5}
+_ROWS_CHECKED = 16
+# m, n, k, and whether B lies transposed, as a linear layer's weights do.
+_SHAPES = (
+    (8192, 2304, 768, True),
+    (8192, 768, 3072, True),
+    (2048, 11008, 4096, True),
+    (2048, 4096, 11008, False),
+    (512, 3072, 768, False),
+    (1024, 50257, 768, True),
+    (1, 4096, 4096, True),
+    (16, 11008, 4096, True),
+    (128, 4096, 4096, False),
+    (256, 256, 16384, False),
+    (1000, 1000, 1000, False),
+    (4095, 4097, 1023, False),
+)
+
+
+def _kinds(device: Device) -> list[str]:
+    """float32, and whatever else the device has matrix units for."""
+    with_units = {shape.operand for shape in device.target.matrices if device.target.schedule != "cpu"}
+    return [kind for kind in _TOLERANCES if kind == "float32" or kind in with_units]
 
 
 def measure(device: Device) -> Iterator[Measurement]:
     size, peer = 4096 if device.target.schedule == "large" else 1024, torch_on(device)
-    with_units = {shape.operand for shape in device.target.matrices if device.target.schedule != "cpu"}
-    for dtype in _TOLERANCES:
-        if dtype == FLOAT32 or dtype.name in with_units:
-            yield measure_one(device, peer, dtype, size, size, size)
+    for kind in _kinds(device):
+        yield _product(device, peer, kind, size, size, size)
+        if "16" in kind and Feature.WARPGROUP_MATRIX in device.features:
+            yield _product(device, peer, kind, 2 * size, 2 * size, 2 * size)
+    yield _with_epilogue(device, peer, "bfloat16" if "bfloat16" in _kinds(device) else "float32", size)
 
 
-def measure_one(device: Device, peer: Torch | None, dtype: DType, m: int, n: int, k: int) -> Measurement:
-    random = np.random.default_rng(0)
-    a, b = (random.standard_normal(shape, np.float32).astype(dtype) for shape in ((m, k), (k, n)))
-    left, right, out = device.array(a), device.array(b), device.array(np.full((m, n), np.nan, dtype))
-    name = f"matmul {dtype} {m}×{n}×{k}"
-    result, rows = matmul(left, right, out).numpy(), random.choice(m, min(m, _ROWS_CHECKED), replace=False)
-    check(name, result[rows], a[rows].astype(np.float64) @ b.astype(np.float64), _TOLERANCES[dtype])
+def measure_shapes(device: Device) -> Iterator[Measurement]:
+    """Transformers' products, skinny ones and odd ones. A CPU or a small GPU gets the smaller."""
+    kind, peer = "bfloat16" if "bfloat16" in _kinds(device) else "float32", torch_on(device)
+    results = []
+    for shape in _SHAPES:
+        if device.target.schedule == "large" or math.prod(shape[:3]) < 2e9:
+            results.append(_product(device, peer, kind, *shape))
+            yield results[-1]
+    peer_times = [each.peer_seconds for each in results if each.peer_seconds]
+    mean = geometric_mean(each.seconds for each in results)
+    yield Measurement(
+        "geometric mean", mean, None, "", results[0].peer, geometric_mean(peer_times) if peer_times else None
+    )
+
+
+def _normal(shape: tuple[int, ...], kind: str, seed: int) -> NDArray[Any]:
+    data = np.random.default_rng(seed).standard_normal(shape, np.float64 if kind == "float64" else np.float32)
+    return data if kind == "tf32" else data.astype(kind)
+
+
+def _check(name: str, result: NDArray[Any], a: NDArray[Any], expected_from: Any, kind: str) -> None:
+    """Every element was written, and some rows, the last among them, are right."""
+    rows = np.unique(np.linspace(0, len(a) - 1, _ROWS_CHECKED).astype(int))
+    check(name, result[rows], expected_from(a[rows].astype(np.float64)), _TOLERANCES[kind])
     check(name, np.isnan(result), np.zeros(result.shape, bool), 0)
 
-    clocks, peer_name = [device_clock(device, lambda: matmul(left, right, out))], None
+
+def _product(
+    device: Device, peer: Torch | None, kind: str, m: int, n: int, k: int, transposed: bool = False
+) -> Measurement:
+    a, stored = _normal((m, k), kind, 0), _normal((n, k) if transposed else (k, n), kind, 1)
+
+    def as_b(array: Any) -> Any:
+        return array.T if transposed else array
+
+    left, right, out = (
+        device.array(a),
+        as_b(device.array(stored)),
+        device.array(np.full((m, n), np.nan, a.dtype)),
+    )
+    name, precision = f"matmul {kind} {m}×{n}×{k}", "tf32" if kind == "tf32" else None
+    result = matmul(left, right, out, precision).numpy()
+    _check(name, result, a, lambda rows: rows @ as_b(stored).astype(np.float64), kind)
+
+    clocks, peer_name = [device_clock(device, lambda: matmul(left, right, out, precision))], None
     if peer is not None:
-        x, y, z = map(peer.tensor, (a, b, result))
-        clocks.append(peer.clock(lambda: peer.torch.matmul(x, y, out=z)))
+        x, y, z = map(peer.tensor, (a, stored, result))
+        peer.torch.backends.cuda.matmul.allow_tf32 = kind == "tf32"
+        clocks.append(peer.clock(lambda: peer.torch.matmul(x, as_b(y), out=z)))
         peer_name = peer.blas
-    elif dtype == FLOAT32:
-        clocks.append(host_clock(lambda: np.matmul(a, b, out=result)))
+    elif a.dtype == FLOAT32:
+        clocks.append(host_clock(lambda: np.matmul(a, as_b(stored), out=result)))
         peer_name = "NumPy"
     seconds, *peer_seconds = compare(*clocks)
+    if peer is not None:
+        peer.torch.backends.cuda.matmul.allow_tf32 = False
     return Measurement(name, seconds, 2 * m * n * k / seconds / 1e9, "GFLOP/s", peer_name, *peer_seconds)
+
+
+def _with_epilogue(device: Device, peer: Torch | None, kind: str, size: int) -> Measurement:
+    a, b, bias = _normal((size, size), kind, 0), _normal((size, size), kind, 1), _normal((size,), kind, 2)
+    b = (b / math.sqrt(size)).astype(kind)
+    layer, arrays = (
+        jit(lambda x, weights, offsets: ops.gelu(x @ weights + offsets)),
+        tuple(map(device.array, (a, b, bias))),
+    )
+
+    def expected(rows: NDArray[Any]) -> Any:
+        sums = rows @ b.astype(np.float64) + bias.astype(np.float64)
+        return sums * (1 + np.vectorize(math.erf)(sums / math.sqrt(2))) / 2
+
+    name = f"matmul + bias + GELU {kind} {size}³"
+    _check(name, layer(*arrays).numpy(), a, expected, kind)
+    clocks = [device_clock(device, lambda: layer(*arrays))]
+    if peer is not None:
+        x, y, z = map(peer.tensor, (a, b, bias))
+        clocks.append(peer.clock(lambda: peer.torch.nn.functional.gelu(peer.torch.addmm(z, x, y))))
+    seconds, *peer_seconds = compare(*clocks)
+    return Measurement(
+        name, seconds, 2 * size**3 / seconds / 1e9, "GFLOP/s", peer and "PyTorch eager", *peer_seconds
+    )

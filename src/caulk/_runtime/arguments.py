@@ -37,14 +37,10 @@ class Signature:
                 Declared(name, is_const(annotation), annotated_dtype(annotation), python_type)
             )
         kinds = {parameter.kind for parameter in source.signature.parameters.values()}
-        self._all_positional = kinds <= {
-            inspect.Parameter.POSITIONAL_ONLY,
-            inspect.Parameter.POSITIONAL_OR_KEYWORD,
-        }
+        is_plain = kinds <= {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD}
+        self.arity = len(self.declared) if is_plain else None  # so many positional arguments need no binding
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        if self._all_positional and not kwargs and len(args) == len(self.declared):
-            return args
         try:
             bound = self._source.signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -71,6 +67,7 @@ class Arguments:
 
     def _describe(self, value: Any, declared: Declared) -> Any:
         position = len(self.values)
+        buffer: Any
         if isinstance(value, Array):
             buffer, array_type = value._allocation, value._type
         elif isinstance(value, np.ndarray):

@@ -128,6 +128,17 @@ class Driver(ABC):
     def submit(self, command: Command) -> None:
         """Starts a command without waiting for it."""
 
+    def dispatch(
+        self,
+        program: Program,
+        buffers: Sequence[Memory],
+        scalars: bytes,
+        groups: tuple[int, int, int],
+        items: int,
+    ) -> None:
+        """Submits a `Dispatch`. A driver may have a quicker way."""
+        self.submit(Dispatch(program, buffers, scalars, groups, items))
+
     def tensor_map(self, memory: Memory, itemsize: int, layout: Layout, rows: int, as_tf32: bool) -> bytes:
         """Describes an array to the copy engine of a target with `Feature.TENSOR_COPY`."""
         raise NotImplementedError

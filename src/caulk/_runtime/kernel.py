@@ -19,10 +19,14 @@ from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
 from caulk._runtime.driver import Dispatch, Program
 from caulk._runtime.function_tracing import refuse_while_tracing
-from caulk._runtime.grid import as_extent, choose_group, pieces_of
+from caulk._runtime.grid import Piece, as_extent, choose_group, pieces_of
 from caulk._runtime.layout import Sizes
 from caulk._runtime.observers import announce_compiled, announce_launched
+from caulk._runtime.shortcut import Shortcut, can_take_shortcut, make_shortcut
 from caulk._target import Target, named_target
+
+_MOST_LAUNCHERS = 256  # sizes that a kernel remembers
+_MOST_SHORTCUTS = 4  # kinds of arguments that each of those remembers
 
 
 class _Variant:
@@ -31,6 +35,7 @@ class _Variant:
     def __init__(self, name: str, translation: Translation, geometry: Geometry, device: Device) -> None:
         self.translation = translation
         self._name, self._geometry, self._device = name, geometry, device
+        self._shortcuts: dict[tuple[type, ...], Shortcut] = {}
 
     @functools.cached_property
     def compiled(self) -> CompiledKernel:
@@ -43,6 +48,16 @@ class _Variant:
         announce_compiled(self.compiled)
         return program
 
+    def shortcut(self, args: tuple[Any, ...], arguments: Arguments) -> Shortcut | None:
+        types = tuple(map(type, args))
+        if types not in self._shortcuts:
+            if not can_take_shortcut(args, arguments.parameters, self.translation):
+                return None
+            self._shortcuts[types] = make_shortcut(
+                self._device, args, arguments.parameters, self.translation, self.compiled, self.program
+            )
+        return self._shortcuts[types]
+
 
 class Kernel:
     """A Python function that runs once for each work item. It is compiled when first launched."""
@@ -50,6 +65,7 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self._source = Source(function)
         self._variants: dict[Any, list[_Variant]] = {}
+        self._launchers = functools.lru_cache(_MOST_LAUNCHERS, typed=True)(self._launcher)
         functools.update_wrapper(self, function)
 
     @functools.cached_property
@@ -64,15 +80,31 @@ class Kernel:
 
     def over(self, size: Any, group: Any = None, device: Device | str | None = None) -> Callable[..., None]:
         """A function of the kernel's arguments that runs exactly `size` work items, in groups of `group`."""
+        chosen = None if device is None else open_device(device)
+        try:
+            return self._launchers(size, group, chosen)
+        except TypeError:  # perhaps only a list, which cannot be a key
+            pass
+        return self._launcher(size, group, chosen)
+
+    def _launcher(self, size: Any, group: Any, device: Device | None) -> Callable[..., None]:
         sizes = as_extent(size, "size", 0)
         groups = None if group is None else as_extent(group, "group", 1)
         if groups is not None and len(groups) != len(sizes):
             raise ValueError(f"the size {sizes} and the group {groups} must have as many axes as each other")
-        chosen = None if device is None else open_device(device)
+        recent: list[tuple[Shortcut, Piece]] = []
 
         def launch(*args: Any, **kwargs: Any) -> None:
-            self._launch(sizes, groups, chosen, self._signature.bind(args, kwargs))
+            if kwargs or len(args) != arity:
+                args = self._signature.bind(args, kwargs)
+            for shortcut, piece in recent:
+                if shortcut(piece, args):
+                    return
+            found = self._launch(sizes, groups, device, args)
+            if found is not None and found not in recent:
+                recent[:] = [found, *recent[: _MOST_SHORTCUTS - 1]]
 
+        arity = self._signature.arity
         return launch
 
     def compile(
@@ -124,26 +156,33 @@ class Kernel:
         assert scalars is not None, "a variant's guards hold for the launch that made it"
         return variant, scalars
 
-    def _launch(self, size: Sizes, group: Sizes | None, device: Device | None, args: tuple[Any, ...]) -> None:
+    def _launch(
+        self, size: Sizes, group: Sizes | None, device: Device | None, args: tuple[Any, ...]
+    ) -> tuple[Shortcut, Piece] | None:
+        """Gives the way to repeat the launch quickly, if there is one."""
         refuse_while_tracing("launching a kernel directly", "launch it through caulk.ops.call")
         arguments = Arguments(self._signature, args)
         device = _device_of(arguments.values, device)
         group = choose_group(size, group, device.target)
         originals = arguments.values
-        if arguments.has_host_arrays:
+        if has_host_arrays := arguments.has_host_arrays:
             device._queue.refuse_while_recording("a launch with NumPy arrays")
             args = staging.substitute(args, staging.upload_host_arrays(device, originals))
             arguments = Arguments(self._signature, args)
         geometry = Geometry(group)
-        translation = self._variant(device, geometry, arguments, (size, (0,) * len(size), group))[
-            0
-        ].translation
+        variant, _ = self._variant(device, geometry, arguments, (size, (0,) * len(size), group))
+        translation = variant.translation
         outputs = [at for at in sorted(translation.written) if isinstance(originals[at], np.ndarray)]
         if any(not originals[at].flags.writeable for at in outputs):
             raise ValueError(f"{self._source.name} writes to a NumPy array that is read-only")
 
         if len(translation.slots) <= device.limits.storage_buffers:
-            self._dispatch(device, size, geometry, arguments, translation.cooperative)
+            pieces = self._dispatch(device, size, geometry, arguments, translation.cooperative)
+            is_plain = len(pieces) == 1 and not (
+                pieces[0].is_edge or has_host_arrays or device._queue.recording
+            )
+            if is_plain and (shortcut := variant.shortcut(args, arguments)):
+                return shortcut, pieces[0]
         else:
             surplus = surplus_slots(translation, [buffer.size for buffer in arguments.buffers], device.target)
             moved = {arguments.buffers[slot] for slot in surplus}
@@ -156,12 +195,14 @@ class Kernel:
             shared.write_back(arguments.values[at] for at in translation.written)
         for at in outputs:
             originals[at][...] = arguments.values[at].numpy()
+        return None
 
     def _dispatch(
         self, device: Device, size: Sizes, geometry: Geometry, arguments: Arguments, exact: bool
-    ) -> None:
+    ) -> tuple[Piece, ...]:
         queue, commands = device._queue, []
-        for piece in pieces_of(size, geometry.group, device.limits.group_counts, exact):
+        pieces = pieces_of(size, geometry.group, device.limits.group_counts, exact)
+        for piece in pieces:
             shape = Geometry(geometry.group, edge=True) if piece.is_edge else geometry
             variant, scalars = self._variant(device, shape, arguments, piece.grid)
             translation = variant.translation
@@ -179,6 +220,7 @@ class Kernel:
             announce_launched(variant.compiled)
         for each in commands:  # only once all have compiled, so that a refusal leaves nothing half done
             queue.submit(*each)
+        return pieces
 
 
 def _device_of(values: list[Any], requested: Device | None) -> Device:

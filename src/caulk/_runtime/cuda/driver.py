@@ -107,6 +107,31 @@ class CudaDriver(Driver):
     def submit(self, command: Command) -> None:
         self._enqueue(command)
 
+    def dispatch(
+        self,
+        program: Program,
+        buffers: Sequence[int],
+        scalars: bytes,
+        groups: tuple[int, int, int],
+        items: int,
+    ) -> None:
+        """Switches context only if CUDA refuses the launch without."""
+        if self._launch(program, buffers, scalars, groups, items)[0]:
+            self.submit(Dispatch(program, buffers, scalars, groups, items))
+
+    def _launch(
+        self,
+        program: Program,
+        buffers: Sequence[int],
+        scalars: bytes,
+        groups: tuple[int, int, int],
+        items: int,
+    ) -> Any:
+        program.layout.pack_into(program.values, 0, *buffers, scalars)
+        x, y, z = groups
+        shared, parameters = program.dynamic_shared_bytes, program.parameters
+        return cu.cuLaunchKernel(program.function, x, y, z, items, 1, 1, shared, self.stream, parameters, 0)
+
     def tensor_map(self, memory: int, itemsize: int, layout: Layout, rows: int, as_tf32: bool) -> bytes:
         return self._tensor_maps(memory, itemsize, layout, rows, as_tf32)
 
@@ -159,12 +184,7 @@ class CudaDriver(Driver):
 
     def _enqueue(self, command: Command) -> None:
         if isinstance(command, Dispatch):
-            program, buffers, scalars, (x, y, z), items = command
-            program.layout.pack_into(program.values, 0, *buffers, scalars)
-            shared, parameters = program.dynamic_shared_bytes, program.parameters
-            checked(
-                cu.cuLaunchKernel(program.function, x, y, z, items, 1, 1, shared, self.stream, parameters, 0)
-            )
+            checked(self._launch(*command))
         elif isinstance(command, Copy):
             destination, destination_offset, source, source_offset, size = command
             checked(

@@ -1,0 +1,96 @@
+"""The path of a launch that is like an earlier one: generated Python, which checks that and starts it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from caulk._lang.translate import FAULT_SLOT, ArrayParameter, ConstParameter, ScalarParameter, Translation
+from caulk._runtime.array import Array
+from caulk._runtime.compiler import CompiledKernel
+from caulk._runtime.device import Device
+from caulk._runtime.driver import Program
+from caulk._runtime.function_tracing import current_trace
+from caulk._runtime.grid import Piece
+from caulk._runtime.observers import announce_launched
+
+# Starts the launch and gives True, or does nothing and gives False.
+Shortcut = Callable[[Piece, tuple[Any, ...]], bool]
+
+_TEMPLATE = """
+def shortcut(piece, args):
+    if len(args) != {count}:
+        return False
+    {names}, = args
+    if not ({conditions}) or local.recording is not None or trace() is not None:
+        return False
+    grid, groups, items, _ = piece
+    scalars = pack(({values},), grid)
+    if scalars is None:
+        return False
+    announce_launched(compiled)
+    with queue.lock:
+        queue.driver.dispatch(program, ({memories}), scalars, groups, items)
+    return True
+"""
+
+
+def can_take_shortcut(args: tuple[Any, ...], parameters: tuple[Any, ...], translation: Translation) -> bool:
+    """Whether the arguments are device arrays, numbers and immutable constants, and nothing else is bound."""
+    is_flat = all(isinstance(each, ArrayParameter | ScalarParameter | ConstParameter) for each in parameters)
+    needs_more = translation.scalars_in_buffer or FAULT_SLOT in translation.slots
+    return (
+        is_flat and not needs_more and any(isinstance(each, Array) for each in args) and not _has_list(args)
+    )
+
+
+def _has_list(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, tuple) and any(map(_has_list, value)))
+
+
+def _conditions(args: tuple[Any, ...], parameters: tuple[Any, ...], scope: dict[str, Any]) -> Iterator[str]:
+    first_in_slot: dict[int, int] = {}
+    for at, (value, parameter) in enumerate(zip(args, parameters, strict=True)):
+        scope[f"type{at}"] = type(value)
+        yield f"type(a{at}) is type{at}"
+        if isinstance(parameter, ConstParameter):
+            scope[f"value{at}"] = value
+            yield f"a{at} {'==' if type(value) in (int, str) else 'is'} value{at}"
+        elif isinstance(parameter, ArrayParameter):
+            scope[f"kind{at}"] = parameter.type
+            yield f"a{at}._type == kind{at} and a{at}.device is device"
+            if (first := first_in_slot.setdefault(parameter.slot, at)) != at:
+                yield f"a{at}._allocation is a{first}._allocation"
+    if len(first_in_slot) > 1:
+        allocations = ", ".join(f"a{at}._allocation" for at in first_in_slot.values())
+        yield f"len({{{allocations}}}) == {len(first_in_slot)}"
+
+
+def make_shortcut(
+    device: Device,
+    args: tuple[Any, ...],
+    parameters: tuple[Any, ...],
+    translation: Translation,
+    compiled: CompiledKernel,
+    program: Program,
+) -> Shortcut:
+    scope: dict[str, Any] = {
+        "announce_launched": announce_launched,
+        "compiled": compiled,
+        "device": device,
+        "trace": current_trace.get,
+        "local": device._queue.local,
+        "pack": translation.pack_scalars,
+        "program": program,
+        "queue": device._queue,
+    }
+    holders = {each.slot: at for at, each in enumerate(parameters) if isinstance(each, ArrayParameter)}
+    source = _TEMPLATE.format(
+        count=len(args),
+        names=", ".join(f"a{at}" for at in range(len(args))),
+        conditions=" and ".join(_conditions(args, parameters, scope)),
+        values=", ".join(
+            f"a{at}" for at, each in enumerate(parameters) if not isinstance(each, ConstParameter)
+        ),
+        memories="".join(f"a{holders[slot]}._allocation.memory, " for slot in translation.slots),
+    )
+    exec(source, scope)
+    return scope["shortcut"]  # type: ignore[no-any-return]
