@@ -15,6 +15,13 @@ from caulk.onnx import backend
 # Patterns for the tests whose expected outputs Caulk does not give, and why.
 DIFFERENCES = {
     r"bernoulli|training_dropout(_default)?(_mask)?$": "The expected outputs are NumPy's random numbers.",
+    r"logsoftmax_small_log_probability.*expanded": (
+        "The function body adds the small terms to 1, which rounds them away. The operator itself passes."
+    ),
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "The expected mean counts taps beyond the padding. Caulk, like onnxruntime, does not."
+    ),
+    r"dft_inverse(_opset19)?$": "Caulk gives 0 where the expected output has rounding noise of 2e-7.",
 }
 
 

@@ -93,11 +93,21 @@ def cumulative(call: Call, x: Tensor, axis: Ints, *, exclusive: int = 0, reverse
 
 @operator("Softmax", "LogSoftmax", "Hardmax")
 def softmax(call: Call, x: Tensor, *, axis: int | None = None) -> Tensor:
-    function = {"Softmax": networks.softmax, "LogSoftmax": networks.log_softmax}.get(call.node.op, _hardmax)
+    function = {"Softmax": networks.softmax, "LogSoftmax": _log_softmax}.get(call.node.op, _hardmax)
     if call.node.opset >= 13:
         return function(x, as_axis(-1 if axis is None else axis, x.ndim))
     first = as_axis(1 if axis is None else axis, x.ndim)  # it covered every axis from this one on
     return ops.reshape(function(ops.reshape(x, (*x.shape[:first], prod(x.shape[first:]))), -1), x.shape)
+
+
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The largest term is exactly 1, and is kept out of the sum, where it would swamp the others."""
+    wide = ops.widened(x)
+    shifted = wide - ops.reduce_axes("maximum", wide, axis, keepdims=True)
+    is_largest = ops.apply("equal", shifted, 0)
+    ties = _sum(ops.astype(is_largest, wide.dtype), [axis]) - 1
+    others = _sum(ops.where(is_largest, 0, ops.apply("exp", shifted)), [axis])
+    return ops.astype(shifted - ops.apply("log1p", others + ties), x.dtype)
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:

@@ -27,14 +27,14 @@ class _Stretch(NamedTuple):
         at, last = np.arange(self.new, dtype=np.float64), self.old - 1
         centres, exact = (at + 0.5) / self.scale - 0.5, self.old * self.scale
         is_single = self.new == 1
-        shares = at / (exact - 1 or 1)
+        shares = at / (self.new - 1 or 1)
         return chosen(
             transformation,
             half_pixel=centres,
             half_pixel_symmetric=centres + self.old / 2 * (1 - self.new / exact),
             pytorch_half_pixel=at * 0 if is_single else centres,
             tf_half_pixel_for_nn=centres + 0.5,
-            align_corners=at * last / (exact - 1 or 1),
+            align_corners=at * last / (self.new - 1 or 1),
             asymmetric=at / self.scale,
             tf_crop_and_resize=(self.start + (shares + 0.5 * is_single) * (self.end - self.start)) * last,
         )
