@@ -13,6 +13,8 @@ import pytest
 from support import DRIVERS, ROOT, require, run_tool, tool, validate_spirv
 
 MODULES = ROOT / "tests/spirv/modules"
+SAMPLES = sorted(path.name for path in [*MODULES.glob("*.comp"), *MODULES.glob("*.spvasm")])
+NEEDS_POINTERS = ("int64_addresses.comp", "int64_pointers.spvasm")  # which `minimal` lacks
 CAULK = (sys.executable, "-m", "caulk")
 VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
 OPTIONAL = re.compile(
@@ -118,6 +120,16 @@ def run_sample(environment, name, code, *options, command=None):
     result = run(environment, code, arrays, *options, kinds=kinds[1] if kinds else "ssu", command=command)[1]
     assert result.any(), "the module wrote nothing"
     return result
+
+
+def as_written(name):
+    return build(name, "vulkan1.1" if "subgroups" in name or name in NEEDS_POINTERS else "vulkan1.0")
+
+
+@functools.cache
+def expected(name):
+    """What the original writes on lavapipe, which has every feature."""
+    return run_sample(on("lavapipe"), name, as_written(name))
 
 
 def invoke(main, monkeypatch, capfd, *arguments):

@@ -17,7 +17,7 @@
 #define PROC(name) ((PFN_##name)vkGetDeviceProcAddr(device, #name))
 enum { MOST = 8, SIDE = 64, MAINTENANCE_5_FEATURES = 1000470000 };
 
-static int groups = 1, threads = 1, devices = 1, api = 3, given_inline, as_vertex, as_object, by_template, pushed, waits, fills;
+static int groups = 1, threads = 1, devices = 1, api = 3, given_inline, as_vertex, as_object, by_template, pushed, waits, fills, no_int64;
 static const char *entry = "main";
 static uint32_t *code, file_count;
 static size_t code_size;
@@ -71,6 +71,7 @@ static VkDevice open_device(void) {
   else vkGetPhysicalDeviceFeatures(gpu, &all.features);
   v12.descriptorBindingUniformBufferUpdateAfterBind = v12.descriptorBindingStorageBufferUpdateAfterBind = 0;  // they exclude robust access
   v12.descriptorBindingUniformTexelBufferUpdateAfterBind = v12.descriptorBindingStorageTexelBufferUpdateAfterBind = 0;
+  if (no_int64) all.features.shaderInt64 = v12.shaderBufferInt64Atomics = v12.shaderSharedInt64Atomics = 0;
   VkPhysicalDeviceFeatures2 before = all;
   VkDevice device;
   CHECK(vkCreateDevice(gpu, &(VkDeviceCreateInfo){S(DEVICE_CREATE_INFO), .pNext = api ? &all : 0, .queueCreateInfoCount = 1,
@@ -250,7 +251,7 @@ int main(int argc, char **argv) {
       {"threads", 1, 0, 't'},  // each makes a module and a pipeline at once
       {"devices", 1, 0, 'd'},  // open together, on each physical device in turn; each runs on the last one's result
       {"inline", 0, &given_inline, 1}, {"vertex", 0, &as_vertex, 1}, {"shader-object", 0, &as_object, 1},
-      {"template", 0, &by_template, 1}, {"push-descriptors", 0, &pushed, 1},
+      {"template", 0, &by_template, 1}, {"push-descriptors", 0, &pushed, 1}, {"no-int64", 0, &no_int64, 1},
       {"fill", 0, &fills, 1},  // fills the first buffer in place of the dispatch
       {"wait", 0, &waits, 1},  // for a line of input, before making the pipeline
       {0}};

@@ -1,15 +1,18 @@
 """A lowered module validates, declares nothing optional, and computes what the original computes."""
 
-import functools
 import re
 
 import numpy as np
 import pytest
 from foreign_modules import (
     MODULES,
+    NEEDS_POINTERS,
+    SAMPLES,
+    as_written,
     assemble,
     build,
     disassemble,
+    expected,
     glsl,
     on,
     optional_capabilities,
@@ -26,20 +29,9 @@ from caulk._spirv.binary import decode
 from caulk._spirv.exporter import export_module
 from caulk._spirv.importer import import_module
 
-NEEDS_POINTERS = ("int64_addresses.comp", "int64_pointers.spvasm")  # which `minimal` lacks
 SLOW_TO_COMPILE = ("float64_matrices.comp", "int64_aggregates.comp", "int64_narrow.comp", "int64_image.comp")
-SAMPLES = sorted(path.name for path in [*MODULES.glob("*.comp"), *MODULES.glob("*.spvasm")])
 BINARIES = sorted(path.relative_to(MODULES).as_posix() for path in MODULES.glob("*/*.spv"))
 OUTPUT = "layout(binding = 0) buffer Out { int64_t dst[]; };"
-
-
-def as_written(name):
-    return build(name, "vulkan1.1" if "subgroups" in name or name in NEEDS_POINTERS else "vulkan1.0")
-
-
-@functools.cache
-def expected(name):
-    return run_sample(on("lavapipe"), name, as_written(name))
 
 
 def assert_lowers_rightly(name, original):

@@ -12,7 +12,7 @@ from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lower.declared import rejected_capabilities, unrecorded_capabilities, without_unused_capabilities
 from caulk._lower.pipeline import Lowering
 from caulk._lower.resources import check_limits
-from caulk._lower.specialisation import Freezing, Setting
+from caulk._lower.specialisation import Freezing, Setting, open_constants
 from caulk._lower.uniform_blocks import UniformFlattening
 from caulk._lower.versions import Downgrade, is_too_new, without_size_ids
 from caulk._spirv.binary import Binary
@@ -20,7 +20,7 @@ from caulk._spirv.exporter import export_module
 from caulk._spirv.importer import import_module, stages_of
 from caulk._target import Feature, Target
 
-_NARROW_STORAGE = {Feature.STORAGE8, Feature.STORAGE16, Feature.UNIFORM8, Feature.UNIFORM16}
+NARROW_STORAGE = {Feature.STORAGE8, Feature.STORAGE16, Feature.UNIFORM8, Feature.UNIFORM16}
 PADDING = (
     "8- or 16-bit data in buffers is now accessed a whole word at a time: "
     "the host must pad each such buffer, and the range that it binds, to a multiple of 4 bytes"
@@ -38,13 +38,19 @@ class Outcome(NamedTuple):
     warnings: list[str]
 
 
-def lower_binary(binary: Binary, target: Target, settings: Mapping[int, Setting]) -> Outcome:
+def lower_binary(
+    binary: Binary, target: Target, settings: Mapping[int, Setting], *, for_pipeline: bool = False
+) -> Outcome:
+    """With `for_pipeline`, the module is always rewritten, and no constant is left for the host to set."""
     warnings = [
         f"capability {name} is left as it is: nothing records whether {target.name} has it"
-        for name in unrecorded_capabilities(binary.capabilities, target)
+        for name in ([] if for_pipeline else unrecorded_capabilities(binary.capabilities, target))
     ]
     looks_acceptable = not (
-        settings or binary.version > target.version or rejected_capabilities(binary.capabilities, target)
+        for_pipeline
+        or settings
+        or binary.version > target.version
+        or rejected_capabilities(binary.capabilities, target)
     )
     try:
         module = import_module(binary)
@@ -64,6 +70,8 @@ def lower_binary(binary: Binary, target: Target, settings: Mapping[int, Setting]
         )
     emulated = lowering.emulated
     warnings += _side_effects(lowering)
+    if for_pipeline:
+        settings = {id: settings.get(id) for id, _ in open_constants(lowering.contents)}
     lowering = _prepared(lowering, settings, warnings)
     check_limits(lowering.module, target)
     lowering.emulate()
@@ -74,7 +82,7 @@ def lower_binary(binary: Binary, target: Target, settings: Mapping[int, Setting]
 def _side_effects(lowering: Lowering) -> list[str]:
     """What the host program could notice about the emulations."""
     found = []
-    if _NARROW_STORAGE & lowering.missing:
+    if NARROW_STORAGE & lowering.missing:
         found += [PADDING, _ROUNDED_LENGTH] if _measures_narrow_array(lowering.contents) else [PADDING]
     if usable_subgroup_size(lowering.target) == 1 and any("subgroup" in each for each in lowering.missing):
         found.append(LONE_ITEMS)

@@ -25,7 +25,7 @@ from caulk._spirv.definitions import bits_of
 from caulk._target import Feature
 
 Number = bool | int | float
-Setting = Number | bytes  # bytes as Vulkan takes them, in this machine's order
+Setting = Number | bytes | None  # bytes are as Vulkan takes them, and None is the constant's default
 
 
 def open_constants(contents: Contents) -> list[tuple[int, Global]]:
@@ -65,7 +65,7 @@ def _float_dtype(type: Float) -> Any:
     return ml_dtypes.bfloat16 if type is BF16 else np.dtype(type_name(type))
 
 
-def _constant_for(id: int, type: Type, setting: Setting) -> Constant:
+def _constant_for(id: int, type: Type, setting: Number | bytes) -> Constant:
     if isinstance(setting, bytes):
         bits = int.from_bytes(setting, sys.byteorder)
         if type is BOOL:
@@ -143,7 +143,8 @@ class Freezing(Rewriter):
     def _scalar(self, old: Global) -> Value:
         (id,) = decoration(old.decorations, "SpecId") or (None,)
         if id in self._settings:
-            return _constant_for(id, old.type, self._settings[id])
+            setting = self._settings[id]
+            return default_of(old) if setting is None else _constant_for(id, old.type, setting)
         if not self._involves_emulation(old):
             return old
         default = default_of(old)

@@ -20,7 +20,7 @@ def check_specialisation_ids(units: list[Unit], same: dict[int, int]) -> None:
 
 
 def confine_group_sizes(units: list[Unit], same: dict[int, int], version: tuple[int, int]) -> None:
-    """The WorkgroupSize built-in sets the size of every entry point in a module; so would it after linking."""
+    """The WorkgroupSize built-in sizes every entry point in its module, and would after linking too."""
     builtins = [(unit, _size_builtin(unit)) for unit in units]
     wanted = {size and same[size.result] for unit, size in builtins if unit.head["EntryPoint"]}
     for unit, size in builtins:

@@ -1,11 +1,8 @@
-"""Turns what a caller passes into a binary and a target, and any failure into one message."""
+"""Turns what a caller passes into a binary and a target."""
 
-import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from caulk._errors import CaulkError, InputError
+from caulk._errors import InputError
 from caulk._runtime.device import Device
 from caulk._runtime.discovery import select_device
 from caulk._spirv.binary import MOST_BYTES
@@ -13,17 +10,6 @@ from caulk._target import Target, named_target
 
 Source = bytes | bytearray | memoryview | str | os.PathLike[str]
 Profile = Target | str | os.PathLike[str]
-
-# Caulk checks a module's structure but not the types of its operands, so a pass can trip over a bad one.
-_TRIPPED = (
-    ArithmeticError,
-    AssertionError,
-    AttributeError,
-    LookupError,
-    StopIteration,
-    TypeError,
-    ValueError,
-)
 
 
 def label_of(source: Source) -> str:
@@ -67,26 +53,3 @@ def choose_target(profile: Profile | None, device: Device | str | None) -> Targe
 def _default_spec() -> str:
     spec = os.environ.get("CAULK_DEVICE", "")
     return spec if spec.strip().lower().startswith("vulkan") else "vulkan"
-
-
-@contextmanager
-def working_on(label: str) -> Iterator[None]:
-    """Names the file in errors, and pauses the garbage collector, whose scans grow with the module."""
-    prefix, was_collecting = f"{label}: " if label else "", gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    except CaulkError as error:
-        error.message = prefix + error.message
-        error.args = (error.message,)
-        raise
-    except RecursionError:
-        raise InputError(f"{prefix}the module is nested too deeply for Python's recursion limit") from None
-    except _TRIPPED as error:
-        raise InputError(
-            f"{prefix}not valid SPIR-V: an instruction's operands do not fit it ({error!r})",
-            hint="spirv-val says which. If it accepts the module, this is a bug in Caulk.",
-        ) from error
-    finally:
-        if was_collecting:
-            gc.enable()

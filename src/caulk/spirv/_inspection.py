@@ -10,6 +10,7 @@ from caulk._ir.nodes import Module, Variable
 from caulk._ir.types import Array, Opaque, Struct
 from caulk._lower.declared import FEATURES_BY_CAPABILITY, without_unused_capabilities
 from caulk._lower.foreign import lower_binary
+from caulk._lower.guard import working_on
 from caulk._lower.resources import descriptor_count, extent, group_size, slot_of
 from caulk._lower.specialisation import default_of, number_of, open_constants, type_name
 from caulk._runtime.device import Device
@@ -19,7 +20,7 @@ from caulk._spirv.importer import import_module, is_opencl_flavour, require_vulk
 from caulk._spirv.symbols import symbols_of
 from caulk._spirv.units import read_unit
 from caulk._target import Feature, Target
-from caulk.spirv._inputs import Profile, Source, choose_target, label_of, read, working_on
+from caulk.spirv._inputs import Profile, Source, choose_target, label_of, read
 from caulk.spirv._reports import Binding, EntryPoint, Inspection, Need, SpecConstant
 
 _METHODS = (  # the first whose key is in the feature's name

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Iterable
 
 from caulk._errors import InputError
+from caulk._lower.guard import working_on
 from caulk._spirv.binary import decode, encode
 from caulk._spirv.linker import link_units
 from caulk._spirv.units import read_unit
 from caulk._spirv.upgrade import upgrade
-from caulk.spirv._inputs import Source, label_of, read, working_on
+from caulk.spirv._inputs import Source, label_of, read
 
 
 def link(modules: Iterable[Source], *, library: bool = False) -> bytes:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from caulk._lower.foreign import lower_binary
+from caulk._lower.guard import working_on
 from caulk._lower.specialisation import Number
 from caulk._runtime.device import Device
 from caulk._spirv.binary import decode, host_order
 from caulk._spirv.importer import require_vulkan_compute
 from caulk._target import Target
-from caulk.spirv._inputs import Profile, Source, choose_target, label_of, read, working_on
+from caulk.spirv._inputs import Profile, Source, choose_target, label_of, read
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class EntryPoint:
-    """`stage` is SPIR-V's execution model. `group_size` is along x, y and z, with None where the host chooses."""
+    """`stage` is the execution model. `group_size` is along x, y and z, with None where the host chooses."""
 
     name: str
     stage: str

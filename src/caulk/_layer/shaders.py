@@ -1,0 +1,179 @@
+"""Answers the shim's questions about devices, modules and pipeline stages."""
+
+import hashlib
+import json
+import os
+import threading
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from caulk._errors import CaulkError, InputError, UnsupportedError
+from caulk._ir.nodes import EntryPoint, Function, Module
+from caulk._layer.plan import Plan, read_plan
+from caulk._layer.protocol import Reply, Request, Verdict
+from caulk._layer.triage import Outline, lacking, outline_of
+from caulk._lower.foreign import LONE_ITEMS, PADDING, lower_binary
+from caulk._lower.guard import working_on
+from caulk._runtime import cache
+from caulk._runtime.compiler import dump_module
+from caulk._spirv import grammar
+from caulk._spirv.binary import Binary, decode
+from caulk._spirv.exporter import export_module
+from caulk._target import Target
+from caulk._target.profile_file import dump_profile
+
+_CACHE_FORMAT = 1
+
+
+class _Lowered(NamedTuple):
+    code: bytes  # empty where the module needs nothing
+    emulated: list[str]
+    warnings: list[str]
+
+
+class Shaders:
+    def __init__(self, profile: Target | None, *, verbose: bool) -> None:
+        self._profile, self._verbose = profile, verbose
+        self._compiler = _compiler_fingerprint()
+        self._compiling = threading.Lock()
+        self._said: set[str] = set()
+        grammar.by_number("Capability")  # so that the first pipeline does not wait for it
+
+    def answer(self, request: Request) -> Reply:
+        try:
+            plan = read_plan(request.device, self._profile)
+            if request.kind == "plan":
+                return self._plan(plan)
+            outline = outline_of(request.code)
+            lacked = lacking(request.code, outline, plan.target)
+            if request.kind == "module":
+                return _module(request.code, outline, lacked, plan)
+            if request.kind == "compute":
+                return self._compute(request, outline, lacked, plan)
+            if lacked:
+                raise UnsupportedError(
+                    f"its module uses {', '.join(lacked)}, which {plan.target.name} lacks, "
+                    "and only compute shaders are emulated, not graphics or ray-tracing stages"
+                )
+            dump_module(_file_name(request), request.code, "spirv")
+            return Reply(Verdict.UNTOUCHED)
+        except Exception as error:  # a fault of Caulk's own must fail one pipeline, and not the helper
+            why = str(error) if isinstance(error, CaulkError) else f"Caulk failed with {error!r}"
+            subject = f"shader {request.entry!r}" if request.entry else f"a {request.kind}"
+            return Reply(Verdict.REFUSED, messages=(f"{subject} is refused: {why}",))
+
+    def _once(self, messages: list[str]) -> tuple[str, ...]:
+        fresh = tuple(each for each in messages if each not in self._said)
+        self._said.update(fresh)
+        return fresh
+
+    def _plan(self, plan: Plan) -> Reply:
+        sees_shaders = bool(plan.emulated or plan.has_profile or os.environ.get("CAULK_DUMP"))
+        changes = "".join(
+            f" {name}={value:d}" for name, value in {**plan.changes, "lowers": sees_shaders}.items()
+        )
+        news = f"{plan.target.name} gains {', '.join(sorted(plan.emulated)) or 'nothing'}"
+        return Reply(Verdict.REPLACED, changes.encode(), self._once([news] * self._verbose))
+
+    def _compute(self, request: Request, outline: Outline, lacked: list[str], plan: Plan) -> Reply:
+        lowered = _Lowered(b"", [], [])
+        if lacked or _is_doubtful(outline, plan):
+            lowered = self._cached(request, _target_for(outline, plan), must_change=bool(lacked))
+        dump_module(_file_name(request), lowered.code or request.code, "spirv")
+        messages = self._once([f"warning: shader {request.entry!r}: {each}" for each in lowered.warnings])
+        if self._verbose:
+            done = "is rewritten" if lowered.code else "is untouched"
+            done = f"has {', '.join(lowered.emulated)} emulated" if lowered.emulated else done
+            messages += (f"shader {request.entry!r} {done}",)
+        return Reply(Verdict.REPLACED if lowered.code else Verdict.UNTOUCHED, lowered.code, messages)
+
+    def _cached(self, request: Request, target: Target, *, must_change: bool) -> _Lowered:
+        words = (request.entry.encode(errors="surrogateescape"), request.constants, dump_profile(target))
+        key = (_CACHE_FORMAT, self._compiler, request.code, must_change, *words)
+
+        def make() -> bytes:
+            with working_on(""):
+                code, *notes = _lower(request, target, must_change=must_change)
+            return json.dumps(notes).encode() + b"\n" + code
+
+        entry = cache.load("layer", key)
+        if entry is None:
+            with self._compiling:
+                entry = cache.cached("layer", key, make)
+        notes, _, code = entry.partition(b"\n")
+        return _Lowered(code, *json.loads(notes))
+
+
+def _is_doubtful(outline: Outline, plan: Plan) -> bool:
+    """Whether a module that the driver would take may still need lowering, or exceed a profile's limits."""
+    return outline.computes and (plan.has_profile or not outline.features <= plan.target.features)
+
+
+def _module(code: bytes, outline: Outline, lacked: list[str], plan: Plan) -> Reply:
+    if lacked:  # named for the original, because a driver may tell modules apart by their contents
+        empty = Function(f"stand_in_for_{hashlib.sha256(code).hexdigest()}")
+        stand_in = Module([EntryPoint("main", empty, (("LocalSize", 1, 1, 1),))], version=(1, 0))
+        return Reply(Verdict.REPLACED, export_module(stand_in))
+    if _is_doubtful(outline, plan):
+        return Reply(Verdict.WATCHED)
+    dump_module("untouched", code, "spirv")
+    return Reply(Verdict.UNTOUCHED)
+
+
+def _target_for(outline: Outline, plan: Plan) -> Target:
+    """An emulation may not lean on a feature that the program left switched off."""
+    target = plan.target
+    version = max(target.version, min(outline.version, plan.newest_spirv))
+    return replace(target, version=version, features=target.features - (plan.switched_off - outline.features))
+
+
+def _lower(request: Request, target: Target, *, must_change: bool) -> _Lowered:
+    if not must_change and _needs_nothing(request, target):
+        return _Lowered(b"", [], [])
+    binary = _with_one_entry_point(decode(request.code), request.entry)
+    given = (each.split("=") for each in request.constants.split())
+    settings = {int(id): bytes.fromhex(value) for id, value in given}
+    code, emulated, warnings = lower_binary(binary, target, settings, for_pipeline=True)
+    assert code is not None
+    shown = [each for each in warnings if each not in (PADDING, LONE_ITEMS)]  # the layer sees to these
+    return _Lowered(code, list(map(str, emulated)), shown)
+
+
+def _needs_nothing(request: Request, target: Target) -> bool:
+    """Of a module whose capabilities the driver takes, which is trusted wherever Caulk cannot read it."""
+    try:
+        binary = _with_one_entry_point(decode(request.code), request.entry)
+    except CaulkError:
+        return True
+    try:
+        return lower_binary(binary, target, {}).code is None
+    except InputError:
+        return True
+    except UnsupportedError:  # unless the constants' values cure it
+        return False
+
+
+def _with_one_entry_point(binary: Binary, name: str) -> Binary:
+    """Also without clspv's reflection, which would keep every other kernel alive."""
+    wanted = (grammar.number("ExecutionModel", "GLCompute"), name)
+    others = [each for each in binary.all("EntryPoint") if each.operands[:3:2] != wanted]
+    if len(others) == len(binary.all("EntryPoint")):
+        raise InputError("its module has no compute entry point of that name")
+    sets = binary.all("ExtInstImport")
+    reflection = {each.result for each in sets if each.operands[0].startswith("NonSemantic.ClspvReflection")}
+    dropped = {*others, *(each for each in binary.all("ExtInst") if each.operands[0] in reflection)}
+    return replace(binary, statements=[each for each in binary.statements if each not in dropped])
+
+
+def _file_name(request: Request) -> str:
+    return "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in request.entry[:100])
+
+
+def _compiler_fingerprint() -> str:
+    root = Path(__file__).parent.parent
+    packages = ("_ir", "_spirv", "_lang", "_lower", "_layer")
+    digest = hashlib.sha256()
+    for path in sorted(path for package in packages for path in (root / package).rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
