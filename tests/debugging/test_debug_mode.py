@@ -12,22 +12,28 @@ def debugging(monkeypatch):
     monkeypatch.setenv("CAULK_DEBUG", "1")
 
 
+@pytest.fixture(params=[None, "minimal"], ids=["native", "minimal"])
+def driver(spec, request):
+    """Unlike `check`, these raise when the program next waits."""
+    return ck.device(spec, request.param)
+
+
 @ck.kernel
 def scatter(table, rows, columns):
     i = ck.global_id(0)
     table[rows[i], columns[i]] = 1  # here
 
 
-def test_a_bad_index_raises_what_check_raises_and_writes_nothing(device, check, blamed):
+def test_a_bad_index_raises_what_check_raises_and_writes_nothing(driver, check, blamed):
     for row, column in [(1, 3), (-1, 0), (2**32, 0), (2, 1)]:
         errors = []
-        for each in (device, check):
+        for each in (driver, check):
             whole = each.zeros((3, 3), np.uint8)
             with pytest.raises(ck.KernelError) as caught:
                 scatter.over(2)(whole[:2], each.array([0, row], np.int64), each.array([1, column], np.int8))
                 each.synchronize()
             errors.append(str(caught.value))
-            assert np.flatnonzero(whole.numpy()).tolist() == ([1] if each is device else [])
+            assert np.flatnonzero(whole.numpy()).tolist() == ([1] if each is driver else [])
         assert errors[0] == errors[1]
         assert (
             f"index ({row}, {column}) is out of bounds for table, whose shape is (2, 3) (in work item 1)"
@@ -45,8 +51,8 @@ def rotate(out, by):
     ck.barrier()
 
 
-def test_an_item_that_others_wait_for_carries_on(device, blamed):
-    out = device.zeros(8, np.int32)
+def test_an_item_that_others_wait_for_carries_on(driver, blamed):
+    out = driver.zeros(8, np.int32)
     rotate.over(8, 8)(out, 1)
     with pytest.raises(ck.KernelError, match=r"index 8 is out of bounds for out.*work item 7") as caught:
         out.numpy()
@@ -121,7 +127,9 @@ NUMBERS = (
 )
 
 
-def _prints_every_type(device, capsys):
+def test_print_shows_every_type_without_debug_mode(device, capsys, monkeypatch):
+    monkeypatch.setenv("CAULK_DEBUG", "0")
+
     @ck.kernel
     def show(arrays, scale, count):
         for array in arrays:
@@ -139,15 +147,6 @@ def _prints_every_type(device, capsys):
         "00: 0.000 (0, False)",
         "01: 3.142 (1, True)",
     ]
-
-
-def test_print_shows_every_type_without_debug_mode(device, capsys, monkeypatch):
-    monkeypatch.setenv("CAULK_DEBUG", "0")
-    _prints_every_type(device, capsys)
-
-
-def test_print_on_check(check, capsys):
-    _prints_every_type(check, capsys)
 
 
 @ck.kernel

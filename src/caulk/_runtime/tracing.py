@@ -196,6 +196,9 @@ class TracingDriver(Driver):
             )
         self._time(category, name, details, lambda: self._driver.submit(command))
 
+    def tensor_map(self, *arguments: Any, **options: Any) -> bytes:
+        return self._driver.tensor_map(*arguments, **options)
+
     def record(self, commands: Sequence[Command]) -> list[Command]:
         return list(commands)
 

@@ -45,8 +45,12 @@ def _on_signed(function: Callable[..., Any]) -> Operation:
     return lambda type, *operands: function(*map(signed, operands)).astype(dtype_of(type), copy=False)
 
 
-def _in_double(function: Callable[..., Any]) -> Operation:
-    return lambda type, *operands: function(*(x.astype(np.float64) for x in operands)).astype(dtype_of(type))
+def _in_wider_floats(function: Callable[..., Any]) -> Operation:
+    def operation(type: Type, *operands: Values) -> Values:
+        wider = np.longdouble if width_of(type) == 64 else np.float64
+        return _convert(type, function(*(each.astype(wider) for each in operands)))
+
+    return operation
 
 
 def _shift(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -156,10 +160,10 @@ _LIBRARY = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin aco
 OPERATIONS: dict[str, Operation] = {
     **{op: _plain(function) for op, function in _PLAIN.items()},
     **{op: _on_signed(function) for op, function in _ON_SIGNED.items()},
-    **{f"CL.{name}": _in_double(getattr(np, name)) for name in _LIBRARY.split()},
+    **{f"CL.{name}": _in_wider_floats(getattr(np, name)) for name in _LIBRARY.split()},
     **dict.fromkeys(("UConvert", "FConvert", "ConvertUToF", "ConvertFToU"), _convert),
-    "CL.erf": _in_double(_by_element(math.erf)),
-    "CL.erfc": _in_double(_by_element(math.erfc)),
+    "CL.erf": _in_wider_floats(_by_element(math.erf)),
+    "CL.erfc": _in_wider_floats(_by_element(math.erfc)),
     "ConvertFToS": lambda type, x: x.astype(f"i{width_of(type) // 8}").view(dtype_of(type)),
     "Bitcast": _bitcast,
     "BitCount": lambda type, x: _convert(type, np.bitwise_count(x)),
