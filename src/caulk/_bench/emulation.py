@@ -83,7 +83,7 @@ def _clock(
 def _against_native(name: str, device: Device, prefixes: tuple[str, ...], *case: Any) -> Measurement:
     emulated = _without(device, lambda feature: any(part in feature for part in prefixes))
     if not any(prefixes[0] in feature for feature in device.features):
-        return Measurement(f"{name}, emulated", *compare(_clock(name, emulated, *case)))
+        return Measurement(f"{name}, emulated", compare(_clock(name, emulated, *case))[0])
     seconds, native = compare(_clock(name, emulated, *case), _clock(name, device, *case))
     return Measurement(f"{name}, emulated", seconds, peer="native", peer_seconds=native)
 
@@ -99,7 +99,7 @@ def measure(device: Device) -> Iterator[Measurement]:
     yield _against_native(
         "256-bin float histogram", device, ("float32_atomic_add",), histogram, (bins,), counts, 0
     )
-    one_cell = np.float32([size])
+    one_cell = np.full(1, size, np.float32)
     yield _against_native(
         "float adds to one cell", device, ("float32_atomic_add",), histogram, (bins * 0,), one_cell, 0
     )

@@ -61,7 +61,7 @@ def in_single_precision(context: Context, numbers: Any, dtype: DType, compute: C
     """Computes with 16-bit floats as NumPy does: in float32, rounding the result."""
     widened = [cast(context, cast(context, number, dtype), FLOAT32) for number in numbers]
     result = compute(*widened)
-    return cast(context, result, dtype) if result.dtype == FLOAT32 else result  # type: ignore[no-any-return]
+    return cast(context, result, dtype) if result.dtype == FLOAT32 else result
 
 
 def in_both_precisions(context: Context, numbers: Any, compute: Callable[..., Any]) -> Any:

@@ -334,7 +334,7 @@ class Int64Lowering(ScalarLowering):
             words = (
                 builder.lanes(operands[0]) if is_wide(lane.types[0]) else [self.word(operands[0]), word(0)]
             )
-            count = builder.add(*(builder.apply(op, each) for each in words))
+            count = builder.add(builder.apply(op, words[0]), builder.apply(op, words[1]))
             return (
                 self._extend(count, signed=False)
                 if is_wide(lane.result)

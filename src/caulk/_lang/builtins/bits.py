@@ -49,7 +49,7 @@ def popcount(context: Context, x: Any) -> Typed:
     """popcount(x): the number of bits set, as int32."""
     builder = context.builder
     counts = [builder.apply("BitCount", each) for each in _words(context, _integer(context, x, "popcount"))]
-    return Typed(counts[0] if len(counts) == 1 else builder.add(*counts[:2]), INT32)
+    return Typed(counts[0] if len(counts) == 1 else builder.add(counts[0], counts[1]), INT32)
 
 
 @Builtin

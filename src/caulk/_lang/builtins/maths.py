@@ -19,8 +19,8 @@ from caulk._lang.dtypes import BOOL, FLOAT32
 from caulk._lang.host import HELPERS
 from caulk._lang.values import Host, Typed, is_static, is_weak_float
 
-_UNARY = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh
-    atanh erf erfc floor ceil trunc fabs""".split()  # noqa: SIM905
+_UNARY = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh
+    acosh atanh erf erfc floor ceil trunc fabs""".split()  # noqa: SIM905
 _BINARY = ("pow", "atan2", "hypot", "fmod", "copysign")
 _NUMPY_NAMES = {
     name: name.replace("a", "arc", 1) if name.startswith("a") else name for name in (*_UNARY, *_BINARY)

@@ -4,6 +4,7 @@ from math import prod
 
 from numpy import bool_, float32, int32
 
+from caulk._lang.builtins.faults import expect_whole_group
 from caulk._lang.builtins.memory import shared, shared_barrier
 from caulk._lang.builtins.position import current_target, group_size, item_in_group, launch_geometry
 from caulk._lang.builtins.python import unrolled
@@ -50,6 +51,7 @@ def reduce_group(x: Number, combine: Const) -> Number:
         return x
     if launch_geometry().edge or lanes == 1 or most % lanes != 0 or most // lanes > 32:
         return _reduce_in_shared_memory(x, combine, most)
+    expect_whole_group()
     x = reduce_lanes(x, combine, lanes)
     if most > lanes:
         parts = shared(most // lanes, x.dtype)

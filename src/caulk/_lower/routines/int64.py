@@ -164,7 +164,8 @@ def _divide(a: Pair, b: Pair) -> Any:
             quotient = Pair(zero, a.high // b.low)
             rest = Pair(a.low, a.high - quotient.high * b.low)
         # Long division, from the first place at which the divisor can fit. At most 32 bits remain to find.
-        steps = min(int32(leading_zeros(b)) - int32(leading_zeros(rest)), 31)
+        steps: Number = int32(leading_zeros(b)) - int32(leading_zeros(rest))
+        steps = min(steps, 31)
         divisor, bits = shift_left(b, uint32(max(steps, 0))), zero
         while steps >= 0:
             fits = not unsigned_less(rest, divisor)

@@ -26,6 +26,7 @@ def last_between(ballot: Ballot, start: Word, end: Word, otherwise: Word) -> Wor
     """The last lane that voted, from `start` up to but not including `end`."""
     last = int32(-1)
     for index, bits in enumerate(ballot):
-        wanted = bits & (uint32(1) << uint32(max(int32(end) - 32 * index, 0))) - 1
+        below = int32(end) - 32 * index
+        wanted = bits & (uint32(1) << uint32(below if below > 0 else 0)) - 1
         last = 32 * index + 31 - int32(clz(wanted)) if wanted != 0 else last
     return uint32(last) if last >= int32(start) else otherwise

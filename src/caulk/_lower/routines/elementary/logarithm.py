@@ -8,7 +8,7 @@ from caulk._lang.source import func, routine
 from caulk._lang.values import Number
 from caulk._lower.routines.elementary.floats import entry, near_one, normalised, polynomial
 from caulk._lower.routines.elementary.tables import LN_2, LOG, LOG10_2, TWO_THIRDS, WIDE_LOG
-from caulk._lower.routines.elementary.wide import Wide, exactly, ordered_sum, product, quotient
+from caulk._lower.routines.elementary.wide import exactly, ordered_sum, product, quotient
 
 _LOG2_E, _LOG10_E = math.log2(math.e), math.log10(math.e)
 
@@ -75,7 +75,7 @@ def log1p(x: Number) -> Number:
 
 
 @func
-def wide_log(x: Number) -> Wide:
+def wide_log(x: Number) -> Any:
     """Of a positive finite number. All terms but s⁵·P(s²), under 2⁻¹² of the whole, are kept wide."""
     e, f, _ = _reduced(x)
     ln_2, two_thirds = entry(LN_2, x), entry(TWO_THIRDS, x)

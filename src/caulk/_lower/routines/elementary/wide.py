@@ -6,7 +6,7 @@ enough from underflow for their tails to be normal.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numpy import float32
 
@@ -57,14 +57,14 @@ def exactly(x: Number) -> Wide:
 
 
 @func
-def product(a: Wide, b: Wide) -> Wide:
+def product(a: Wide, b: Wide) -> Any:
     a_upper, b_upper = upper_half(a.head), upper_half(b.head)
     a_lower, b_lower = _plus(a.head - a_upper, a.tail), _plus(b.head - b_upper, b.tail)
     return ordered_sum(a_upper * b_upper, a_upper * b_lower + a_lower * b.head)
 
 
 @func
-def quotient(a: Wide, b: Wide) -> Wide:
+def quotient(a: Wide, b: Wide) -> Any:
     reciprocal = 1 / b.head
     estimate, b_upper = upper_half(a.head * reciprocal), upper_half(b.head)
     rest = _plus(a.head - estimate * b_upper, a.tail) - estimate * _plus(b.head - b_upper, b.tail)
@@ -72,7 +72,7 @@ def quotient(a: Wide, b: Wide) -> Wide:
 
 
 @func
-def root(x: Number) -> Wide:
+def root(x: Number) -> Any:
     """The square root of a finite number: x − e² = (√x − e)(√x + e)."""
     rough = math.sqrt(x)
     estimate = upper_half(rough)

@@ -82,7 +82,8 @@ def fraction(a: Bits) -> Bits:
 def scale(a: Bits, count: Bits) -> Bits:
     """a·2**count, for a signed count."""
     significand, exponent = unpack(a)
-    exponent += int32(max(min(int64(count), _LONGEST_SCALING), -_LONGEST_SCALING))
+    steps: Number = int64(count)
+    exponent += int32(max(min(steps, _LONGEST_SCALING), -_LONGEST_SCALING))
     return a if is_special(a) else pack(sign_of(a), exponent, significand << 10)
 
 
