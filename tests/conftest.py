@@ -17,6 +17,8 @@ if "CAULK_CACHE_DIR" not in os.environ:
 def pytest_generate_tests(metafunc):
     if "spec" in metafunc.fixturenames:
         specs = support.SOFTWARE | support.gpu_specs()
+        if "device" in metafunc.fixturenames:
+            specs |= {"check": "check"}
         metafunc.parametrize("spec", specs.values(), ids=specs.keys(), indirect=True)
 
 
@@ -28,7 +30,7 @@ def spec(request):
 
 @pytest.fixture(params=[None, "minimal"], ids=["native", "minimal"])
 def device(spec, request):
-    """Each driver as it is, and with every optional feature hidden."""
+    """Each driver and the interpreter, as it is and with every optional feature hidden."""
     return ck.device(spec, request.param)
 
 

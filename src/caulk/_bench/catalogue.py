@@ -44,6 +44,12 @@ def _minilm(settings: Settings) -> Iterator[Measurement]:
     return minilm.measure(settings.device, settings.model)
 
 
+def _gpt(settings: Settings) -> Iterator[Measurement]:
+    from caulk._bench import gpt
+
+    return gpt.measure(settings.device)
+
+
 def _emulation(settings: Settings) -> Iterator[Measurement]:
     from caulk._bench import emulation
 
@@ -57,12 +63,27 @@ def _spirv(settings: Settings) -> Iterator[Measurement]:
         yield Measurement(f"lower {instructions:,} instructions", seconds, instructions / seconds, "a second")
 
 
+def _layer(settings: Settings) -> Iterator[Measurement]:
+    from caulk._bench import layer
+
+    return layer.measure(settings.device)
+
+
+def _check(settings: Settings) -> Iterator[Measurement]:
+    from caulk._bench import checking
+
+    return checking.measure()
+
+
 BENCHMARKS: dict[str, Callable[[Settings], Iterator[Measurement]]] = {
     "matmul": _matmul,
     "shapes": _shapes,
     "launch": _launch,
     "memory": _memory,
     "minilm": _minilm,
+    "gpt": _gpt,
     "emulation": _emulation,
     "spirv": _spirv,
+    "layer": _layer,
+    "check": _check,
 }
