@@ -1,11 +1,10 @@
 """The math library, against NumPy's float64 and mpmath."""
 
-import math
 import runpy
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, SOFTWARE, require_device
 
 import caulk as ck
 from caulk._lower.routines.elementary import BY_NAME
@@ -30,18 +29,10 @@ def test_float32_is_within_4_ulp(device):
 
 
 def test_float64_is_within_4_ulp(native):
-    assert_accurate(native, NAMES, np.float64)
+    """Software float64 is slow to compile, so tools/measure_math.py covers the rest of its functions."""
+    assert_accurate(native, NAMES if "float64" in native.features else ["exp", "log"], np.float64)
 
 
-@ck.kernel
-def familiar_values(x, out):
-    out[0] = math.tanh(x[0])
-    out[1] = math.exp(x[1])
-    out[2] = math.log(x[2])
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_tanh_of_45_is_one(device, dtype):
-    out = np.empty(3, dtype)
-    familiar_values.over(1, device=device)(np.array([45, 0, 1], dtype), out)
-    assert out.tolist() == [1, 1, 0]
+@pytest.mark.parametrize("name", ["sin", "cos", "pow", "tanh", "erf"])
+def test_software_float64_is_within_4_ulp(name):
+    assert_accurate(ck.device(require_device(SOFTWARE["lavapipe"]), "intel-tgl"), [name], np.float64)

@@ -153,10 +153,8 @@ class Rewriter:
                 builder.location = node.location
                 self.values[node] = self.instruction(node)
             elif isinstance(node, If):
-                condition = self.value(node.condition)
-                builder.block.append(
-                    If(condition, self.block(node.then), self.block(node.otherwise), node.control)
-                )
+                branch = self.branch(node)
+                builder.block.append(branch)
             elif isinstance(node, Loop):
                 body, continuing = self.block(node.body), self.block(node.continuing)
                 builder.block.append(
@@ -165,6 +163,9 @@ class Rewriter:
             else:
                 switch = self.switch(node)
                 builder.block.append(switch)
+
+    def branch(self, old: If) -> If:
+        return If(self.value(old.condition), self.block(old.then), self.block(old.otherwise), old.control)
 
     def switch(self, old: Switch) -> Switch:
         cases = [Case(case.values, case.is_default, self.block(case.body)) for case in old.cases]

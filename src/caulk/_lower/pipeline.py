@@ -11,6 +11,7 @@ from caulk._ir.types import BF16, F16, F64, natural_size
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lower.algebra import Algebra, is_algebra
 from caulk._lower.atomics import AtomicLowering, lacks_atomic
+from caulk._lower.bypasses import Bypasses, crowded_branches
 from caulk._lower.corrections import Corrections, needs_correction
 from caulk._lower.float64 import Float64Lowering
 from caulk._lower.halves import Float16Rounding, HalfLowering, rounds_to_float16
@@ -84,6 +85,8 @@ class Lowering:
             self._apply(NarrowIntegerLowering(widths))
         if Feature.MULTIPLY_HIGH in self.missing:
             self._apply(MultiplyHighLowering())
+        if self.target.language == "spirv" and (branches := crowded_branches(self.contents)):
+            self._apply(Bypasses(branches))
 
     def check(self) -> None:
         if self.missing:
