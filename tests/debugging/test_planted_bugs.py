@@ -206,7 +206,7 @@ def a_barrier_in_each_arm(x, out):
 @bug("barrier", "but not by work item 0")
 def group_sum_in_a_branch(x, out):
     if ck.local_id(0) > 0:
-        out[ck.global_id(0)] = ck.group_scan(1)  # here
+        out[ck.global_id(0)] = ck.group_sum(1)  # here
 
 
 @bug("assertion failed: 7 is unlucky", "work item 7")

@@ -1,6 +1,7 @@
 """How long the `check` device takes, with every check on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from caulk._bench.measuring import Measurement, check, compare, host_clock
 from caulk._lang.builtins.position import global_id, group_id, local_id
 from caulk._lang.library.groups import group_scan
 from caulk._lang.values import Buffer
+from caulk._runtime.array import Array
 from caulk._runtime.device import device
 from caulk._runtime.kernel import kernel
 
@@ -31,7 +33,7 @@ def group_totals(x: Buffer, totals: Buffer) -> None:
 def measure() -> Iterator[Measurement]:
     interpreter, numbers = device("check"), np.arange(_ITEMS, dtype=np.float32) % 100
     x, y, totals = interpreter.array(numbers), interpreter.array(numbers), interpreter.empty(_ITEMS // _GROUP)
-    cases = {
+    cases: dict[str, tuple[Callable[[], None], Array, Any]] = {
         "elementwise": (lambda: scale_and_add.over(_ITEMS)(x, y), y, 3 * numbers),
         "shared memory": (
             lambda: group_totals.over(_ITEMS, _GROUP)(x, totals),

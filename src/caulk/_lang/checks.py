@@ -6,7 +6,6 @@ as Python does, so races and uninitialised reads are found whatever later passes
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 from caulk._errors import Location
@@ -57,7 +56,9 @@ def check_bounds(context: Context, array: ArrayRef, indexes: Sequence[Index]) ->
             tests.append(builder.test("ULessThan", index.position, cast(context, size, INT32).value))
         if isinstance(number, Typed) and number.dtype.itemsize == 8:
             tests.append(builder.test("IEqual", words_of(context, number)[1], 0))
-    inside: Value = reduce(lambda a, b: builder.apply("LogicalAnd", a, b), tests, TRUE)
+    inside: Value = TRUE
+    for test in tests:
+        inside = builder.apply("LogicalAnd", inside, test)
     if inside is not TRUE:
         with builder.when(builder.apply("LogicalNot", inside)):
             index_parts = listed(shown, *(("", "") if len(shown) == 1 else ("(", ")")))

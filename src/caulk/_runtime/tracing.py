@@ -9,7 +9,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
@@ -28,6 +28,7 @@ from caulk._runtime.driver import (
     Program,
     Timestamp,
 )
+from caulk._runtime.stepwise import StepwiseDriver
 
 _MOST_UNREAD = 1024  # commands whose timestamps have yet to be read
 
@@ -147,7 +148,7 @@ class _Unread(NamedTuple):
     end: Timestamp
 
 
-class TracingDriver(Driver):
+class TracingDriver(StepwiseDriver):
     """Puts a timestamp on each side of every command. A recording is replayed command by command."""
 
     def __init__(self, driver: Driver, trace: Trace, track: str) -> None:
@@ -198,16 +199,6 @@ class TracingDriver(Driver):
 
     def tensor_map(self, *arguments: Any, **options: Any) -> bytes:
         return self._driver.tensor_map(*arguments, **options)
-
-    def record(self, commands: Sequence[Command]) -> list[Command]:
-        return list(commands)
-
-    def replay(self, replay: list[Command]) -> None:
-        for command in replay:
-            self.submit(command)
-
-    def release(self, replay: list[Command]) -> None:
-        replay.clear()
 
     def synchronize(self) -> None:
         self._driver.synchronize()

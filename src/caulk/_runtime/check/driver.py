@@ -1,7 +1,6 @@
 """The driver interface on the interpreter. Every command has finished when its call returns."""
 
 import time
-from collections.abc import Sequence
 from math import prod
 
 from caulk._runtime.check.hazards import Hazards
@@ -9,10 +8,11 @@ from caulk._runtime.check.interpreter import Interpreter
 from caulk._runtime.check.items import Batch
 from caulk._runtime.check.memory import Buffer
 from caulk._runtime.check.program import Program
-from caulk._runtime.driver import Bytes, Command, Copy, Dispatch, Driver, Executable, OutOfMemoryError
+from caulk._runtime.driver import Bytes, Command, Copy, Dispatch, Executable, OutOfMemoryError
+from caulk._runtime.stepwise import StepwiseDriver
 
 
-class CheckDriver(Driver):
+class CheckDriver(StepwiseDriver):
     def __init__(self) -> None:
         self._hazards = Hazards()
 
@@ -45,16 +45,6 @@ class CheckDriver(Driver):
         else:
             command.destination.data[: command.size] = 0
             command.destination.written[: command.size] = 1
-
-    def record(self, commands: Sequence[Command]) -> list[Command]:
-        return list(commands)
-
-    def replay(self, replay: list[Command]) -> None:
-        for command in replay:
-            self.submit(command)
-
-    def release(self, replay: list[Command]) -> None:
-        replay.clear()
 
     def synchronize(self) -> None:
         """Nothing is ever in flight."""

@@ -178,7 +178,7 @@ class Interpreter:
             return self._across_subgroups(node, operands[1:], active)
         return None
 
-    def _across_subgroups(self, node: Instruction, operands: list[Any], active: Active) -> Values:
+    def _across_subgroups(self, node: Instruction, operands: list[Any], active: Active) -> Any:
         if node.op.startswith(_SUBGROUP):
             result = across_subgroups(node.op.removeprefix(_SUBGROUP), operands, self._batch, active)
             if result is not None:
@@ -220,7 +220,7 @@ class Interpreter:
     def _barrier(self, semantics: int, location: Location | None, active: Active) -> None:
         batch = self._batch
         arrived = active.mask.reshape(batch.groups, batch.group_items)
-        some = arrived.any(axis=1)
+        some = np.asarray(arrived.any(axis=1))
         if not active.is_everyone and (torn := some & ~arrived.all(axis=1)).any():
             members = np.flatnonzero(batch.group == torn.argmax())
             here, absent = (self._name(members[active.mask[members] == side]) for side in (True, False))

@@ -44,7 +44,7 @@ def _combine(operation: np.ufunc, values: Values, lane: Values, active: Active, 
     row = np.cumsum(lane == 0) - 1
     table = np.full((*values.shape[:-1], row[-1] + 1, 1 + SUBGROUP_SIZE), _identity(operation, values.dtype))
     table[..., row[active.items], 1 + lane[active.items]] = active.select(values)
-    column = {REDUCE: SUBGROUP_SIZE, INCLUSIVE_SCAN: lane + 1, EXCLUSIVE_SCAN: lane}[kind]
+    column: Any = {REDUCE: SUBGROUP_SIZE, INCLUSIVE_SCAN: lane + 1, EXCLUSIVE_SCAN: lane}[kind]
     running: Values = operation.accumulate(table, axis=-1, dtype=values.dtype)
     return running[..., row, column]
 

@@ -3,9 +3,8 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from caulk._runtime import cache
@@ -33,9 +32,7 @@ class Examination:
 
     def sections(self) -> Iterator[tuple[str, list[Finding]]]:
         with ThreadPoolExecutor(_CHILDREN_AT_ONCE) as self._pool:
-            chosen = self._pool.submit(
-                self._ask, ["default"], {"CAULK_DEVICE": self.spec} if self.spec else {}
-            )
+            chosen = self._start(["default"], {"CAULK_DEVICE": self.spec} if self.spec else {})
             for backend in BACKENDS:
                 yield backend, self._backend(backend)
             if self.spec and "spec" in chosen.result().answer:
@@ -45,16 +42,15 @@ class Examination:
                 [*machine.permission_faults(), *_cache_findings(), self._default(chosen.result())],
             )
 
-    def _ask(self, question: list[str], settings: dict[str, str]) -> Reply:
-        return ask(question, settings, self.seconds)
+    def _start(self, question: list[str], settings: dict[str, str]) -> Future[Reply]:
+        return self._pool.submit(ask, question, settings, self.seconds)
 
     def _backend(self, backend: str) -> list[Finding]:
-        start = partial(self._pool.submit, self._ask)
         log_settings = _LOADER_LOGS.get(backend, {}) if self.wants_logs else {}
-        together, manifests = start(["survey", backend], log_settings), manifests_of(backend)
+        together, manifests = self._start(["survey", backend], log_settings), manifests_of(backend)
         settings = {each: dict.fromkeys(OVERRIDES[backend], str(each.path.absolute())) for each in manifests}
         alone = {
-            each: start(["survey", backend, each.library], settings[each])
+            each: self._start(["survey", backend, each.library], settings[each])
             for each in manifests
             if not each.fault
         }
@@ -77,13 +73,11 @@ class Examination:
         return findings if self.spec else findings + self._test(candidates)
 
     def _test(self, candidates: list[Candidate]) -> list[Finding]:
-        def run(candidate: Candidate) -> Reply:
-            return self._ask(["test", candidate[0]["spec"], self.profile or ""], candidate[1])
-
-        findings = []
-        for (device, _), reply in zip(candidates, self._pool.map(run, candidates), strict=True):
-            findings += judge_test(device, reply)
-        return findings
+        tests = [
+            (device, self._start(["test", device["spec"], self.profile or ""], settings))
+            for device, settings in candidates
+        ]
+        return [finding for device, reply in tests for finding in judge_test(device, reply.result())]
 
     def _default(self, reply: Reply) -> Finding:
         device, named = reply.answer, self.spec or os.environ.get("CAULK_DEVICE")
