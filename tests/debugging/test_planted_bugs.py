@@ -250,6 +250,14 @@ def groups_talk_within_themselves_through_a_buffer(x, out):
     out[ck.global_id(0)] = x[ck.group_id(0) * GROUP]
 
 
+@correct(np.full(ITEMS, 7))
+def an_exchange_gives_the_first_value(x, out):
+    cell = ck.shared(1, ck.int32)
+    ck.atomic_exchange(cell, 0, 7)
+    ck.barrier()
+    out[ck.global_id(0)] = cell[0]
+
+
 @correct(np.bincount(X % 7, minlength=ITEMS))
 def histogram(x, out):
     ck.atomic_add(out, x[ck.global_id(0)] % 7, 1)

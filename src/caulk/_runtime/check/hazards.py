@@ -43,6 +43,7 @@ class Usage(NamedTuple):
 
     cell_bytes: int  # the smallest number that it touches
     kinds: frozenset[AccessKind]
+    overwrites: frozenset[Site]  # those that ignore the old value: stores, and exchanges used as stores
     binding: int | None  # None unless it is a buffer, and one that the kernel is given
 
 
@@ -129,7 +130,7 @@ class Hazards:
         touch = _Touch(site, indexes, active, cells, stamps)
         if space != "Function" and usage.kinds != {"read"}:
             self._find_races(touch, shadow, usage)
-        if site.kind == "write":
+        if site in usage.overwrites:
             shadow.written[cells] = shadow.whole
         elif (blank := shadow.written[cells] != shadow.whole).any():
             raise self._error(touch, blank, "is read but uninitialised", _FIRST_VALUES[space])

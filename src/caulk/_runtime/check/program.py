@@ -30,10 +30,20 @@ class Program:
             if each.type.storage in ("Function", "Private", "Input") and each not in indexed
         }
         sites: dict[Storage, list[Site]] = defaultdict(list)
+        used = {
+            each
+            for function in contents.functions
+            for node in walk(function.body)
+            for each in operands_of(node)
+        }
+        blind: set[Site] = set()
         for instruction in contents.instructions:
             if instruction.op == "Check.Access":
-                sites[instruction.operands[0].storage].append(instruction.operands[0])
-        self.usages = {storage: _usage(storage, found) for storage, found in sites.items()}
+                site = instruction.operands[0]
+                sites[site.storage].append(site)
+            elif instruction.op == "AtomicExchange" and instruction not in used:
+                blind.add(site)
+        self.usages = {storage: _usage(storage, found, blind) for storage, found in sites.items()}
         self._may_wait = any(
             isinstance(node, Loop) and _depends_on_atomics(node)
             for function in contents.functions
@@ -56,9 +66,12 @@ def binding_of(variable: Variable) -> int | None:
     return found[0] if found else None
 
 
-def _usage(storage: Storage, sites: list[Site]) -> Usage:
+def _usage(storage: Storage, sites: list[Site], blind: set[Site]) -> Usage:
     binding = binding_of(next(iter(storage.views.values())))
-    return Usage(min(site.itemsize for site in sites), frozenset(site.kind for site in sites), binding)
+    overwrites = frozenset(site for site in sites if site.kind == "write" or site in blind)
+    return Usage(
+        min(site.itemsize for site in sites), frozenset(site.kind for site in sites), overwrites, binding
+    )
 
 
 def _depends_on_atomics(loop: Loop) -> bool:
