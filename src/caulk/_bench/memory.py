@@ -1,4 +1,4 @@
-"""Operations that memory should limit, beside the driver's own copy of as many bytes."""
+"""Operations that memory should limit, beside a copy of as many bytes: the driver's or a kernel's."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,8 +8,11 @@ from numpy.typing import NDArray
 
 from caulk import ops
 from caulk._bench.measuring import Measurement, check, compare, device_clock
+from caulk._graph.execution import evaluate
 from caulk._graph.jit import jit
+from caulk._graph.tensor import from_array
 from caulk._runtime.device import Device
+from caulk._runtime.driver import Copy
 
 _BYTES = {"large": 1 << 30, "small": 1 << 26, "cpu": 1 << 26}
 _COLUMNS = 1024
@@ -54,10 +57,17 @@ def measure(device: Device) -> Iterator[Measurement]:
     x = ops.tile(device.array(rows), (repeats, 1))
     out = device.empty(x.shape, x.dtype)
 
-    def copy() -> None:
-        out[...] = x
+    def by_kernel() -> None:
+        evaluate(device, [from_array(x)], {0: out})
 
-    copy_clock = device_clock(device, copy)
+    def by_driver(count: int) -> float:
+        """Not recorded, which would slow it on CUDA."""
+        with device.timer() as timer:
+            for _ in range(count):
+                device._queue.submit(Copy(out._allocation.memory, 0, x._allocation.memory, 0, x.nbytes), ())
+        return timer.seconds
+
+    copies = device_clock(device, by_kernel), by_driver
     for work in _WORK:
         expected = np.ravel(work.expected(rows.astype(np.float64), repeats))
         result = work.compute(x)
@@ -69,6 +79,6 @@ def measure(device: Device) -> Iterator[Measurement]:
         (run := jit(overwrite))()
         name = f"{work.name}, {size >> 20:,} MiB"
         check(name, result.reshape(-1)[-expected.size :].numpy(), expected, 1e-4)
-        seconds, copy_seconds = compare(device_clock(device, run), copy_clock)
+        seconds, *copy_seconds = compare(device_clock(device, run), *copies)
         rate = work.passes * x.nbytes / seconds / 1e9
-        yield Measurement(name, seconds, rate, "GB/s", "a copy", copy_seconds * work.passes / 2)
+        yield Measurement(name, seconds, rate, "GB/s", "the faster copy", min(copy_seconds) * work.passes / 2)

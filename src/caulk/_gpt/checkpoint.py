@@ -31,6 +31,10 @@ class Checkpoint:
     text_digest: str
     step: int
     state: State  # of NumPy arrays
+    recent_loss: tuple[float, int] = (
+        0.0,
+        0,
+    )  # the sum and the count of the steps since the last regular report
 
 
 def _checksum(state: State) -> str:
@@ -52,6 +56,7 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
         "vocabulary": json.dumps(checkpoint.vocabulary),
         "text_sha256": checkpoint.text_digest,
         "step": str(checkpoint.step),
+        "recent_loss": json.dumps(checkpoint.recent_loss),
         "crc32": _checksum(checkpoint.state),
     }
     replace_file(folder / FILE_NAME, save(tensors, metadata))
@@ -93,6 +98,7 @@ def _read(path: Path, file: Any) -> Checkpoint:
     if _checksum(state) != metadata["crc32"]:
         raise ValueError("its numbers do not match their checksum")
     recipe, vocabulary = Recipe(**json.loads(metadata["recipe"])), json.loads(metadata["vocabulary"])
+    step, (total, count) = int(metadata["step"]), json.loads(metadata["recent_loss"])
     return Checkpoint(
-        size, recipe, vocabulary, vocabulary_size, metadata["text_sha256"], int(metadata["step"]), state
+        size, recipe, vocabulary, vocabulary_size, metadata["text_sha256"], step, state, (total, count)
     )

@@ -99,7 +99,7 @@ def dropout(rate: float, seed: Any, first_row: int = 0) -> Callable[[Any], Any]:
     def drop(x: Any) -> Any:
         nonlocal calls
         calls += 1
-        is_kept = ops.random(seed + calls, x.shape, start=first_row * x[0].size) >= rate
+        is_kept = ops.random(seed + calls, x.shape, start=first_row * x[0].size, device=x.device) >= rate
         return ops.where(is_kept, x * (1 / (1 - rate)), 0)
 
     return drop if rate else lambda x: x

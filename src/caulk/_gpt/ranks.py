@@ -1,6 +1,7 @@
 """The processes that train one model together: one alone, or those that `mpirun` started."""
 
 import os
+import time
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from caulk._errors import InputError, UnsupportedError
 from caulk._runtime.discovery import slowness
 
 _T = TypeVar("_T")
+_SECONDS_OF_SPINNING = 0.002
 _COUNT_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 
 
@@ -36,14 +38,22 @@ class Ranks:
         if self._world is None:
             return values
         total = np.empty_like(values)
-        self._world.Allreduce(values, total)
+        self._met().Allreduce(values, total)
         return total
 
     def from_first(self, value: _T) -> _T:
-        return value if self._world is None else self._world.bcast(value)
+        return value if self._world is None else self._met().bcast(value)
 
     def from_all(self, value: _T) -> list[_T]:
-        return [value] if self._world is None else self._world.allgather(value)
+        return [value] if self._world is None else self._met().allgather(value)
+
+    def _met(self) -> Any:
+        """The ranks, once all have come. MPI's own waits spin, taking a core from a slower rank."""
+        meeting, patience = self._world.Ibarrier(), time.perf_counter() + _SECONDS_OF_SPINNING
+        while not meeting.Test():
+            if time.perf_counter() > patience:
+                time.sleep(_SECONDS_OF_SPINNING)
+        return self._world
 
     def abort(self) -> None:
         """Ends every rank, since the others would wait for this one for ever."""

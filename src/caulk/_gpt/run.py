@@ -46,7 +46,7 @@ class Request:
 
 class Progress(NamedTuple):
     step: int
-    train_loss: float  # the mean since the last report
+    train_loss: float  # the mean since the last regular report
     tokens_a_second: float
     val_loss: float | None  # at a report
 
@@ -130,7 +130,7 @@ class Run:
         self.size, self.recipe, self.text = start.size, start.recipe, text
         self.trainer = Trainer(device, start.size, start.vocabulary_size, start.recipe, start.state, ranks)
         self.sampler = Sampler(self.trainer.weights, start.size, text.vocabulary)
-        self._folder, self._ranks = folder, ranks
+        self._folder, self._ranks, self._recent_loss = folder, ranks, start.recent_loss
         self._unchanging = replace(start, state=State(None, None, None))
         self._training, self._held_out = text.split(start.size.context)
         if ranks.is_first:
@@ -139,33 +139,40 @@ class Run:
 
     def train(self, total: int, report_every: int, should_stop: Callable[[], bool]) -> Iterator[Progress]:
         """Goes on to step `total`, or until told to stop, and ends with a report and a checkpoint."""
-        losses: list[float] = []
         at_once, is_stopping = 1, False
         while self.step < total and not is_stopping:
             count = min(at_once, total - self.step, report_every - self.step % report_every)
             start = time.perf_counter()
-            losses += self._finite(self.trainer.train(self._training, self.step, count)).tolist()
+            losses = self._finite(self.trainer.train(self._training, self.step, count))
             seconds = time.perf_counter() - start
             self.step += count
             wanted = min(max(int(count * _SECONDS_BETWEEN_WAITS / seconds), 1), MOST_STEPS_AT_ONCE)
             at_once, is_stopping = self._ranks.from_first(wanted), any(self._ranks.from_all(should_stop()))
-            rate = count * self.recipe.batch * self.size.context / seconds
-            progress = Progress(self.step, math.fsum(losses) / len(losses), rate, None)
-            is_last = is_stopping or self.step == total
-            is_overdue = self._ranks.is_first and time.monotonic() - self._save.last > _MOST_SECONDS_UNSAVED
-            if self._ranks.from_first(is_overdue) or is_last or self.step % report_every == 0:
-                progress, losses = self._report(progress, is_last, is_overdue), []
-            yield progress
+            loss, steps = sum(losses.tolist(), self._recent_loss[0]), self._recent_loss[1] + count
+            is_regular = self.step % report_every == 0
+            self._recent_loss = (0.0, 0) if is_regular else (loss, steps)
+            progress = Progress(
+                self.step, loss / steps, count * self.recipe.batch * self.size.context / seconds, None
+            )
+            yield self._keep(progress, is_regular, is_stopping or self.step == total)
 
-    def _report(self, progress: Progress, is_last: bool, is_overdue: bool) -> Progress:
+    def _keep(self, progress: Progress, is_regular: bool, is_last: bool) -> Progress:
+        """Logs and saves if it is time to."""
+        is_first, is_reported = self._ranks.is_first, is_regular or is_last
+        is_overdue = self._ranks.from_first(
+            is_first and time.monotonic() - self._save.last > _MOST_SECONDS_UNSAVED
+        )
+        if not is_reported and not is_overdue:
+            return progress
         val_loss = self.trainer.validation_loss(self._held_out)
         if not math.isfinite(val_loss):
             raise self._diverged(self.step)
-        if self._ranks.is_first:
-            self._log.add(self.step, progress.train_loss, val_loss)  # first, so no checkpoint lacks its line
+        if is_first and is_reported:  # before the checkpoint, so that a finished run never lacks its line
+            self._log.add(self.step, progress.train_loss, val_loss)
+        if is_first:
             self._save(is_due=is_last or is_overdue)
             self._plot(is_due=is_last)
-        return progress._replace(val_loss=val_loss)
+        return progress._replace(val_loss=val_loss) if is_reported else progress
 
     def _finite(self, losses: Any) -> Any:
         if not np.isfinite(losses).all():
@@ -186,5 +193,8 @@ class Run:
         state = State(*(each.numpy() for each in self.trainer.state))
         if not all(np.isfinite(each).all() for each in state):
             raise self._diverged(self.step)
-        save_checkpoint(self._folder, replace(self._unchanging, step=self.step, state=state))
+        save_checkpoint(
+            self._folder,
+            replace(self._unchanging, step=self.step, state=state, recent_loss=self._recent_loss),
+        )
         self.saved_step = self.step

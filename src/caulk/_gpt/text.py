@@ -73,7 +73,7 @@ class _Decoder:
         except LookupError:
             raise InputError(f"there is no text encoding {self._encoding!r}", hint=_ENCODING_HINT) from None
         try:
-            piece = reader.read(_PIECE).removeprefix("\ufeff")
+            piece = reader.read(1).removeprefix("\ufeff") + reader.read(_PIECE)
             while piece:
                 piece += reader.readline(_PIECE)
                 if "\0" in piece:

@@ -17,6 +17,7 @@ from caulk._runtime.driver import Copy
 from caulk._runtime.function_tracing import current_trace
 
 _PRECISIONS = (None, "tf32")
+_MOST_BYTES_BY_DRIVER = 1 << 20  # a GPU's copy engine can be several times slower than a kernel
 _OPERANDS = (Array, Traced, np.ndarray, np.generic, int, float, list, tuple)
 
 
@@ -24,19 +25,23 @@ def operate(
     build: Callable[..., Any],
     *operands: Any,
     weak: bool = False,
+    optional: int = 0,
     as_view: bool = False,
     device: Device | None = None,
 ) -> Any:
     """What `build` makes of the operands as tensors: an array, or a tuple of them.
 
-    An operand of None stays so, and with `weak` so does a Python number. With `as_view`, a result that only
-    rearranges an array shares its memory.
+    An operand of None stays so if it is among the last `optional`; with `weak`, so does a Python number.
+    With `as_view`, a result that only rearranges an array shares its memory.
     """
     trace = current_trace.get() or Trace()
     if device is not None:
         trace.use(device)
     lift = trace.operand if weak else trace.tensor
-    built = build(*(None if each is None else lift(each) for each in operands))
+    required = len(operands) - optional
+    built = build(
+        *(None if each is None and at >= required else lift(each) for at, each in enumerate(operands))
+    )
     tensors = [built] if isinstance(built, Tensor) else list(built)
     if current_trace.get():
         results: list[Any] = [Traced(trace, each) for each in tensors]
@@ -56,6 +61,12 @@ def _as_array(view: Tensor) -> Array:
 def _store(destination: Any, build: Callable[..., Tensor], *operands: Any) -> None:
     trace = current_trace.get() or Trace()
     trace.tensor(destination)
+    if (
+        isinstance(destination, Array)
+        and destination.size
+        and any(not step for _, step in destination._layout.runs())
+    ):
+        raise ValueError("a broadcast array cannot be assigned to, because its elements share memory")
     value = fitted(build(*map(trace.operand, operands)), destination.shape, destination.dtype)
     if isinstance(destination, Traced):
         destination._assign(value)
@@ -88,7 +99,15 @@ def _converted(array: Array, dtype: Any) -> Any:
 
 def _is_plain_copy(a: Any, b: Array) -> bool:
     is_alike = isinstance(a, Array) and (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
-    return is_alike and b.size > 0 and a._layout.is_packed and b._layout.is_packed and not overlap(a, b)
+    is_quick = b.device.target.schedule == "cpu" or b.nbytes <= _MOST_BYTES_BY_DRIVER
+    return (
+        is_alike
+        and is_quick
+        and b.size > 0
+        and a._layout.is_packed
+        and b._layout.is_packed
+        and not overlap(a, b)
+    )
 
 
 def _in_place(name: str, destination: Tensor, other: Any) -> Tensor:

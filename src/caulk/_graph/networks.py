@@ -72,4 +72,4 @@ def layer_norm(
         return [by_x, widened(slope) * normalised()]
 
     result = with_gradient(result, [x, gain], backward)
-    return ops.astype(result if bias is None else result + bias, x.dtype)
+    return ops.astype(result if bias is None else result + ops.broadcast_to(bias, x.shape), x.dtype)

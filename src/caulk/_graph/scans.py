@@ -33,8 +33,24 @@ def scan(name: str, x: Tensor, axis: int) -> Tensor:
     )
     result = ops.astype(ops.reshape(result, x.shape), x.dtype)
     if name == "add":
-        return with_gradient(result, [x], lambda slope: [flip(scan(name, flip(slope, axis), axis), axis)])
+        return with_gradient(result, [x], lambda slope: [_sums_from_the_end(slope, axis)])
+    if name == "multiply":
+        return with_gradient(result, [x], lambda slope: [_slope_of_products(x, slope, axis)])
     return result
+
+
+def _sums_from_the_end(x: Tensor, axis: int) -> Tensor:
+    return flip(scan("add", flip(x, axis), axis), axis)
+
+
+def _slope_of_products(x: Tensor, slope: Tensor, axis: int) -> Tensor:
+    """Nothing after the first zero has any effect; and that zero's own is found by putting 1 in its place."""
+    is_zero = ops.apply("equal", x, 0)
+    zeros = scan("add", ops.astype(is_zero, dtypes.INT32), axis)
+    is_first = is_zero & (zeros <= 1)
+    before = _sums_from_the_end(slope * scan("multiply", x, axis), axis) / ops.where(is_zero, 1, x)
+    at_first = _sums_from_the_end(slope * scan("multiply", ops.where(is_first, 1, x), axis), axis)
+    return ops.where(zeros < 1, before, ops.where(is_first, at_first, 0))
 
 
 def _launch(name: str, x: Array, out: Array) -> None:

@@ -15,10 +15,10 @@ from caulk._lang.dtypes import DType, as_dtype
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
+from caulk._runtime.function_tracing import current_trace
 from caulk._runtime.layout import Layout, Sizes
 from caulk._runtime.operators import Operators
 from caulk._runtime.pool import Allocation
-from caulk._runtime.function_tracing import current_trace
 
 
 def placeholder(shape: Sizes, dtype: DType) -> Tensor:
@@ -96,7 +96,8 @@ class Trace:
         if isinstance(given, int | float):
             return ops.full((), given, ops.result_type(self.operand(given)))
         if not isinstance(given, np.ndarray | list | tuple):
-            raise TypeError(f"an array or a number is needed, not {type(given).__name__}")
+            name = "None" if given is None else type(given).__name__
+            raise TypeError(f"an array or a number is needed, not {name}")
         data = np.array(given)
         self._constants.append((placeholder(data.shape, as_dtype(data.dtype)), data))
         return self._constants[-1][0]

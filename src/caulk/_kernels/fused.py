@@ -273,10 +273,6 @@ class Expression:
         self.store(known, operands, cells)
         return spread(known[-1], len(values))
 
-    @func
-    def apply(self, value: Number, operands: Operands, row: Number, column: Number) -> Number:
-        return self.apply_run((value,), operands, row, column)[0]
-
 
 def replaced(values: tuple[Any, ...], index: int, value: Any) -> tuple[Any, ...]:
     return (*values[:index], value, *values[index + 1 :])

@@ -111,6 +111,7 @@ from caulk.ops._reductions import (
     vecdot,
 )
 from caulk.ops._shapes import (
+    argsort,
     broadcast_arrays,
     broadcast_to,
     concat,
@@ -122,6 +123,7 @@ from caulk.ops._shapes import (
     repeat,
     reshape,
     roll,
+    sort,
     squeeze,
     stack,
     take,
@@ -140,6 +142,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "asin",
     "asinh",
@@ -232,6 +235,7 @@ __all__ = [
     "sin",
     "sinh",
     "softmax",
+    "sort",
     "sqrt",
     "square",
     "squeeze",

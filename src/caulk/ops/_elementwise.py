@@ -12,8 +12,6 @@ from caulk._runtime.operators import Operators
 
 
 def _apply(name: str, *operands: Any) -> Any:
-    if any(each is None for each in operands):
-        raise TypeError(f"{name} takes arrays or numbers, not None")
     return operate(partial(ops.apply, name), *operands, weak=True)
 
 
@@ -115,7 +113,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
         value = ops.apply("positive", value) if least is None else ops.apply("maximum", value, least)
         return value if most is None else ops.apply("minimum", value, most)  # type: ignore[no-any-return]
 
-    return operate(build, x, min, max, weak=True)
+    return operate(build, x, min, max, weak=True, optional=2)
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:

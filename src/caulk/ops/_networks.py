@@ -18,7 +18,7 @@ def log_softmax(x: Any, /, *, axis: int = -1) -> Any:
 
 def layer_norm(x: Any, /, scale: Any = None, bias: Any = None, *, epsilon: float = 1e-5) -> Any:
     """Gives the last axis a mean of 0 and a variance of 1, then scales it and adds the bias."""
-    return operate(partial(networks.layer_norm, epsilon=epsilon), x, scale, bias)
+    return operate(partial(networks.layer_norm, epsilon=epsilon), x, scale, bias, optional=2)
 
 
 def gelu(x: Any, /, *, approximate: bool = False) -> Any:
@@ -42,5 +42,10 @@ def attention(
     sees keys 0 to i. A query that sees no key gives zeros.
     """
     return operate(
-        partial(fused_attention.attention, causal=causal, scale=scale), queries, keys, values, mask
+        partial(fused_attention.attention, causal=causal, scale=scale),
+        queries,
+        keys,
+        values,
+        mask,
+        optional=1,
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from caulk._graph import ops, scans
+from caulk._graph import ops, scans, sorting
 from caulk._graph.eager import operate
 from caulk._graph.tensor import Tensor
 from caulk._runtime.layout import as_axis, as_shape
@@ -173,3 +173,12 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
         return ops.take_along_axis(each, at, axis)
 
     return operate(build, x, indices)
+
+
+def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+    """The int32 positions that sort `x`. The sort is always stable, and NaN is the greatest."""
+    return operate(lambda each: sorting.sort(each, axis, descending)[1], x)
+
+
+def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+    return operate(lambda each: ops.take_along_axis(each, sorting.sort(each, axis, descending)[1], axis), x)

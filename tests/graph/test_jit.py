@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+from array_references import normal
+from numpy.testing import assert_allclose, assert_array_equal
+
+import caulk as ck
+from caulk import ops
+from caulk._graph import execution
+
+
+@pytest.fixture
+def gpu():
+    return ck.device("check")
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The fused clusters that the host launches, rather than replays."""
+    seen, launch = [], execution.launch_cluster
+    monkeypatch.setattr(execution, "launch_cluster", lambda *given: (seen.append(given[0]), launch(*given)))
+    return seen
+
+
+def test_it_traces_once_for_each_kind_of_arguments(gpu):
+    traces = []
+
+    @ck.jit
+    def scaled(pair, *, factor):
+        traces.append(factor)
+        return {"sum": (pair[0] + pair[1]) * factor, "factor": factor}
+
+    first = scaled([gpu.array([1, 2]), np.int64(1)], factor=2)
+    second = scaled([gpu.array([3, 4]), np.int64(2)], factor=2)
+    assert_array_equal(first["sum"].numpy(), [4, 6])
+    assert_array_equal(second["sum"].numpy(), [10, 12])
+    assert scaled([gpu.array([3, 4]), np.int64(2)], factor=2.0)["sum"].dtype == np.float32
+    assert (traces, second["factor"]) == ([2, 2.0], 2)
+
+
+def test_a_layer_is_three_kernels_and_then_one_replay(gpu, launches):
+    layer = ck.jit(lambda x, w, b: ops.layer_norm(ops.gelu(x @ w + b) @ w) * b + 1, device=gpu)
+    x, w, b = normal(5, 8), normal(8, 8, seed=1), normal(8, seed=2)
+    first = layer(x, w, b)
+    assert len(launches) == 3
+    kept = first.numpy()
+    second = layer(-x, w, b)
+    assert len(launches) == 3
+    assert_array_equal(first.numpy(), kept)
+    assert_allclose(
+        second.numpy(), (ops.layer_norm(ops.gelu(gpu.array(-x) @ w + b) @ w) * b + 1).numpy(), atol=1e-5
+    )
+
+
+def swap(a, b):
+    kept = a.copy()
+    a[...] = b
+    b[...] = kept
+
+
+def shift(a, b):
+    a[1:] = a[:-1]
+    a[0] = 9
+    return a + b
+
+
+def through_a_view(a, b):
+    corner = b.T[1:, :2]
+    b += a
+    corner *= 2
+    return corner[0] + b[1, 1:]
+
+
+def from_own_product(a, b):
+    a[...] = a @ a + b
+    b -= b[0]
+
+
+@pytest.mark.parametrize("change", [swap, shift, through_a_view, from_own_product])
+@pytest.mark.parametrize("way", ["at once", "arguments", "enclosed"])
+def test_assignments_mean_what_they_do_in_numpy(gpu, change, way):
+    expected = [np.arange(9, dtype=np.int32).reshape(3, 3), np.arange(9, 0, -1, np.int32).reshape(3, 3)]
+    a, b = gpu.array(expected[0]), gpu.array(expected[1].T).T
+    jitted, enclosing = ck.jit(change), ck.jit(lambda: change(a, b))
+    run = {"at once": lambda: change(a, b), "arguments": lambda: jitted(a, b), "enclosed": enclosing}[way]
+    for _ in range(2):
+        result, wanted = run(), change(*expected)
+        assert_array_equal(a.numpy(), expected[0])
+        assert_array_equal(b.numpy(), expected[1])
+        assert_array_equal(result if wanted is None else result.numpy(), wanted)
+
+
+def test_an_array_made_inside_starts_afresh_at_each_call(gpu):
+    @ck.jit
+    def total(x):
+        result = gpu.zeros(2)
+        result += x
+        return result
+
+    total(np.ones(2, np.float32))
+    assert_array_equal(total(np.ones(2, np.float32)).numpy(), [1, 1])
+
+
+def test_it_can_be_recorded(gpu):
+    x = gpu.zeros(2)
+    step = ck.jit(lambda: x.__iadd__(1))
+    with gpu.record() as recording:
+        step()
+    recording.replay()
+    recording.replay()
+    assert_array_equal(x.numpy(), [2, 2])
+
+
+@ck.kernel
+def clear(x):
+    x[0] = 0
+
+
+def test_what_a_replay_would_skip_is_refused(gpu):
+    x, escaped = gpu.zeros(1), []
+    with pytest.raises(TypeError, match=r"ops\.where"):
+        ck.jit(lambda y: y if y > 0 else -y)(x)
+    with pytest.raises(TypeError, match="reading an array"):
+        ck.jit(lambda: float(x))()
+    with pytest.raises(TypeError, match=r"ops\.call"):
+        ck.jit(lambda: clear.over(1)(x))()
+    with pytest.raises(TypeError, match="hashable"):
+        ck.jit(lambda _: x)({1})
+    ck.jit(escaped.append)(x)
+    with pytest.raises(TypeError, match="has ended"):
+        escaped[0] + 1
+
+
+def test_arrays_on_two_devices_are_refused(gpu, any_device):
+    with pytest.raises(ValueError, match="on both"):
+        ck.jit(lambda a, b: a + b)(gpu.zeros(1), any_device.zeros(1))

@@ -1,0 +1,99 @@
+"""Attention on matrix units. Without such a GPU, the interpreter runs it with the instructions spelt out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import support
+from array_references import attention_and_slopes, normal
+from numpy.testing import assert_allclose
+
+import caulk as ck
+from caulk import ops
+from caulk._graph import attention
+from caulk._kernels.warp_attention import WarpPlan
+
+
+@ck.func
+def half_of(word, which):
+    return ck.bitcast(word >> 16 * ck.uint32(which) << 16, ck.float32)
+
+
+@ck.func
+def loaded_word(tile, place, matrix, transposed):
+    down, across = divmod(ck.subgroup_lane(), 4)
+    if not transposed:
+        return word_of(tile[ck.subgroup_shuffle(place, matrix * 8 + down)], across)
+    low = word_of(tile[ck.subgroup_shuffle(place, matrix * 8 + across * 2)], down // 2)
+    high = word_of(tile[ck.subgroup_shuffle(place, matrix * 8 + across * 2 + 1)], down // 2)
+    shift = ck.uint32(down % 2 * 16)
+    return low >> shift & 0xFFFF | high >> shift << 16
+
+
+@ck.func
+def word_of(chunk, index):
+    return (chunk[0], chunk[1], chunk[2], chunk[3])[index]
+
+
+@ck.func
+def element(a, b, total, lower, right):
+    down, across = divmod(ck.subgroup_lane(), 4)
+    for step in (0, 1):
+        for holder in range(4):
+            x = ck.subgroup_shuffle(a[2 * step + lower], down * 4 + holder)
+            y = ck.subgroup_shuffle(b[step], (across * 2 + right) * 4 + holder)
+            total += half_of(x, 0) * half_of(y, 0) + half_of(x, 1) * half_of(y, 1)
+    return total
+
+
+@dataclass(frozen=True)
+class SpeltOut(WarpPlan):
+    """`ldmatrix` and `mma.m16n8k16` for bfloat16, by the fragment layouts of the PTX manual."""
+
+    @ck.func
+    def copy(self, tile, place, matrix, index):
+        tile[place] = matrix[index]
+
+    @ck.func
+    def await_copies(self):
+        pass
+
+    @ck.func
+    def load(self, tile, place, transposed):
+        words = ()
+        for matrix in (0, 1, 2, 3):
+            words += (loaded_word(tile, place, matrix, transposed),)
+        return words
+
+    @ck.func
+    def multiply(self, a, b, total):
+        results = ()
+        for at in (0, 1, 2, 3):
+            results += (element(a, b, total[at], at // 2, at % 2),)
+        return results
+
+
+def check(device, causal, lengths, depth):
+    sizes = *lengths, lengths[1], lengths[0]
+    q, k, v, slope = (normal(1, 2, size, depth, seed=at).astype(ck.bfloat16) for at, size in enumerate(sizes))
+    mask = None if causal else normal(*lengths)
+
+    def both(operands):
+        result = ops.attention(*operands, mask, causal=causal)
+        return result, *ck.grad(lambda x: ops.sum(ops.attention(*x, mask, causal=causal) * slope))(operands)
+
+    added = np.where(np.tri(*lengths), 0, -np.inf) if causal else mask
+    expected = attention_and_slopes(*(each.astype(np.float64) for each in (q, k, v, added, slope)))
+    for found, wanted in zip(ck.jit(both, device=device)((q, k, v)), expected, strict=True):
+        assert_allclose(found.numpy().astype(np.float64), wanted, atol=0.02, rtol=0.02)
+
+
+def test_with_the_instructions_spelt_out(monkeypatch):
+    monkeypatch.setattr(attention, "_on_units", lambda _, __, causal: SpeltOut(ck.bfloat16, 16, causal, None))
+    check(ck.device("check"), True, (70, 70), 16)
+
+
+@pytest.mark.parametrize("gpu", support.gpu_specs())
+@pytest.mark.parametrize(("causal", "lengths", "depth"), [(True, (200, 200), 64), (False, (37, 150), 32)])
+def test_on_a_gpu(gpu, causal, lengths, depth):
+    check(ck.device(gpu), causal, lengths, depth)
