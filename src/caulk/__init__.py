@@ -44,6 +44,7 @@ from caulk._lang.values import Const
 from caulk._runtime.array import Array
 from caulk._runtime.compiler import CompiledKernel
 from caulk._runtime.device import Device, device, devices
+from caulk._runtime.exchange import from_dlpack
 from caulk._runtime.kernel import Kernel, kernel
 from caulk._runtime.tuner import autotune, tuning
 from caulk._target import Target
@@ -84,6 +85,7 @@ __all__ = [
     "float32",
     "float64",
     "fma",
+    "from_dlpack",
     "func",
     "global_id",
     "global_size",

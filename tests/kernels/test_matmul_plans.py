@@ -19,7 +19,7 @@ KINDS = {
 }
 # (batch, m, n, k), and whether A and B lie transposed.
 CASES = {
-    "aligned": ((), 272, 528, 272, False, False),
+    "aligned": ((), 272, 528, 320, False, False),
     "transposed": ((2,), 144, 80, 256, True, True),
     "odd": ((), 131, 67, 99, False, True),
     "vector": ((), 1, 208, 256, False, False),
@@ -69,6 +69,8 @@ def test_each_kind_of_plan(native, kind, case):
     check_plans(native, kind, case, one_of_each_kind)
 
 
-@pytest.mark.parametrize("case", ["transposed", "odd"])
-def test_a_large_gpus_plans_on_any_device(any_device, case):
-    check_plans(ck.device(any_device, "rx6600"), "float32", case, one_of_each_kind)
+@pytest.mark.parametrize(
+    ("kind", "case"), [("float32", "transposed"), ("float32", "odd"), ("int8", "vector")]
+)
+def test_a_large_gpus_plans_on_any_device(any_device, kind, case):
+    check_plans(ck.device(any_device, "rx6600"), kind, case, one_of_each_kind)

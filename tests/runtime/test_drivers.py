@@ -273,6 +273,8 @@ def test_long_loops_are_claimed_only_where_they_finish(bench):
 
 
 def test_the_process_exits_cleanly_with_work_in_flight(spec):
+    if spec.startswith("vulkan"):
+        tool("glslangValidator")
     done = run_script(
         f"bench = Bench({spec!r})\n"
         "memory = bench.filled(np.zeros(4096, np.uint32))\n"

@@ -28,6 +28,7 @@ from caulk._ir.types import (
     BOOL,
     F32,
     F64,
+    U32,
     VOID,
     Array,
     Float,
@@ -149,7 +150,7 @@ class CPrinter(ABC):
         return _SIGNED[width_of(type)]
 
     def signed(self, value: Value, text: str) -> str:
-        if isinstance(value, Constant) and width_of(value.type) == 32 and value.signed >= 0:
+        if isinstance(value, Constant) and value.type is U32 and value.signed >= 0:
             return str(value.signed)
         return f"({self.signed_type(value.type)}){text}"
 

@@ -136,6 +136,30 @@ class Array(Operators):
             raise ValueError("an array on a device cannot be given to NumPy without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """The memory itself on CUDA, and a copy on the host elsewhere."""
+        from caulk._runtime.exchange import to_dlpack
+
+        return to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from caulk._runtime.exchange import dlpack_device
+
+        return dlpack_device(self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        from caulk._runtime.exchange import cuda_array_interface
+
+        return cuda_array_interface(self)
+
     def __bool__(self) -> bool:
         return bool(self.numpy())
 

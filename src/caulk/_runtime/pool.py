@@ -11,7 +11,7 @@ _LEAST_KEPT = 256 << 20
 class Allocation:
     """Owns a block, and returns it to the pool when the last array or recording that uses it goes."""
 
-    __slots__ = ("_free_list", "memory", "size")
+    __slots__ = ("__weakref__", "_free_list", "memory", "size")
 
     def __init__(self, memory: Memory, size: int, free_list: list[Memory]) -> None:
         self.memory = memory
@@ -28,6 +28,7 @@ class Pool:
     def __init__(self, driver: Driver, memory_bytes: int, largest_buffer: int) -> None:
         self._driver = driver
         self._free: defaultdict[int, list[Memory]] = defaultdict(list)
+        self._withdrawn: list[Memory] = []
         self._most_kept = max(_LEAST_KEPT, memory_bytes // 16)
         self._largest = largest_buffer // _GRANULE * _GRANULE
 
@@ -39,7 +40,14 @@ class Pool:
         free_list = self._free[rounded]
         return Allocation(free_list.pop() if free_list else self._obtain(rounded), rounded, free_list)
 
+    def withdraw(self, allocation: Allocation) -> None:
+        """Keeps a block from being reused, since work outside the queue may still be running on it."""
+        allocation._free_list = self._withdrawn
+
     def _obtain(self, size: int) -> Memory:
+        while self._withdrawn:
+            self._driver.synchronize()
+            self._driver.free(self._withdrawn.pop())
         if sum(each * len(blocks) for each, blocks in self._free.items()) > self._most_kept:
             self.trim()
         try:

@@ -19,6 +19,7 @@ from caulk._target import Feature, MatrixShape, Target
 
 _SHALLOWEST_PART = 128
 _MOST_STAGES = 8
+_THIN_ROWS = 16
 _LARGEST_COPY = 2**30  # elements, leaving room for padding
 
 
@@ -75,16 +76,11 @@ def _feeds(problem: Problem, target: Target, multiplier: Multiplier) -> tuple[Fe
     def feed(operand: Operand, outer: int) -> Feed:
         by_depth, (dtype, lanes) = operand.lies_by_rows, multiplier.chunk
         aligned = (operand if by_depth else operand.transposed).has_vectors(lanes, target)
-        return Feed(
-            outer,
-            multiplier.depth,
-            multiplier.items,
-            by_depth,
-            aligned,
-            dtype,
-            lanes,
-            multiplier.needs_swizzle,
+        whole = (
+            aligned and problem.depth == operand.layout.shape[-1] and problem.depth % multiplier.depth == 0
         )
+        sizes = outer, multiplier.depth, multiplier.items
+        return Feed(*sizes, by_depth, aligned, dtype, lanes, multiplier.needs_swizzle, whole)
 
     return feed(problem.a, multiplier.rows), feed(problem.b.transposed, multiplier.columns)
 
@@ -112,9 +108,14 @@ def _persistent(
         return
     suits_engine = problem.out.dtype.itemsize in (2, 4) and problem.out.suits_copy_engine(target)
     for multiplier, cluster in choices:
-        a, b = (replace(feed, aligned=True, swizzled=True) for feed in _feeds(problem, target, multiplier))
+        a, b = (
+            replace(feed, aligned=True, swizzled=True, whole=False)
+            for feed in _feeds(problem, target, multiplier)
+        )
         store_lanes = 0 if suits_engine and multiplier.lags else _store_lanes(problem.out, target, 4)
-        plan = PersistentPlan(multiplier, (a, b), _MOST_STAGES, cluster, store_lanes)
+        is_thin = a.by_depth and problem.out.layout.shape[-2] <= _THIN_ROWS
+        rows = _THIN_ROWS if is_thin and cluster == 1 else multiplier.rows
+        plan = PersistentPlan(multiplier, (a, b), _MOST_STAGES, cluster, store_lanes, rows)
         while plan.stages > 1 and plan.shared_bytes > target.limits.shared_bytes:
             plan = replace(plan, stages=plan.stages - 1)
         if plan.stages > 2 and problem.a.dtype == problem.b.dtype == multiplier.dtype:
@@ -126,8 +127,8 @@ def _with_warpgroups(
 ) -> Iterator[tuple[Multiplier, int]]:
     dtype = problem.a.dtype
     if dtype.itemsize == 8:
-        for sizes in ((128, 128, 64, 32), (128, 128, 32, 64), (64, 64, 32, 32)):
-            yield WideWarpMultiplier(*sizes[:2], 16, dtype, shape, *sizes[2:]), 1
+        for sizes in ((32, 64), (64, 32)):
+            yield WideWarpMultiplier(128, 128, 16, dtype, shape, *sizes, _is_row_major(problem)), 1
     elif Feature.WARPGROUP_MATRIX in target.features and (dtype.itemsize == 2 or problem.lies_by_depth):
         large = (128, 256, 2), (128, 256, 1), (128, 192, 1), (128, 128, 1), (128, 64, 1)
         for rows, columns, cluster in (*large, (64, 256, 1), (64, 128, 1), (64, 64, 1)):
@@ -138,11 +139,19 @@ def _with_warps(problem: Problem, target: Target, shape: MatrixShape) -> Iterato
     dtype, stages = problem.a.dtype, 3 if Feature.ASYNC_COPY in target.features else 1
     if Feature.WARP_MATRIX not in target.features or (dtype.itemsize == 1 and not problem.lies_by_depth):
         return
-    kind = WarpMultiplier if dtype.itemsize <= 2 else WideWarpMultiplier
-    large = [(128, 128, 64, 32), (128, 64, 32, 32), (64, 128, 32, 64)]
-    large = large if dtype.itemsize == 8 else [(128, 256, 64, 64), (128, 128, 64, 64)]
-    for rows, columns, *each_warp in (*large, (64, 64, 32, 32)):
-        yield kind(rows, columns, 128 // dtype.itemsize, dtype, shape, *each_warp), stages
+    large = [(64, 128, 32, 64)] if dtype.itemsize == 8 else [(128, 256, 64, 64), (128, 128, 64, 64)]
+    for rows, columns, warp_rows, warp_columns in (*large, (64, 64, 32, 32)):
+        sizes = rows, columns, 128 // dtype.itemsize, dtype, shape, warp_rows, warp_columns
+        yield (
+            WarpMultiplier(*sizes)
+            if dtype.itemsize <= 2
+            else WideWarpMultiplier(*sizes, _is_row_major(problem)),
+            stages,
+        )
+
+
+def _is_row_major(problem: Problem) -> bool:
+    return problem.a.lies_by_rows and not problem.b.transposed.lies_by_rows
 
 
 def _with_cooperative_matrices(
@@ -171,10 +180,6 @@ def _with_arithmetic(problem: Problem, target: Target) -> Iterator[tuple[Multipl
     stages = 4 if dtype.itemsize == 4 and Feature.ASYNC_COPY in target.features else 2
     if dtype.itemsize == 4:
         yield ArithmeticMultiplier(128, 128, 16, dtype, 2, 2), stages
-        yield ArithmeticMultiplier(128, 256, 16, dtype, 2, 4), stages
-        yield ArithmeticMultiplier(256, 128, 16, dtype, 4, 2), stages
-        yield ArithmeticMultiplier(128, 128, 16, dtype, 2, 4), stages
-        yield ArithmeticMultiplier(128, 128, 8, dtype, 4, 2), stages
         yield ArithmeticMultiplier(64, 64, 32, dtype, 2, 1, 2), stages
     yield ArithmeticMultiplier(64, 64, 16, dtype, 1, 1), stages
     yield ArithmeticMultiplier(32, 64, 32, dtype, 1, 1, 2), stages
@@ -184,9 +189,10 @@ def _with_arithmetic(problem: Problem, target: Target) -> Iterator[tuple[Multipl
 
 def _with_arithmetic_from_engine(problem: Problem) -> Iterator[tuple[Multiplier, int]]:
     if problem.accumulator.itemsize == 4:
-        yield ArithmeticMultiplier(128, 256, 32, problem.accumulator, 2, 4), 1
         yield ArithmeticMultiplier(256, 128, 32, problem.accumulator, 4, 2), 1
+        yield ArithmeticMultiplier(192, 128, 32, problem.accumulator, 3, 2), 1
         yield ArithmeticMultiplier(128, 128, 32, problem.accumulator, 2, 2), 1
+        yield ArithmeticMultiplier(128, 64, 32, problem.accumulator, 2, 1), 1
 
 
 def _direct(problem: Problem, target: Target) -> DirectPlan:

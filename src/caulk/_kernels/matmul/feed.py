@@ -27,6 +27,7 @@ class Feed:
     dtype: Any  # what the multiplier wants; None for the operand's bits, in four words
     lanes: int  # elements in a chunk
     swizzled: bool  # see `position`
+    whole: bool  # whether it is aligned and the depth is whole tiles, so that no read needs a test
 
     @property
     def chunk(self) -> tuple[Any, int]:
@@ -75,9 +76,16 @@ class Feed:
     def _locate(self, operand: Buffer, origin: Number, step: Number, place: Any) -> Any:
         """The operand as it lies in memory, and a chunk's row and first column in it."""
         start = int32(step) * self.depth
+        outer = origin + (place[0] if self.by_depth else place[1] * self.lanes)
+        if self.whole:  # past the edge it repeats the last line, whose results are then dropped
+            outer = min(outer, operand.shape[0] - (1 if self.by_depth else self.lanes))
         if self.by_depth:
-            return operand, origin + place[0], start + place[1] * self.lanes
-        return operand.T, start + place[0], origin + place[1] * self.lanes
+            return operand, outer, start + place[1] * self.lanes
+        return operand.T, start + place[0], outer
+
+    @func
+    def _is_inside(self, matrix: Buffer, row: Number, column: Number) -> Number:
+        return self.whole or (row < matrix.shape[0]) & (column < matrix.shape[1])
 
     @func
     def _vectors(self, matrix: Buffer) -> Buffer:
@@ -91,7 +99,7 @@ class Feed:
     def _read(self, matrix: Buffer, row: Number, column: Number) -> Number:
         dtype = self.chunk[0]
         if self.aligned:
-            inside = (row < matrix.shape[0]) & (column < matrix.shape[1])
+            inside = self._is_inside(matrix, row, column)
             return dtype(self._vectors(matrix)[row, uint32(column) // self.lanes]) if inside else dtype(0)
         each = tuple(self._element(matrix, row, column + lane) for lane in range(self.lanes))
         if self.dtype is None:
@@ -118,6 +126,6 @@ class Feed:
             return
         for place in self.places():
             matrix, row, column = self._locate(operand, origin, step, place)
-            inside = (row < matrix.shape[0]) & (column < matrix.shape[1])
+            inside = self._is_inside(matrix, row, column)
             source = self._vectors(matrix), (row, uint32(column) // self.lanes)
             instruct("AsyncCopy", (tile, self.position(*place)), source, 16 if inside else 0)

@@ -42,9 +42,9 @@ class StagedPlan:
         fetched = sum(
             feed.outer * depth * (problem.a.dtype.itemsize if feed.aligned else 12) for feed in self.feeds
         )
-        step = rows * columns * depth / multiplier.products_per_clock + fetched / BYTES_PER_CLOCK / 2
+        step = rows * columns * depth / multiplier.products_per_clock + fetched / BYTES_PER_CLOCK / 3
         # Groups that share a processor hide each other's waits.
-        waits = (150 if self.stages > 2 else 500) * -(-rounds // 4)
+        waits = (200 if self.stages > 2 else 600) * -(-rounds // 4)
         return (
             LAUNCH_CLOCKS + -(-problem.depth // depth) * (rounds * step + waits) + rounds * rows * columns / 8
         )
@@ -72,7 +72,10 @@ def _through_registers(plan: Any, sides: Any, steps: Number) -> Any:
         feed.deposit(tiles[0], feed.fetch(operand, origin, 0))
     for step in range(steps):
         shared_barrier()
-        held = tuple(feed.fetch(operand, origin, step + 1) for feed, _, operand, origin in sides)
+        held = tuple(
+            feed.fetch(operand, origin, min(step + 1, steps - 1) if feed.whole else step + 1)
+            for feed, _, operand, origin in sides
+        )
         totals = multiplier.issue(plan.feeds, tuple(side[1][step % plan.stages] for side in sides), totals)
         if plan.stages == 1:
             shared_barrier()
@@ -82,9 +85,10 @@ def _through_registers(plan: Any, sides: Any, steps: Number) -> Any:
 
 
 @func
-def _start_copies(plan: Any, sides: Any, step: Number) -> None:
-    for feed, tiles, operand, origin in sides:
-        feed.start_copy(tiles[step % plan.stages], operand, origin, step)
+def _start_copies(plan: Any, sides: Any, step: Number, steps: Number) -> None:
+    if step < steps:
+        for feed, tiles, operand, origin in sides:
+            feed.start_copy(tiles[step % plan.stages], operand, origin, step)
     instruct("AsyncCommit")
 
 
@@ -95,11 +99,11 @@ def _asynchronously(plan: Any, sides: Any, steps: Number) -> Any:
     ahead = plan.stages - 1
     instruct("WarpResidency", literals=(multiplier.resident_groups,))
     for step in unrolled(ahead):
-        _start_copies(plan, sides, step)
+        _start_copies(plan, sides, step, steps)
     for step in range(steps):
         instruct("AsyncWait", literals=(ahead - 1,))
         shared_barrier()
-        _start_copies(plan, sides, step + ahead)
+        _start_copies(plan, sides, step + ahead, steps)
         totals = multiplier.issue(plan.feeds, tuple(side[1][step % plan.stages] for side in sides), totals)
     instruct("AsyncWait", literals=(0,))
     return totals

@@ -74,7 +74,7 @@ class ArithmeticMultiplier(Multiplier):
     @property
     def products_per_clock(self) -> float:
         reuse = self.blocks_down * self.blocks_across / (self.blocks_down + self.blocks_across)
-        return float(min(100, 60 + 40 * reuse) / (self.dtype.itemsize / 4))
+        return float((72 + 14 * reuse) / (self.dtype.itemsize / 4))
 
     @property
     def scratch_bytes(self) -> int:
@@ -139,7 +139,7 @@ class ArithmeticMultiplier(Multiplier):
     def issue(self, feeds: Any, tiles: Any, totals: Any) -> Any:
         down, across = self._place()
         quads = self.depth // 4 // self.slices
-        run = min(quads, _LONGEST_RUN // (self.blocks_down * self.blocks_across))
+        run = quads if quads * self.blocks_down * self.blocks_across <= _LONGEST_RUN else quads // 2
         for first in (0,) if run == quads else range(0, quads, run):
             for at in unrolled(run):
                 quad = self._team_place()[0] * quads + first + at

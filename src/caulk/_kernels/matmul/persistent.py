@@ -41,6 +41,7 @@ class PersistentPlan:
     stages: int
     cluster: int
     store_lanes: int  # 0 where the engine stores, which it does for warpgroup units
+    rows_fetched: int  # of A's tile: the engine is slow to fill in rows past the edge
 
     @property
     def stage_bytes(self) -> int:
@@ -61,12 +62,12 @@ class PersistentPlan:
 
     def clocks(self, problem: Problem, target: Target) -> float:
         rows, columns, depth = self.multiplier.rows, self.multiplier.columns, self.multiplier.depth
-        fetched = (min(rows, problem.out.layout.shape[-2]) + columns / self.cluster) * _ROW_BYTES
+        fetched = (self.rows_fetched + columns) * _ROW_BYTES
         step = max(rows * columns * depth / self.multiplier.products_per_clock, fetched / BYTES_PER_CLOCK)
+        step += (self.rows_fetched + columns / self.cluster) * _ROW_BYTES / 700
         rounds = -(-self._jobs(problem.out.layout.shape) // (target._processors // self.cluster))
-        storing = rows * columns * problem.out.dtype.itemsize / (16 if self.store_lanes else 48)
-        start = LAUNCH_CLOCKS + 1000 * self.cluster
-        return start + rounds * (-(-problem.depth // depth) * (step + fetched / 500) + storing + 300)
+        storing = rows * columns * problem.out.dtype.itemsize / (16 if self.store_lanes else 40)
+        return LAUNCH_CLOCKS + 1200 * self.cluster + rounds * (-(-problem.depth // depth) * step + storing)
 
     def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
         clusters = min(self._jobs(out.shape), out.device.target._processors // self.cluster)
@@ -125,7 +126,7 @@ def _fetch(
     """Starts this group's share of one tile, which begins at (*batch, outer, depth)."""
     feed, sharers = plan.feeds[side], plan.cluster if side else 1
     *batch, outer, depth = start
-    share = feed.outer // sharers
+    share = feed.outer // sharers if side else plan.rows_fetched
     width = share if feed.by_depth else feed.lanes * 8
     box = Box(share if feed.by_depth else feed.depth, feed.by_depth == bool(side), plan.rounds_to_tf32)
     for at in unrolled(0, share, width):
@@ -142,7 +143,11 @@ def _produce(jobs: Any, ring: Any, operands: Any) -> None:
         batch = batch_index(jobs.out, matrix)
         for step in range(jobs.steps):
             instruct("TensorGateWait", (ring.emptied, stage), phase)
-            instruct("TensorGateExpect", (ring.filled, stage), plan.stage_bytes)
+            instruct(
+                "TensorGateExpect",
+                (ring.filled, stage),
+                (plan.rows_fetched + plan.multiplier.columns) * _ROW_BYTES,
+            )
             for side in unrolled(2):
                 start = (*batch, corner[side], int32(step) * plan.multiplier.depth)
                 tile = ring.tiles[side][stage]

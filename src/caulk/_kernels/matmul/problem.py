@@ -8,8 +8,8 @@ from caulk._runtime.array import Array
 from caulk._runtime.layout import Layout
 from caulk._target import Feature, Target
 
-LAUNCH_CLOCKS = 3000
-BYTES_PER_CLOCK = 48  # that one processor can read from the cache
+LAUNCH_CLOCKS = 3600
+BYTES_PER_CLOCK = 66  # that one processor can read from the cache
 MEMORY_BYTES_PER_CLOCK = 12  # and its share of the memory's speed
 
 

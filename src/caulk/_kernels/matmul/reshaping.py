@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+from numpy import int32, uint32
+
 from caulk._kernels.matmul.problem import LAUNCH_CLOCKS, MEMORY_BYTES_PER_CLOCK, Operand, Plan, Problem
 from caulk._kernels.matmul.sink import Plain, matrix_of, open_sink
-from caulk._lang.builtins.memory import shared, shared_barrier
+from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier
 from caulk._lang.builtins.position import global_id, group_id, local_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.values import Buffer, Const
@@ -96,13 +98,15 @@ class Repacking:
 
 
 @kernel
-def add_parts(parts: Buffer, out: Buffer, operands: Any, epilogue: Const) -> None:
-    rest, column = divmod(global_id(0), out.shape[-1])
-    number, row = divmod(rest, out.shape[-2])
-    total = parts[0, global_id(0)]
+def add_parts(parts: Buffer, out: Buffer, operands: Any, epilogue: Const, lanes: Const) -> None:
+    rest, column = divmod(uint32(global_id(0) * lanes), out.shape[-1])
+    number, row = (0, rest) if out.ndim == 2 else divmod(rest, out.shape[-2])
+    runs = as_vectors(parts, parts.dtype, lanes)
+    total = runs[0, global_id(0)]
     for part in range(1, parts.shape[0]):
-        total += parts[part, global_id(0)]
-    open_sink(out, number, epilogue, operands, 1).write(row, column, (total,))
+        total += runs[part, global_id(0)]
+    sink = open_sink(out, number, epilogue, operands, lanes)
+    sink.write(int32(row), int32(column), (total,) if lanes == 1 else (*total,))
 
 
 def split_problem(problem: Problem, parts: int) -> Problem:
@@ -131,7 +135,7 @@ class Splitting:
 
     def clocks(self, problem: Problem, target: Target) -> float:
         size = self.parts * prod(problem.out.layout.shape) * self.accumulator.itemsize
-        adding = _clocks_to_move(size, target) + 40 * self.parts
+        adding = _clocks_to_move(3 * size // 2, target) + 40 * self.parts
         return self.inner.clocks(split_problem(problem, self.parts), target) + adding
 
     def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
@@ -139,4 +143,6 @@ class Splitting:
         split = split_problem(Problem(*whole, self.accumulator), self.parts)
         parts = out.device.empty(split.out.layout.shape, self.accumulator)
         self.inner.launch(a._view(split.a.layout), b._view(split.b.layout), parts, Plain(), ())
-        add_parts.over(out.size)(parts.reshape(self.parts, -1), out, operands, epilogue)
+        has_vectors = self.accumulator.itemsize == 4 and whole[2].has_vectors(4, out.device.target)
+        lanes = 4 if has_vectors else 1
+        add_parts.over(out.size // lanes)(parts.reshape(self.parts, -1), out, operands, epilogue, lanes)

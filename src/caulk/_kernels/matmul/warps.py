@@ -57,7 +57,12 @@ class WarpMultiplier(_OnWarps):
 
     @property
     def products_per_clock(self) -> float:
-        return min(self.peak, 128 / self.dtype.itemsize / (2 / self.warp_rows + 2 / self.warp_columns))  # type: ignore[no-any-return]
+        return float(
+            min(
+                self.peak * (1 if self.dtype.itemsize == 8 else 0.55),
+                128 / self.dtype.itemsize / (2 / self.warp_rows + 2 / self.warp_columns),
+            )
+        )
 
     @func
     def _corner(self) -> Any:
@@ -110,6 +115,10 @@ class WideWarpMultiplier(WarpMultiplier):
     the outer axes, which `output` undoes.
     """
 
+    # Whether B plays the instruction's first operand. That one wants neighbouring lines in neighbouring
+    # registers and the second wants neighbouring depths, so row-major operands then need no moves.
+    swapped: bool
+
     @property
     def chunk(self) -> tuple[Any, int]:
         return self.dtype, 16 // self.dtype.itemsize
@@ -131,33 +140,39 @@ class WideWarpMultiplier(WarpMultiplier):
         return found
 
     @func
+    def _in_order(self, *pair: Any) -> Any:
+        return pair[::-1] if self.swapped else pair
+
+    @func
+    def init(self) -> Any:
+        first, second = self._in_order(self.warp_rows, self.warp_columns)
+        return ((vector(*(self.accumulator(0),) * 4),) * (second // 8),) * (first // 16)
+
+    @func
     def issue(self, feeds: Any, tiles: Any, totals: Any) -> Any:
-        row, column = self._corner()
+        sides = zip(feeds, tiles, self._corner(), (self.warp_rows, self.warp_columns), strict=True)
+        first, second = self._in_order(*sides)
         for k in unrolled(0, self.depth // feeds[0].lanes, 4):
-            lines = self._lines(feeds[0], tiles[0], row, self.warp_rows, k)
+            lines = self._lines(*first, k)
             a = tuple(
                 tuple(word for pair in zip(upper, lower, strict=True) for word in pair)
                 for upper, lower in zip(lines[::2], lines[1::2], strict=True)
             )
-            totals = self._accumulate(
-                a, self._lines(feeds[1], tiles[1], column, self.warp_columns, k), totals
-            )
+            totals = self._accumulate(a, self._lines(*second, k), totals)
         return totals
 
     @func
     def output(self, feeds: Any, totals: Any, sink: Any, row: Number, column: Number) -> None:
         corner, (down, across) = self._corner(), divmod(item_in_group() % WARP, 4)
         run = 1 if feeds[1].by_depth else feeds[1].lanes
-        for eight in unrolled(self.warp_rows // 8):
-            line = row + corner[0] + _unpermuted(feeds[0], eight, down)
-            for first in unrolled(0, self.warp_columns // 8, run):
-                for half in unrolled(2):
-                    values = tuple(
-                        total[eight % 2 * 2 + half] for total in totals[eight // 2][first : first + run]
-                    )
-                    sink.write(
-                        line, column + corner[1] + _unpermuted(feeds[1], first, across * 2 + half), values
-                    )
+        for half in unrolled(2):
+            lines = self._in_order(down, across * 2 + half)
+            for i in unrolled(self.warp_rows // 8):
+                line = row + corner[0] + _unpermuted(feeds[0], i, lines[0])
+                for first in unrolled(0, self.warp_columns // 8, run):
+                    eights = tuple(self._in_order(i, j) for j in range(first, first + run))
+                    values = tuple(totals[x // 2][y][x % 2 * 2 + half] for x, y in eights)
+                    sink.write(line, column + corner[1] + _unpermuted(feeds[1], first, lines[1]), values)
 
 
 @func
@@ -185,7 +200,7 @@ class WarpgroupMultiplier(_OnWarps):
 
     @property
     def products_per_clock(self) -> float:
-        return self.peak * min(1, self.columns / (self.columns / 2 + 72))
+        return self.peak
 
     @func
     def init(self) -> Any:

@@ -12,6 +12,7 @@ from cuda.bindings import driver as cu
 
 from caulk._runtime.cuda.calls import checked
 from caulk._runtime.cuda.nvrtc import compile_cubin
+from caulk._runtime.cuda.sharing import Sharing
 from caulk._runtime.cuda.staging import Downloader, Uploader
 from caulk._runtime.cuda.tensor_maps import encode_tensor_map
 from caulk._runtime.driver import (
@@ -66,12 +67,15 @@ class CudaDriver(Driver):
         self._target = info._target
         self._spare_events: list[Any] = []
         self.context = checked(cu.cuDevicePrimaryCtxRetain(info._handle))
-        self._open_stream()
+        self._open_streams()
+        self.sharing = Sharing(int(info._handle), self.context, self.stream)
         self._tensor_maps = lru_cache(4096)(self._encode_tensor_map)
 
     @_in_context
-    def _open_stream(self) -> None:
-        self.stream = checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+    def _open_streams(self) -> None:
+        """The main one takes turns with the default stream, which is where other libraries mostly work."""
+        self.stream = checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_DEFAULT)))
+        self._capturing = checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         self._uploader, self._downloader = Uploader(self.stream), Downloader(self.stream)
 
     @_in_context
@@ -83,6 +87,7 @@ class CudaDriver(Driver):
 
     @_in_context
     def free(self, memory: int) -> None:
+        checked(cu.cuCtxSynchronize())  # another library may have been given it
         checked(cu.cuMemFree(memory))
 
     @_in_context
@@ -92,6 +97,7 @@ class CudaDriver(Driver):
     @_in_context
     def download(self, memory: int, offset: int, into: Bytes) -> None:
         self._downloader.download(memory + offset, into)
+        self.sharing.release_finished(idle=into.size > 0)
 
     @_in_context
     def load(self, executable: Executable) -> Program:
@@ -141,10 +147,11 @@ class CudaDriver(Driver):
 
     @_in_context
     def record(self, commands: Sequence[Command]) -> Any:
-        checked(
-            cu.cuStreamBeginCapture(self.stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
-        )
+        main, self.stream = self.stream, self._capturing
         try:
+            checked(
+                cu.cuStreamBeginCapture(self.stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+            )
             for command in commands:
                 self._enqueue(command)
         except BaseException:
@@ -152,7 +159,9 @@ class CudaDriver(Driver):
             if not status:
                 cu.cuGraphDestroy(partial_graph)
             raise
-        graph = checked(cu.cuStreamEndCapture(self.stream))
+        finally:
+            self.stream = main
+        graph = checked(cu.cuStreamEndCapture(self._capturing))
         try:
             return checked(cu.cuGraphInstantiate(graph, 0))
         finally:
@@ -169,6 +178,7 @@ class CudaDriver(Driver):
     @_in_context
     def synchronize(self) -> None:
         checked(cu.cuStreamSynchronize(self.stream))
+        self.sharing.release_finished(idle=True)
 
     @_in_context
     def timestamp(self) -> _Mark:
