@@ -10,7 +10,7 @@ from caulk.onnx import InferenceSession
 
 def model(text, opset=21, **initializers):
     """`text` is a graph in ONNX's textual syntax, without its name."""
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1, "com.microsoft": 1]>'
     parsed = onnx.parser.parse_model(f"{header} test {text}")
     parsed.graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in initializers.items())
     return parsed
@@ -43,6 +43,9 @@ def one_node(operator, *inputs, opset=21):
     feeds = {name: np.asarray(value) for name, value in zip(names, inputs, strict=True) if name}
     for name, value in feeds.items():
         element = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-        sizes = value.shape if value.ndim == 1 else [None] * value.ndim
-        proto.graph.input.append(onnx.helper.make_tensor_value_info(name, element, sizes))
+        proto.graph.input.append(onnx.helper.make_tensor_value_info(name, element, value.shape))
     return proto, feeds
+
+
+def integers(low, high, *shape, dtype=np.int64):
+    return np.random.default_rng(shape).integers(low, high, shape).astype(dtype)

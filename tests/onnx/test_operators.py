@@ -5,17 +5,13 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from onnx_support import assert_like_onnxruntime, model, normal, one_node, session
+from onnx_support import assert_like_onnxruntime, integers, model, normal, one_node, session
 
 import caulk as ck
 from caulk._graph import windows
 from caulk.onnx import InferenceSession
 from caulk.onnx._operators import OPERATORS
 from caulk.onnx._reading import NEWEST_KNOWN_OPSET, _definition
-
-
-def integers(low, high, *shape, dtype=np.int64):
-    return np.random.default_rng(shape).integers(low, high, shape).astype(dtype)
 
 
 def ints(*values):

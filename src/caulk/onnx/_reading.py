@@ -14,7 +14,7 @@ import onnx
 from onnx import AttributeProto, defs, helper
 
 from caulk._errors import UnsupportedError
-from caulk.onnx._operators import FUNCTION, OPERATORS
+from caulk.onnx._operators import EXTENSIONS, FUNCTION, OPERATORS
 from caulk.onnx._stored_tensors import read_sparse_tensor, read_tensor
 from caulk.onnx._structure import Graph, Node, in_running_order
 from caulk.onnx._values import Value, from_host
@@ -94,6 +94,9 @@ class Reader:
         if local := self._local_function(proto):
             body = self._function(local, node.outputs, given)
             node.attributes = {FUNCTION: lambda inputs: body}
+        elif not schema and op in EXTENSIONS:
+            node.attributes = {name: self._value(each) for name, each in given.items()}
+            self.unsupported.update(f"{op} with {each}" for each in _surplus(node))
         elif schema and op in OPERATORS and schema.since_version <= NEWEST_KNOWN_OPSET:
             _check(node, given, schema)
             node.attributes = {name: self._value(each) for name, each in given.items()}
@@ -136,6 +139,17 @@ def _renamed(attribute: AttributeProto, name: str) -> AttributeProto:
     copy.CopyFrom(attribute)
     copy.name = name
     return copy
+
+
+def _surplus(node: Node) -> list[str]:
+    """What a node of one of onnxruntime's operators has that Caulk would not honour."""
+    form = EXTENSIONS[node.op]
+    unknown = (name for name in node.attributes if name not in form.attributes)
+    return [
+        *(name for name in unknown if name not in form.off or node.attributes[name]),
+        *(f"input {at}" for at, name in enumerate(node.inputs) if name and at >= form.inputs),
+        *(f"output {at}" for at, name in enumerate(node.outputs) if name and at >= form.outputs),
+    ]
 
 
 def _check(node: Node, given: _Attributes, schema: Any) -> None:

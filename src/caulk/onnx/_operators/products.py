@@ -31,7 +31,8 @@ def multiply(call: Call, a: Value, b: Value) -> Tensor:
 
 @operator("MatMul")
 def matmul(call: Call, a: Value, b: Value) -> Tensor:
-    return recognised_attention(call, a, b) or ops.astype(multiply(call, a, b), a.dtype)
+    fused = recognised_attention(call, a, b)
+    return ops.astype(multiply(call, a, b), a.dtype) if fused is None else fused
 
 
 @operator("Gemm")

@@ -13,7 +13,7 @@ from caulk.onnx._operators.registry import Call, operator
 from caulk.onnx._values import Value, element_dtype, is_coded, is_coded_integer
 
 
-def _parameter(call: Call, value: Value, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+def spread_parameter(call: Call, value: Value, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
     """A scale or a zero point, for the whole of `x`, for each position along an axis, or for each block."""
     given = decoded(call, value)
     if given.size == 1:
@@ -26,7 +26,7 @@ def _parameter(call: Call, value: Value, x: Tensor, axis: int, block_size: int =
     )
 
 
-def _rounded(x: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True) -> Value:
+def rounded(x: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True) -> Value:
     if is_coded(dtype) and not is_coded_integer(dtype):
         return encoded(x if zero is None else x + zero, dtype, saturate)
     whole, limits = ops.apply("round", ops.widened(x)), ml_dtypes.iinfo(dtype)
@@ -49,16 +49,16 @@ def quantise(
     saturate: int = 1,
 ) -> Value:
     dtype = zero.dtype if zero is not None else element_dtype(output_dtype) if output_dtype else UINT8
-    step = _parameter(call, scale, x, axis, block_size)
+    step = spread_parameter(call, scale, x, axis, block_size)
     working = element_dtype(precision) if precision else dtypes.float_for(step.dtype)
-    offset = None if zero is None else _parameter(call, zero, x, axis, block_size)
-    return _rounded(ops.astype(x, working) / ops.astype(step, working), offset, dtype, bool(saturate))
+    offset = None if zero is None else spread_parameter(call, zero, x, axis, block_size)
+    return rounded(ops.astype(x, working) / ops.astype(step, working), offset, dtype, bool(saturate))
 
 
 def _centred(call: Call, x: Value, zero: Value, axis: int, block_size: int = 0) -> Tensor:
     plain = decoded(call, x)
     wide = ops.astype(plain, INT32 if dtypes.is_integer(plain.dtype) else FLOAT32)
-    return wide if zero is None else wide - _parameter(call, zero, wide, axis, block_size)
+    return wide if zero is None else wide - spread_parameter(call, zero, wide, axis, block_size)
 
 
 @operator("DequantizeLinear")
@@ -73,7 +73,7 @@ def dequantise(
     output_dtype: int = 0,
 ) -> Tensor:
     centred = _centred(call, x, zero, axis, block_size)
-    step = _parameter(call, scale, centred, axis, block_size)
+    step = spread_parameter(call, scale, centred, axis, block_size)
     return ops.astype(centred * step, element_dtype(output_dtype) if output_dtype else step.dtype)
 
 
@@ -85,7 +85,7 @@ def integer_product(call: Call, a: Value, b: Value, a_zero: Value, b_zero: Value
         return ops.matmul(left, _centred(call, b, b_zero, -1))
     product = ops.matmul(left, decoded(call, b))
     sums = ops.reduce_axes("add", left, -1, keepdims=True)
-    return product - ops.broadcast_to(sums, product.shape) * _parameter(call, b_zero, product, -1)
+    return product - ops.broadcast_to(sums, product.shape) * spread_parameter(call, b_zero, product, -1)
 
 
 @operator("QLinearMatMul")
@@ -112,5 +112,7 @@ Scale = tuple[Value, int]  # with the axis that it may vary along
 
 
 def _requantised(call: Call, total: Tensor, left: Scale, right: Scale, own: Scale, zero: Value) -> Value:
-    a, b, step = (ops.widened(_parameter(call, scale, total, axis)) for scale, axis in (left, right, own))
-    return _rounded(total * (a * b / step), _parameter(call, zero, total, own[1]), zero.dtype)
+    a, b, step = (
+        ops.widened(spread_parameter(call, scale, total, axis)) for scale, axis in (left, right, own)
+    )
+    return rounded(total * (a * b / step), spread_parameter(call, zero, total, own[1]), zero.dtype)

@@ -105,7 +105,8 @@ def recurrent(
     direction: str = "forward",
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
-    step, defaults = _KINDS[call.node.op]
+    kind = "LSTM" if "LSTM" in call.node.op else call.node.op
+    step, defaults = _KINDS[kind]
     orders = chosen(direction, forward=[1], reverse=[-1], bidirectional=[1, -1])
     activations = list(_activations(call, defaults * len(orders)))
     weights, recurrences = (
@@ -113,7 +114,7 @@ def recurrent(
     )
     x, (_, size, width) = ops.moveaxis(x, layout, 0), recurrences.shape
     zeros = ops.full((len(orders), x.shape[1], size), 0, ops.widened(x).dtype)
-    given = (first_hidden, first_cell)[: 2 if call.node.op == "LSTM" else 1]
+    given = (first_hidden, first_cell)[: 2 if kind == "LSTM" else 1]
     firsts = [zeros if each is None else ops.widened(ops.moveaxis(each, layout, 0)) for each in given]
     biases = ops.full((len(orders), 2 * width), 0, x.dtype) if biases is None else biases
     results = []

@@ -9,7 +9,7 @@ from caulk._graph.tensor import Tensor
 from caulk._lang.dtypes import FLOAT32, INT64
 from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.arithmetic import divide
-from caulk.onnx._operators.registry import Call, Ints, operator
+from caulk.onnx._operators.registry import Call, Ints, extension, operator
 from caulk.onnx._values import Value, on_host
 
 _COMBINATIONS = {"Sum": "add", "Prod": "multiply", "Min": "minimum", "Max": "maximum"}
@@ -128,7 +128,7 @@ def by_channel(x: Tensor, rank: int) -> Tensor:
     return ops.widened(x[(..., *(None,) * (rank - 1 - x.ndim))])
 
 
-@operator("LayerNormalization")
+@extension(".LayerNormalization", ignored="stash_type", outputs=3)  # onnxruntime had it before opset 17
 def layer_norm(
     call: Call, x: Tensor, scale: Tensor, bias: Tensor | None, *, axis: int = -1, epsilon: float = 1e-5
 ) -> tuple[Tensor, ...]:

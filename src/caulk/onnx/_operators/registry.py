@@ -8,7 +8,7 @@ comes. An omitted input is None, unless an attribute has its name, as in older o
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -84,6 +84,39 @@ def operator(*names: str, moves: bool = False) -> Callable[[_Function], _Functio
         invoke = _invoker(function)
         OPERATORS.update(dict.fromkeys(names, _for_coded(invoke) if moves else invoke))
         return function
+
+    return register
+
+
+class Extension(NamedTuple):
+    """What Caulk accepts of one of onnxruntime's own operators, for which ONNX has no schema."""
+
+    attributes: frozenset[str]
+    off: frozenset[str]  # attributes that may be present if they are 0
+    inputs: int
+    outputs: int
+
+
+EXTENSIONS: dict[str, Extension] = {}
+
+
+def extension(
+    *names: str, ignored: str = "", off: str = "", outputs: int = 1
+) -> Callable[[_Function], _Function]:
+    """Like `operator`. A name is in the domain com.microsoft, unless it begins with a dot."""
+
+    def register(function: _Function) -> _Function:
+        _, *parameters = inspect.signature(function).parameters.values()
+        keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+        form = Extension(
+            frozenset([*keywords, *ignored.split()]),
+            frozenset(off.split()),
+            len(parameters) - len(keywords),
+            outputs,
+        )
+        full_names = [name[1:] if name[0] == "." else f"com.microsoft.{name}" for name in names]
+        EXTENSIONS.update(dict.fromkeys(full_names, form))
+        return operator(*full_names)(function)
 
     return register
 
