@@ -128,6 +128,27 @@ def test_emulated_float64_adds_where_there_are_64_bit_atomics(spec):
 
 
 @ck.kernel
+def tally_until_negative(bins, near, far):
+    i = ck.global_id(0)
+    for column in range(bins.shape[1]):
+        if bins[i, column] < 0:
+            return
+        ck.atomic_add(near, bins[i, column] % 7, 1.0)
+        ck.atomic_add(far, bins[i, column], 0.5)
+
+
+def test_a_large_gpu_gathers_additions_in_each_group(spec):
+    gpu = ck.device(spec, "rx6600")
+    bins = np.random.default_rng(4).integers(-200, 1000, (999, 5), np.int32)
+    near, far = np.ones(7, np.float32), np.zeros(1000, np.float32)
+    tally_until_negative.over(len(bins), 96, device=gpu)(bins, near, far)
+    counted = bins[np.cumsum(bins < 0, axis=1) == 0]
+    np.testing.assert_array_equal(near, 1 + np.bincount(counted % 7))
+    np.testing.assert_array_equal(far, np.bincount(counted, minlength=1000) / 2)
+    assert "ControlBarrier" in tally_until_negative.compile(gpu, bins, near, far).ir
+
+
+@ck.kernel
 def swap(cells, seen):
     i, mine = ck.global_id(0), ck.shared(1, cells.dtype)
     if i == 0:

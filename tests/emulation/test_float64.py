@@ -1,5 +1,6 @@
 """Software float64, bit for bit against the host's."""
 
+import dataclasses
 import functools
 import math
 import operator
@@ -74,6 +75,7 @@ def operands(count=12_000):
     )
     a, b = doubles(random, count, first), doubles(random, count, second)
     c = np.where(random.random(count) < 0.3, -a * b, doubles(random, count, near(first + second - 1023, 0)))
+    c[::8] = (-a * b * (1 + 2.0 ** random.integers(-12, 1, count)))[::8]
     fixed = [np.tile(each.ravel(), 2) for each in np.meshgrid(EDGES, EDGES)]
     fixed.append(random.choice([*EDGES, *[0.0, -0.0, math.inf, -math.inf] * 8], len(fixed[0])))
     return tuple(np.concatenate(pair) for pair in zip(fixed, (a, b, c), strict=True))
@@ -81,7 +83,7 @@ def operands(count=12_000):
 
 @functools.cache
 def fused_results():
-    def fused(a, b, c):
+    def rounded(a, b, c):
         if not (math.isfinite(a) and math.isfinite(b)) or a == 0 or b == 0:
             return a * b + c
         if not math.isfinite(c):
@@ -89,7 +91,7 @@ def fused_results():
         exact = Fraction(a) * Fraction(b) + Fraction(c)
         return float(exact) if abs(exact) < 2**1024 - 2**970 else math.inf if exact > 0 else -math.inf
 
-    return np.array(list(map(fused, *(each.tolist() for each in operands()))))
+    return np.array(list(map(rounded, *(each.tolist() for each in operands()))))
 
 
 def assert_identical(found, wanted, *inputs):
@@ -117,6 +119,22 @@ def test_arithmetic_is_correctly_rounded(emulated):
     out = np.empty((7, len(a)))
     arithmetic.over(len(a), device=emulated)(a, b, c, out)
     assert_identical(out, [a + b, a - b, a * b, a / b, np.sqrt(a), fused_results(), np.fmod(a, b)], a, b, c)
+
+
+@ck.kernel
+def fused(a, b, c, out):
+    i = ck.global_id(0)
+    out[i] = ck.fma(a[i], b[i], c[i])
+
+
+def test_a_large_gpus_multiply_add_is_correctly_rounded(emulated):
+    """It has a short way for normal numbers of like size, whose limits these operands straddle."""
+    large = emulated._seen_as(dataclasses.replace(emulated.target, schedule="large"))
+    a, b, c = operands()
+    out = np.empty_like(a)
+    fused.over(len(a), device=large)(a, b, c, out)
+    assert_identical([out], [fused_results()], a, b, c)
+    assert "quick_multiply_add" in fused.compile(large, a, b, c, out).ir
 
 
 UNARY = {

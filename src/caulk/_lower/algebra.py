@@ -29,7 +29,7 @@ class _Real:
         )
 
     def if_negative(self, yes: "_Real | float", no: "_Real") -> "_Real":
-        return self.apply("FOrdLessThan", 0.0, result=BOOL).apply("Select", yes, no)
+        return self.apply("FOrdLessThan", 0.0, result=BOOL).apply("Select", yes, no, result=F64)
 
     def __add__(self, other: "_Real") -> "_Real":
         return self.apply("FAdd", other)
@@ -86,7 +86,7 @@ def _reflect(incident: _Vector, normal: _Vector) -> _Vector:
 
 
 def _refract(incident: _Vector, normal: _Vector, ratio: _Vector) -> _Vector:
-    eta = ratio[0] if ratio[0].value.type is F64 else ratio[0].apply("FConvert")
+    eta = ratio[0] if ratio[0].value.type is F64 else ratio[0].apply("FConvert", result=F64)
     cosine = _dot(normal, incident)
     k = 1 - eta * eta * (1 - cosine * cosine)
     bent = _difference(_scaled(incident, eta), _scaled(normal, eta * cosine + k.apply("GLSL.Sqrt")))

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from caulk._ir.nodes import Constant, Instruction, Value, root_of
+from caulk._ir.nodes import Constant, Instruction, Value, Variable, root_of
 from caulk._ir.opcodes import names
-from caulk._ir.types import F32, F64, U32, Vector, lanes_of, scalar_of, width_of
+from caulk._ir.types import F16, F32, F64, U32, Int, Vector, lanes_of, scalar_of, width_of
 from caulk._lang import dtypes
 from caulk._lang.dtypes import FLOAT32
 from caulk._lang.functions import routine_function
@@ -28,7 +28,21 @@ def _correction(instruction: Instruction, target: Target) -> Any:
 
 
 def needs_correction(instruction: Instruction, target: Target) -> bool:
-    return _correction(instruction, target) is not None or _may_be_skipped(instruction, target)
+    is_hidden = _may_be_skipped(instruction, target) or _may_undo_rounding(instruction, target)
+    return is_hidden or _correction(instruction, target) is not None
+
+
+def _may_undo_rounding(instruction: Instruction, target: Target) -> bool:
+    """NVIDIA's driver drops a conversion to float16 that is followed by one back."""
+    if instruction.op != "FConvert" or scalar_of((half := instruction.operands[0]).type) is not F16:
+        return False
+    while getattr(half, "op", "") == "CompositeExtract":
+        half = half.operands[0]
+    if getattr(half, "op", "") == "Load" and isinstance(root := root_of(half.operands[0]), Variable):
+        is_input = root.type.storage == "Workgroup" or ("NonWritable",) in root.decorations
+    else:
+        is_input = False
+    return not is_input and {Feature.FLOAT16, Feature.FLOAT16_ROUNDING, Feature.INT16} <= target.features
 
 
 def _may_be_skipped(instruction: Instruction, target: Target) -> bool:
@@ -65,7 +79,9 @@ class Corrections(BuiltinReader):
         if not needs_correction(old, self._target):
             return self.copy(old)
         builder, operands = self.builder, self.operands(old.operands)
-        if _may_be_skipped(old, self._target):
+        if _may_undo_rounding(old, self._target):
+            operands = (self._hidden(operands[0], 31),)
+        elif _may_be_skipped(old, self._target):
             # Neither operand may look like zero, nor the two of a sum or a difference like each other.
             first, second = operands
             hides_second = not _is_never_constant_zero(old.operands[1]) or (
@@ -89,7 +105,8 @@ class Corrections(BuiltinReader):
         zero = builder.apply(
             "ShiftRightLogical", builder.extract(self.builtin("NumWorkgroups", TRIPLE), 2), bit
         )
-        words = U32 if value.type is F32 else Vector(U32, 2)
+        words = Vector(U32, 2) if value.type is F64 else Int(width_of(value.type))
+        zero = builder.resize(zero, scalar_of(words))
         changed = builder.apply(
             "BitwiseXor", builder.bitcast(value, words), builder.splat(zero, lanes_of(words))
         )

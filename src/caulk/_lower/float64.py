@@ -66,7 +66,12 @@ def _without_float64_modes(entry: EntryPoint) -> EntryPoint:
 
 class Float64Lowering(ScalarLowering):
     subject = "float64"
-    _truncates_singles = False
+
+    def __init__(self, *, favours_speed: bool) -> None:
+        """With `favours_speed`, the code is longer, which a small GPU's compiler cannot afford."""
+        super().__init__()
+        self._routines = _ROUTINES | ({"GLSL.Fma": arithmetic.quick_multiply_add} if favours_speed else {})
+        self._truncates_singles = False
 
     def run(self, module: Module, contents: Contents) -> Module:
         module = replace(module, entry_points=list(map(_without_float64_modes, module.entry_points)))
@@ -105,8 +110,8 @@ class Float64Lowering(ScalarLowering):
 
     def lane(self, lane: Lane) -> Value | None:
         op, operands, builder = lane.op, lane.operands, self.builder
-        if op in _ROUTINES:
-            return self.call(_ROUTINES[op], *operands)
+        if op in self._routines:
+            return self.call(self._routines[op], *operands)
         if op.startswith(("FOrd", "FUnord")):
             return self._compare(op, *operands)
         if op == "GLSL.Ldexp":

@@ -33,6 +33,7 @@ from caulk._lang.convert import round_to_odd
 from caulk._lang.functions import routine_function
 from caulk._lower.routines import halves as routines
 from caulk._lower.scalars import MOVES, Lane, ScalarLowering
+from caulk._target import Feature, Target
 
 _WIDEN = {F16: routines.from_float16, BF16: routines.from_bfloat16}
 _ROUND = {F16: routines.to_float16, BF16: routines.to_bfloat16}
@@ -54,17 +55,24 @@ def _rounded_bits(builder: Builder, value: Value, half: Any) -> Value:
     return _joined(builder, [builder.resize(builder.call(function, each), U16) for each in singles])
 
 
-def rounds_to_float16(instruction: Instruction) -> bool:
-    return instruction.op == "FConvert" and scalar_of(instruction.type) is F16
+def may_truncate(instruction: Instruction, target: Target) -> bool:
+    """Vulkan cannot be asked to round to bfloat16, and NVIDIA's driver does not."""
+    half = scalar_of(instruction.type) if instruction.op == "FConvert" else None
+    if half is BF16:
+        return target.language == "spirv" and Feature.BFLOAT16 in target.features
+    return half is F16 and Feature.FLOAT16_ROUNDING not in target.features
 
 
-class Float16Rounding(Rewriter):
-    """For a device that may convert to float16 by truncating."""
+class HalfRounding(Rewriter):
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self._target = target
 
     def instruction(self, old: Instruction) -> Any:
-        if not rounds_to_float16(old):
+        if not may_truncate(old, self._target):
             return self.copy(old)
-        return self.builder.bitcast(_rounded_bits(self.builder, self.value(old.operands[0]), F16), old.type)
+        bits = _rounded_bits(self.builder, self.value(old.operands[0]), scalar_of(old.type))
+        return self.builder.bitcast(bits, old.type)
 
 
 class HalfLowering(ScalarLowering):

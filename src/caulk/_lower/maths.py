@@ -2,21 +2,30 @@
 
 from typing import Any
 
+from caulk._ir.needs import arithmetic_feature
 from caulk._ir.nodes import Instruction
 from caulk._ir.rewrite import Rewriter
-from caulk._ir.types import F32, F64, Type, scalar_of
+from caulk._ir.types import F32, scalar_of
 from caulk._lang.dtypes import FLOAT32, FLOAT64
 from caulk._lang.functions import routine_function
 from caulk._lower.routines.elementary import BY_NAME
+from caulk._target import Feature, Target
+
+
+def lacks_math(instruction: Instruction, target: Target) -> bool:
+    if not instruction.op.startswith("CL."):
+        return False
+    needed = {Feature.MATH_LIBRARY, arithmetic_feature(scalar_of(instruction.type)) or Feature.MATH_LIBRARY}
+    return not needed <= target.features or instruction.op == "CL.hypot"  # CUDA's overflows too soon
 
 
 class MathLowering(Rewriter):
-    def __init__(self, types: tuple[Type, ...] = (F32, F64)) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__()
-        self._lowered = types
+        self._target = target
 
     def instruction(self, old: Instruction) -> Any:
-        if not old.op.startswith("CL.") or scalar_of(old.type) not in self._lowered:
+        if not lacks_math(old, self._target):
             return self.copy(old)
         dtype = FLOAT32 if scalar_of(old.type) is F32 else FLOAT64
         routine = BY_NAME[old.op.removeprefix("CL.")]

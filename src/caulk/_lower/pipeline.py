@@ -7,17 +7,18 @@ from caulk._ir.contents import contents_of
 from caulk._ir.needs import arithmetic_feature, needs_of
 from caulk._ir.nodes import Instruction, Module
 from caulk._ir.rewrite import Rewriter
-from caulk._ir.types import BF16, F16, F64, natural_size
+from caulk._ir.types import BF16, F16, F64, natural_size, scalar_of
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lower.algebra import Algebra, is_algebra
 from caulk._lower.atomics import AtomicLowering, lacks_atomic
 from caulk._lower.bypasses import Bypasses, crowded_branches
 from caulk._lower.corrections import Corrections, needs_correction
 from caulk._lower.float64 import Float64Lowering
-from caulk._lower.halves import Float16Rounding, HalfLowering, rounds_to_float16
+from caulk._lower.group_totals import GroupTotals, buffers_to_total
+from caulk._lower.halves import HalfLowering, HalfRounding, may_truncate
 from caulk._lower.int64 import Int64Lowering
 from caulk._lower.lone_items import LoneItemLowering
-from caulk._lower.maths import MathLowering
+from caulk._lower.maths import MathLowering, lacks_math
 from caulk._lower.matrices import MatrixLowering, is_matrix_of
 from caulk._lower.multiply_high import MultiplyHighLowering
 from caulk._lower.narrow_integers import NarrowIntegerLowering
@@ -62,17 +63,15 @@ class Lowering:
         ):
             can_exchange = usable_subgroup_size(self.target) > 1
             self._apply((SubgroupLowering if can_exchange else LoneItemLowering)(self.target))
-        if Feature.MATH_LIBRARY in self.missing:
-            self._apply(MathLowering())
-        elif Feature.MATH_LIBRARY in self.needs and Feature.FLOAT64 in self.missing:
-            self._apply(MathLowering((F64,)))
+        if Feature.MATH_LIBRARY in self.needs and self._any_lacking(lacks_math):
+            self._apply(MathLowering(self.target))
         if floats := [type for type in (F16, F64) if arithmetic_feature(type) in self.missing]:
             if any(is_algebra(each, floats) for each in self.contents.instructions):
                 self._apply(Algebra(floats))
             if any(is_matrix_of(type, floats) for type in self.contents.types):
                 self._apply(MatrixLowering(floats))
         if Feature.FLOAT64 in self.missing:
-            self._apply(Float64Lowering())
+            self._apply(Float64Lowering(favours_speed=self.target.schedule == "large"))
         if variables := variables_to_retype(self.contents, self.target):
             self._apply(NarrowStorageLowering(variables))
         if halves := [type for type in (F16, BF16) if arithmetic_feature(type) in self.missing]:
@@ -118,10 +117,16 @@ class Lowering:
 def lower_kernel(module: Module, target: Target) -> Lowering:
     """Lowers what the Python front end made."""
     lowering = Lowering(module, target)
-    rounds = any(map(rounds_to_float16, lowering.contents.instructions))
-    if rounds and Feature.FLOAT16_ROUNDING not in target.features:
-        lowering.emulated = tuple(sorted({*lowering.emulated, Feature.FLOAT16_ROUNDING}))
-        lowering._apply(Float16Rounding())
+    if rounded := {
+        scalar_of(each.type) for each in lowering.contents.instructions if may_truncate(each, target)
+    }:
+        if F16 in rounded:
+            lowering.emulated = tuple(sorted({*lowering.emulated, Feature.FLOAT16_ROUNDING}))
+        lowering._apply(HalfRounding(target))
+    if Feature.BUFFER_FLOAT32_ATOMIC_ADD in lowering.missing and (
+        buffers := buffers_to_total(lowering.module, lowering.contents, target)
+    ):
+        lowering._apply(GroupTotals(buffers))
     if Feature.SUBGROUP_BASIC in lowering.needs and usable_subgroup_size(target) == 1:
         lowering._apply(LoneItemLowering(target))  # even the lane's index must agree with subgroup_size()
     if target.language == "spirv" and lowering._any_lacking(needs_correction):

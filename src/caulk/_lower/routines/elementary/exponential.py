@@ -45,7 +45,7 @@ def exp(x: Number) -> Number:
 @routine
 def expm1(x: Number) -> Number:
     format = format_of(x.dtype)
-    k, excess = _reduced(-40.0 if x < -40 else at_most(x, (format.bias + 1.25) / LOG2_E))
+    k, excess = _reduced(-40.0 if x < -40.5 else at_most(x, (format.bias + 1.25) / LOG2_E))
     half = power_of_two(k - 1, x.dtype)  # 2**k itself can overflow where the result does not
     result = excess if k == 0 else 2 * fma(half, excess, half - 0.5)
     return x if x == 0 else result

@@ -13,6 +13,7 @@ from caulk._lower.routines.elementary.tables import Table
 from caulk._lower.routines.words import from_words, words_of
 
 SIGN = 0x80000000
+_HAIR = 1 + 2.0**-22
 
 
 class Format(NamedTuple):
@@ -60,14 +61,14 @@ def is_tiny(x: Number) -> Number:
 
 @func
 def at_most(x: Number, limit: Number) -> Number:
-    """NaN stays NaN."""
-    return limit if x > limit else x
+    """To within a hair, so that no driver takes this for a `min` and loses NaN."""
+    return limit if x > limit * _HAIR else x
 
 
 @func
 def clamp(x: Number, limit: Number) -> Number:
     """To between −limit and limit. NaN stays NaN."""
-    return -limit if x < -limit else at_most(x, limit)
+    return -limit if x < -limit * _HAIR else at_most(x, limit)
 
 
 @func

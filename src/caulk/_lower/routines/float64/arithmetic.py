@@ -143,3 +143,41 @@ def fused_multiply_add(a: Bits, b: Bits, c: Bits) -> Bits:
     elif z_exponent == SPECIAL:
         result = c
     return result
+
+
+@func
+def _normal_significand(a: Bits) -> Bits:
+    return from_words(low(a), high(a) & 0xFFFFF | 0x100000, uint64)
+
+
+@routine
+def quick_multiply_add(a: Bits, b: Bits, c: Bits) -> Bits:
+    """The usual case in 64 bits, where 1 is bit 60, and any other through `fused_multiply_add`.
+
+    The product is rounded to odd. While the addend stays exact and even, so is the sum, and with its leading
+    one at bit 54 or above it rounds as the true sum would.
+    """
+    x, y = _normal_significand(a) << 10, _normal_significand(b) << 10
+    lows = uint64(low(x)) * uint64(low(y))
+    middle = uint64(high(x)) * uint64(low(y)) + (uint64(low(x)) * uint64(high(y)) + uint64(high(lows)))
+    product = uint64(high(x)) * uint64(high(y)) + uint64(high(middle))
+    x_field, y_field, z_field = exponent_of(a) - 1, exponent_of(b) - 1, exponent_of(c) - 1
+    gap = x_field + y_field - z_field - (BIAS - 2)
+    addend_shift = max(gap, 0)
+    product_shift = min(addend_shift - gap, 63)
+    dropped = product & ~left(~uint64(0), product_shift)
+    product = sticky(
+        right(product, product_shift), low(dropped) | high(dropped) | low(middle) | low(lows) != 0
+    )
+    addend = right(_normal_significand(c) << 9, addend_shift & 15)
+
+    total = addend - product if int32(high(a) ^ high(b) ^ high(c)) < 0 else addend + product
+    sign = sign_of(c ^ total)
+    total = uint64(abs(int64(total)))
+    shift = clz(high(total)) - 1
+    field = z_field + addend_shift + 1 - shift
+    result = round_into(sign, field, left(total, shift & 15))
+    is_normal = max(uint32(x_field), uint32(y_field), uint32(z_field), uint32(field)) < SPECIAL - 1
+    if ~is_normal | (max(addend_shift, shift) > 8):
+        result = fused_multiply_add(a, b, c)
+    return result
