@@ -48,7 +48,9 @@ def install(tmp_path):
 
 
 def _doctor(*options, status=1):
-    done = subprocess.run([sys.executable, "-m", "caulk", "doctor", *options], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "caulk", "doctor", "--timeout=120", *options], capture_output=True, text=True
+    )
     assert (done.returncode, "Traceback" in done.stdout + done.stderr) == (status, False), (
         done.stdout + done.stderr
     )

@@ -11,11 +11,13 @@ import pytest
 import support
 
 import caulk as ck
+from caulk._runtime.compiler import is_debugging
 from caulk._runtime.device import Device
 from caulk._runtime.discovery import select_device
-from caulk._runtime.driver import OutOfMemoryError
+from caulk._runtime.driver import Clear, OutOfMemoryError
 from caulk._runtime.queue import Queue
 from caulk._runtime.vulkan import api as vk
+from caulk._runtime.vulkan.instance import VALIDATION_LAYER
 
 
 @ck.kernel
@@ -48,6 +50,18 @@ def test_a_lost_vulkan_device_is_an_error_each_time(command):
     finally:
         setattr(calls, command, real)
         device.synchronize()
+
+
+def test_the_validation_layer_notices_a_missing_barrier(monkeypatch):
+    device = _own("vulkan:llvmpipe")
+    driver = device._queue.driver
+    support.require(
+        is_debugging() and VALIDATION_LAYER in driver._info._handle.instance.layers, "no validation layer"
+    )
+    monkeypatch.setattr(driver._queue, "order", lambda commands: None)
+    clear = Clear(driver.allocate(256), 256)
+    with pytest.raises(ck.DeviceError, match=r"WRITE.AFTER.WRITE"):
+        driver.record([clear, clear])
 
 
 def test_a_full_device_is_an_error_until_an_array_is_freed(monkeypatch):
