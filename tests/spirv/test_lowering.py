@@ -22,8 +22,9 @@ from foreign_modules import (
     scratch_file,
     validate,
 )
-from support import vendor_compile
+from support import require_device, vendor_compile
 
+import caulk as ck
 from caulk import UnsupportedError, spirv
 from caulk._spirv.binary import decode
 from caulk._spirv.exporter import export_module
@@ -126,9 +127,11 @@ def test_a_capability_that_is_only_declared_is_removed():
 
 def test_a_device_is_a_target(monkeypatch):
     code = build("int64_control.comp")
-    on("swiftshader", "lavapipe")
+    require_device("vulkan:swiftshader")
+    require_device("vulkan:llvmpipe")
     assert spirv.lower(code, device="vulkan:swiftshader").emulated == ("int64",)
     assert spirv.lower(code, device="vulkan:llvmpipe").code == code
+    assert spirv.lower(code, device=ck.device("vulkan:llvmpipe", "pi5")).emulated == ("int64",)
     monkeypatch.setenv("CAULK_PROFILE", "pi5")
     assert spirv.lower(code, device="vulkan:llvmpipe").emulated == ("int64",)
 

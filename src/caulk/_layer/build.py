@@ -20,7 +20,7 @@ def shim_library() -> bytes:
     """The shared library, from the cache if it was built before. CC and CFLAGS have their usual meanings."""
     sources = sorted(_SOURCES.glob("*.[ch]"))
     settings = [os.environ.get(name, "") for name in ("CC", "CFLAGS")]
-    key = [platform.machine(), *platform.libc_ver(), *_FLAGS, *map(os.fsencode, settings)]
+    key: list[bytes | str] = [platform.machine(), *platform.libc_ver(), *_FLAGS, *map(os.fsencode, settings)]
     return cache.cached("shim", [*key, *map(Path.read_bytes, sources)], lambda: _compile(sources, *settings))
 
 

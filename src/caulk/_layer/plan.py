@@ -85,7 +85,7 @@ def read_plan(description: str, profile: Target | None) -> Plan:
             target = replace(target, features=target.features - _SUBGROUPS)
     emulated = offered - target.features
     changes = dict(_feature_changes(native, emulated, real.features - target.features - emulated))
-    changes |= _subgroup_changes(native, target.features | emulated, emulated, profile)
+    changes |= _subgroup_changes(native, target.features | emulated, emulated)
     changes |= _limit_changes(native, profile.limits) if profile else {}
     switched_off = {each for each, names in _SWITCHES.items() if set(names).isdisjoint(enabled.split())}
     newest = profile.version if profile else NEWEST_VERSION
@@ -133,13 +133,14 @@ def _feature_changes(
 
 
 def _subgroup_changes(
-    native: Mapping[str, int], shown: frozenset[Feature], emulated: frozenset[Feature], profile: Target | None
+    native: Mapping[str, int], shown: frozenset[Feature], emulated: frozenset[Feature]
 ) -> dict[str, int]:
     if Feature.SUBGROUP_BASIC not in shown:
         return {}
     operations = sum(bit for feature, bit in _SUBGROUP_BITS.items() if feature in shown)
     if Feature.SUBGROUP_BASIC not in emulated:
-        return {"subgroupOperations": operations | (0 if profile else native["subgroupOperations"])}
+        unrecorded = native["subgroupOperations"] & ~sum(_SUBGROUP_BITS.values())
+        return {"subgroupOperations": operations | unrecorded}
     return dict.fromkeys(("subgroupSize", "minSubgroupSize", "maxSubgroupSize"), 1) | {
         "subgroupOperations": operations,
         "subgroupStages": _COMPUTE_STAGE,

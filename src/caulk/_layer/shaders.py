@@ -1,5 +1,6 @@
 """Answers the shim's questions about devices, modules and pipeline stages."""
 
+import functools
 import hashlib
 import json
 import os
@@ -24,6 +25,7 @@ from caulk._target import Target
 from caulk._target.profile_file import dump_profile
 
 _CACHE_FORMAT = 1
+_NO_DIGEST = "0" * 64
 
 
 class _Lowered(NamedTuple):
@@ -38,7 +40,7 @@ class Shaders:
         self._compiler = _compiler_fingerprint()
         self._compiling = threading.Lock()
         self._said: set[str] = set()
-        grammar.by_number("Capability")  # so that the first pipeline does not wait for it
+        outline_of(_stand_in())  # loads the grammar, so that the first pipeline does not wait for it
 
     def answer(self, request: Request) -> Reply:
         try:
@@ -110,11 +112,17 @@ def _is_doubtful(outline: Outline, plan: Plan) -> bool:
     return outline.computes and (plan.has_profile or not outline.features <= plan.target.features)
 
 
+@functools.cache
+def _stand_in() -> bytes:
+    """What the driver holds in place of a module that it must not see."""
+    empty = Function(f"stand_in_for_{_NO_DIGEST}")
+    return export_module(Module([EntryPoint("main", empty, (("LocalSize", 1, 1, 1),))], version=(1, 0)))
+
+
 def _module(code: bytes, outline: Outline, lacked: list[str], plan: Plan) -> Reply:
     if lacked:  # named for the original, because a driver may tell modules apart by their contents
-        empty = Function(f"stand_in_for_{hashlib.sha256(code).hexdigest()}")
-        stand_in = Module([EntryPoint("main", empty, (("LocalSize", 1, 1, 1),))], version=(1, 0))
-        return Reply(Verdict.REPLACED, export_module(stand_in))
+        digest = hashlib.sha256(code).hexdigest().encode()
+        return Reply(Verdict.REPLACED, _stand_in().replace(_NO_DIGEST.encode(), digest))
     if _is_doubtful(outline, plan):
         return Reply(Verdict.WATCHED)
     dump_module("untouched", code, "spirv")

@@ -6,10 +6,12 @@ from typing import NamedTuple
 from caulk._errors import CaulkError
 from caulk._ir.needs import SUBGROUP_PREFIX
 from caulk._lower.declared import FEATURES_BY_CAPABILITY, rejected_capabilities
+from caulk._runtime import cache
 from caulk._spirv import grammar
 from caulk._spirv.binary import Binary, decode, host_order, ids_in, is_spirv, name_of
 from caulk._target import Feature, Target
 
+_CACHE_KEY = "undeclared features, format 1"
 _PREAMBLE = ("Capability", "Extension", "ExtInstImport", "MemoryModel", "EntryPoint")
 _EXCHANGES = {"AtomicLoad": 6, "AtomicStore": 5, "AtomicExchange": 7}  # with their lengths in words
 _EXTENDED = {("TypeInt", 8), ("TypeInt", 16), ("TypeInt", 64), ("TypeFloat", 16)}
@@ -58,10 +60,15 @@ def lacking(code: bytes, outline: Outline, target: Target) -> list[str]:
         return rejected
     if not _may_use_undeclared(code, outline, target):
         return []
+    used = cache.cached("layer", (_CACHE_KEY, code), lambda: _scanned(code))
+    return sorted(set(used.decode().split()) - target.features)
+
+
+def _scanned(code: bytes) -> bytes:
     try:
-        return sorted(map(str, _undeclared_features(decode(code)) - target.features))
-    except (CaulkError, LookupError):
-        return []
+        return " ".join(_undeclared_features(decode(code))).encode()
+    except (CaulkError, LookupError, ValueError):
+        return b""
 
 
 def _undeclared_features(binary: Binary) -> set[Feature]:

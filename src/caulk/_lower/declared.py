@@ -20,6 +20,7 @@ def _features_by_capability() -> dict[str, list[Feature]]:
         "VariablePointers": [Feature.SHARED_VARIABLE_POINTERS],
         _ADDRESSES: [Feature.BUFFER_ADDRESS],
         "Int64ImageEXT": [Feature.INT64],
+        "DotProductInput4x8Bit": [Feature.INT8],
     }
     for feature, capability in FOR_FEATURE.items():
         table.setdefault(capability, []).append(feature)

@@ -10,6 +10,7 @@ from caulk._ir.nodes import Module, pointer_type
 from caulk._ir.types import part_of
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lower.declared import rejected_capabilities, unrecorded_capabilities, without_unused_capabilities
+from caulk._lower.dot_products import DotExpansion, has_emulated_dots
 from caulk._lower.pipeline import Lowering
 from caulk._lower.resources import check_limits
 from caulk._lower.specialisation import Freezing, Setting, open_constants
@@ -102,6 +103,8 @@ def _prepared(lowering: Lowering, settings: Mapping[int, Setting], warnings: lis
     if freezing.applies_to(lowering.contents):
         lowering = Lowering(freezing.run(lowering.module, lowering.contents), target)
         warnings += freezing.warnings
+    if has_emulated_dots(lowering.module, lowering.contents, target.features):
+        lowering = Lowering(DotExpansion().run(lowering.module, lowering.contents), target)
     flattening = UniformFlattening(lowering.missing)
     if flattening.applies_to(lowering.contents):
         lowering = Lowering(flattening.run(lowering.module, lowering.contents), target)

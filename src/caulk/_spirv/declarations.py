@@ -140,6 +140,7 @@ class Declarations:
         return self._ids[name]
 
     def _constant(self, constant: Constant, result: int) -> None:
+        words: list[int]
         if constant.bits is None:
             op, words = "ConstantNull", []
         elif constant.type is BOOL:

@@ -37,7 +37,7 @@ def choose_target(profile: Profile | None, device: Device | str | None) -> Targe
         target = wanted
     else:
         target = (
-            device._target if isinstance(device, Device) else select_device(device or _default_spec())._target
+            device.target if isinstance(device, Device) else select_device(device or _default_spec())._target
         )
         if wanted is not None:
             target = target.restricted_to(

@@ -154,7 +154,9 @@ def _with_needs(
         obstacle = refusal and _obstacle(binary, replace(target, features=frozenset(Feature)))
         method = "converted to SPIR-V {}.{}".format(*target.version)
         needs.append(_judged("spirv_{}_{}".format(*binary.version), method, obstacle))
-    return replace(report, needs=tuple(needs), target=target.name, refusal=refusal and refusal.message)
+    return replace(
+        report, needs=tuple(needs), target=target.name, refusal=refusal.message if refusal else None
+    )
 
 
 def _obstacles(binary: Binary, lacking: set[Feature], target: Target) -> dict[Feature, CaulkError]:
