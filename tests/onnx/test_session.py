@@ -117,3 +117,27 @@ def test_a_gather_out_of_range_is_an_error(spec, index):
     with pytest.raises(ck.KernelError, match="out of range"):
         lookup.run(None, {"i": [index]})
     assert lookup.run(None, {"i": [-1]})[0].tolist() == [7]
+
+
+def test_an_old_opset_runs_only_what_has_not_changed(any_device):
+    negation = session(any_device, "(bool[1] x) => (bool[1] y) { y = Not(x) }", opset=6)
+    assert negation.run(None, {"x": [True]})[0].tolist() == [False]
+    with pytest.raises(ck.UnsupportedError, match="Add of opset 6"):
+        session(any_device, ADD, opset=6, w=W)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (model(ADD, w=W).SerializeToString().replace(b"Add", b"A\xffd"), "not text"),
+        (model(ADD).SerializeToString(), "nothing in it gives 'w' a value"),
+        (model("(float[1] x) => (y) { y = Neg(z) z = Neg(y) }").SerializeToString(), "cycle"),
+        (model("(float[1] x) => (y) { y = Neg<axis=1>(x) }").SerializeToString(), "has the attribute axis"),
+        (model("(float[1] x) => (y) { y = Concat(x) }").SerializeToString(), "lacks the attribute axis"),
+        (model("(float[1] x) => (y) { y = Add(x) }").SerializeToString(), "cannot have the inputs"),
+    ],
+    ids=["name", "undefined", "cycle", "unknown", "missing", "inputs"],
+)
+def test_refuses_damaged_graphs(any_device, content, message):
+    with pytest.raises(ck.CaulkError, match=message):
+        InferenceSession(content, device=any_device)

@@ -33,7 +33,8 @@ def measure(device: Device, model: str) -> Iterator[Measurement]:
         name, (expected,) = f"MiniLM {batch}×{_LENGTH}", reference.run(None, feeds)
         check(name, session.run(None, feeds)[0], expected, 1e-5)
         peers = _pytorch(torch, feeds) or {"onnxruntime on the CPU": partial(reference.run, None, feeds)}
-        seconds, *others = compare(*map(host_clock, (partial(session.run, None, feeds), *peers.values())))
+        own = host_clock(partial(session.run, None, feeds))
+        seconds, *others = compare(own, *map(host_clock, peers.values()))
         for peer, peer_seconds in zip(peers, others, strict=True):
             yield Measurement(name, seconds, peer=peer, peer_seconds=peer_seconds)
 

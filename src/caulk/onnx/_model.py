@@ -5,15 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from caulk._errors import InputError, InputTypeError, UnsupportedError
 from caulk._lang.dtypes import DType
-from caulk.onnx._reading import Reader, versions_of
+from caulk.onnx._reading import OLDEST_OPSET, Reader, versions_of
 from caulk.onnx._structure import Graph
 from caulk.onnx._values import element_dtype
 
-_OLDEST_OPSET = 7
 _LFS_POINTER = b"version https://git-lfs"
 Source = str | bytes | os.PathLike[str] | onnx.ModelProto
 
@@ -82,7 +81,7 @@ def _parse(content: bytes, origin: str) -> onnx.ModelProto:
     if not content:
         raise InputError(f"{origin} is empty")
     try:
-        model = onnx.ModelProto.FromString(content)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError:
         model = onnx.ModelProto()
     if not model.graph.output or not model.opset_import:
@@ -93,16 +92,17 @@ def _parse(content: bytes, origin: str) -> onnx.ModelProto:
 def _convert(model: onnx.ModelProto, path: Path | None) -> Model:
     origin = path or "the model"
     reader = Reader(versions_of(model.opset_import), path, list(model.functions))
-    opset, newest = reader.versions.setdefault("", _OLDEST_OPSET), onnx.defs.onnx_opset_version()
-    if not _OLDEST_OPSET <= opset <= newest:
+    opset, newest = reader.versions.setdefault("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
+    if opset > newest:
         raise UnsupportedError(
-            f"{origin} uses opset {opset}; Caulk reads {_OLDEST_OPSET} to {newest}",
-            hint="Upgrade the onnx package." if opset > newest else "onnx.version_converter can update it.",
+            f"{origin} uses opset {opset}, but the onnx package knows only {newest}", hint="Upgrade it."
         )
     try:
         graph = reader.graph(model.graph)
     except ValueError as error:
         raise InputError(f"{origin} cannot be loaded: {error}") from None
+    except TypeError:
+        raise InputError(f"{origin} is damaged: a name in it is not text") from None
     if unknown := sorted(reader.unsupported):
         raise UnsupportedError(f"{origin} uses operators that Caulk does not support: {', '.join(unknown)}")
     if graph.captured:

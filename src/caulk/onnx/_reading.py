@@ -19,6 +19,7 @@ from caulk.onnx._stored_tensors import read_sparse_tensor, read_tensor
 from caulk.onnx._structure import Graph, Node, in_running_order
 from caulk.onnx._values import Value, from_host
 
+OLDEST_OPSET = 7
 NEWEST_KNOWN_OPSET = 29  # a later definition of an operator may mean something else
 _Attributes = Mapping[str, AttributeProto]
 
@@ -37,6 +38,11 @@ def _schema(op: str, version: int, domain: str) -> Any:
         return defs.get_schema(op, version, domain)
     except defs.SchemaError:
         return None
+
+
+def _is_outdated(schema: Any) -> bool:
+    successor = _schema(schema.name, OLDEST_OPSET, "")
+    return bool(successor and successor.since_version > schema.since_version)
 
 
 @cache
@@ -94,6 +100,8 @@ class Reader:
         if local := self._local_function(proto):
             body = self._function(local, node.outputs, given)
             node.attributes = {FUNCTION: lambda inputs: body}
+        elif schema and not domain and _is_outdated(schema):
+            self.unsupported.add(f"{op} of opset {version} (older than {OLDEST_OPSET})")
         elif not schema and op in EXTENSIONS:
             node.attributes = {name: self._value(each) for name, each in given.items()}
             self.unsupported.update(f"{op} with {each}" for each in _surplus(node))
@@ -171,9 +179,11 @@ def _standard_body(schema: Any, node: onnx.NodeProto, versions: dict[str, int], 
     if schema.has_context_dependent_function:
         version = closest(schema.context_dependent_function_opset_versions)
         types = [_type_of(each).SerializeToString() for each in inputs]
-        body = schema.get_context_dependent_function_with_opset_version(
-            version, node.SerializeToString(), types
-        )
+        try:
+            expand = schema.get_context_dependent_function_with_opset_version
+            body = expand(version, node.SerializeToString(), types)
+        except (RuntimeError, onnx.shape_inference.InferenceError) as error:
+            raise ValueError(str(error)) from None
     else:
         body = schema.get_function_with_opset_version(closest(schema.function_opset_versions))
     function = onnx.FunctionProto.FromString(body)

@@ -116,10 +116,7 @@ class InferenceSession:
 
     def _trace(self, outputs: tuple[str, ...], feeds: dict[str, Value]) -> list[Value]:
         graph = self._graph(tuple(feeds), outputs)
-        names, given = [], []
-        for name, feed in feeds.items():
-            given += leaves(feed)
-            names += [name] * (len(given) - len(names))
+        names, given = [name for name in feeds for _ in leaves(feeds[name])], leaves(list(feeds.values()))
         plan = Plan([each.copy() if isinstance(each, Array) else self.device.array(each) for each in given])
         trace = Trace(self._weights, plan, self._precision, self._calls)
         inputs = iter(trace.inputs)

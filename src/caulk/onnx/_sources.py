@@ -34,8 +34,8 @@ class ModelSource:
         """It lies beside the model, or one folder up."""
         hint = "Without it, give the inputs with --input."
         if self.name.startswith(_HUB_PREFIX):
-            folders = PurePosixPath(self._hub_parts()[1] or "model.onnx").parents
-            return self._download([str(folder / _TOKENIZER) for folder in folders], hint)
+            parents = PurePosixPath(self._hub_parts()[1] or "model.onnx").parents
+            return self._download([str(each / _TOKENIZER) for each in parents], hint)
         folders = Path(self.name).absolute().parents[:2]
         for folder in folders:
             if (folder / _TOKENIZER).is_file():

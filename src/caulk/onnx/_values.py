@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from numpy.typing import NDArray
@@ -44,6 +45,12 @@ def is_coded(dtype: DType) -> bool:
 
 def is_coded_integer(dtype: DType) -> bool:
     return dtype.name in _CODED_INTEGERS
+
+
+def limits_of(dtype: DType) -> Any:
+    """NumPy's `iinfo` or `finfo`, for coded types too."""
+    is_integer = dtype.kind in "iu" or is_coded_integer(dtype)
+    return getattr(ml_dtypes, "iinfo" if is_integer else "finfo")(dtype)
 
 
 def from_host(data: Host) -> Value:

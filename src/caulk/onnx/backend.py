@@ -66,9 +66,11 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         feeds = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
-        sides = ([onnx.ValueInfoProto(name=name) for name in names if name] for names in (feeds, node.output))
+        given, wanted = (
+            [onnx.ValueInfoProto(name=name) for name in names if name] for names in (feeds, node.output)
+        )
         opset = helper.make_opsetid("", kwargs.get("opset_version", onnx.defs.onnx_opset_version()))
-        model = helper.make_model(helper.make_graph([node], "node", *sides), opset_imports=[opset])
+        model = helper.make_model(helper.make_graph([node], "node", given, wanted), opset_imports=[opset])
         return cls.prepare(model, device, **kwargs).run(feeds)
 
     @classmethod

@@ -2,7 +2,6 @@
 
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 from numpy import float32, int32
 
@@ -14,7 +13,16 @@ from caulk._lang.dtypes import BOOL, FLOAT32, INT32, UINT8, DType
 from caulk._lang.source import func
 from caulk._lang.values import Number
 from caulk.onnx._operators.registry import Call, chosen, operator
-from caulk.onnx._values import Coded, Host, Value, element_dtype, is_coded, is_coded_integer, on_host
+from caulk.onnx._values import (
+    Coded,
+    Host,
+    Value,
+    element_dtype,
+    is_coded,
+    is_coded_integer,
+    limits_of,
+    on_host,
+)
 
 _ONE = 0x3F800000  # the bits of float32's 1
 
@@ -53,7 +61,7 @@ def reinterpret(call: Call, x: Value, *, to: int) -> Value:
 def _bits(dtype: DType) -> int:
     if not is_coded(dtype):
         return 8 * dtype.itemsize
-    return int((ml_dtypes.iinfo(dtype) if is_coded_integer(dtype) else ml_dtypes.finfo(dtype)).bits)
+    return int(limits_of(dtype).bits)
 
 
 def _read_bits(x: Tensor, dtype: DType) -> Tensor:
@@ -76,11 +84,11 @@ def decoded(call: Call, x: Value) -> Tensor:
 
 def encoded(x: Tensor, dtype: DType, saturate: bool, round_mode: str = "up") -> Coded:
     if is_coded_integer(dtype):
-        whole, limits = ops.astype(x, INT32), ml_dtypes.iinfo(dtype)
+        whole, limits = ops.astype(x, INT32), limits_of(dtype)
         if dtypes.is_float(x.dtype):  # ONNX leaves a float out of range undefined, and its reference gives 0
             whole = ops.where((whole >= int(limits.min)) & (whole <= int(limits.max)), whole, 0)
         codes = whole & (1 << _bits(dtype)) - 1
-    elif ml_dtypes.finfo(dtype).nmant:
+    elif limits_of(dtype).nmant:
         codes = _float_codes(ops.astype(x, FLOAT32), dtype, saturate)
     else:
         codes = _exponent_codes(ops.astype(x, FLOAT32), saturate, round_mode)
@@ -100,7 +108,7 @@ def _float_codes(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
         with np.errstate(all="ignore"):
             return int(np.array(number, np.float32).astype(dtype).view(np.uint8))
 
-    limits, sign = ml_dtypes.finfo(dtype), 1 << _bits(dtype) - 1
+    limits, sign = limits_of(dtype), 1 << _bits(dtype) - 1
     largest, form = (
         code_of(float(limits.max)),
         (ops.full((), n, INT32) for n in (limits.nmant, limits.minexp)),

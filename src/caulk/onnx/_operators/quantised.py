@@ -1,7 +1,5 @@
 """Quantisation, and products of quantised tensors."""
 
-import ml_dtypes
-
 from caulk._graph import ops
 from caulk._graph.tensor import Tensor
 from caulk._lang import dtypes
@@ -10,7 +8,7 @@ from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.casts import decoded, encoded
 from caulk.onnx._operators.convolution import biased, convolved
 from caulk.onnx._operators.registry import Call, operator
-from caulk.onnx._values import Value, element_dtype, is_coded, is_coded_integer
+from caulk.onnx._values import Value, element_dtype, is_coded, is_coded_integer, limits_of
 
 
 def spread_parameter(call: Call, value: Value, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -29,7 +27,7 @@ def spread_parameter(call: Call, value: Value, x: Tensor, axis: int, block_size:
 def rounded(x: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True) -> Value:
     if is_coded(dtype) and not is_coded_integer(dtype):
         return encoded(x if zero is None else x + zero, dtype, saturate)
-    whole, limits = ops.apply("round", ops.widened(x)), ml_dtypes.iinfo(dtype)
+    whole, limits = ops.apply("round", ops.widened(x)), limits_of(dtype)
     whole = whole if zero is None else whole + zero
     whole = ops.apply("minimum", ops.apply("maximum", whole, int(limits.min)), int(limits.max))
     return encoded(whole, dtype, saturate) if is_coded(dtype) else ops.astype(whole, dtype)

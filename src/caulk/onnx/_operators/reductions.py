@@ -1,6 +1,6 @@
 """Reductions, running totals and normalisations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 
 from caulk._graph import networks, ops, scans, windows
@@ -31,7 +31,7 @@ def _log_sum_exp(call: Call, x: Tensor, axes: Sequence[int]) -> Tensor:
     return ops.apply("log", _sum(ops.apply("exp", x - shift), axes)) + shift
 
 
-_COMPOUNDS = {
+_COMPOUNDS: dict[str, Callable[[Call, Tensor, Sequence[int]], Tensor]] = {
     "ReduceMean": _mean,
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceLogSum": lambda call, x, axes: ops.apply("log", _sum(x, axes)),

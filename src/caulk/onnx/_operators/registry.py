@@ -139,7 +139,7 @@ def _invoker(function: Callable[..., Any]) -> Callable[[Call, list[Value]], Any]
         attributes, arguments = call.node.attributes, []
         for position, (name, convert) in enumerate(formals):
             if position >= len(inputs) and name in attributes:
-                value = np.asarray(attributes[name])
+                value: Value = np.asarray(attributes[name])
             else:
                 value = inputs[position] if position < len(inputs) else None
             arguments.append(value if value is None or convert is None else convert(call, value))

@@ -69,7 +69,7 @@ def _nearest(call: Call, stretch: _Stretch, sources: Host) -> Host:
     if call.node.opset < 11:
         return np.floor(sources) if stretch.scale >= 1 else np.ceil(sources)
     sources = sources.astype(np.float32)  # a tie stays one, though the scale is inexact
-    return chosen(  # type: ignore[no-any-return]
+    return chosen(
         call.node.attributes.get("nearest_mode", "round_prefer_floor"),
         round_prefer_floor=np.ceil(sources - 0.5),
         round_prefer_ceil=np.floor(sources + 0.5),
