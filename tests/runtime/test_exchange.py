@@ -78,6 +78,8 @@ def test_the_default_stream_needs_no_new_exchange(cuda):
 
 def test_borrowed_memory_outlives_its_last_launch_and_no_more(cuda):
     torch = pytest.importorskip("torch")
+    gc.collect()
+    cuda.synchronize()
     before = torch.cuda.memory_allocated()
     slowly_add_one.over(1000)(ck.from_dlpack(torch.zeros(1000, device="cuda")), 10**7)
     gc.collect()

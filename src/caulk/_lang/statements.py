@@ -186,8 +186,8 @@ class Frame(Expressions):
 
     def on_Assert(self, node: ast.Assert) -> None:
         def fail() -> None:
-            if isinstance(node.msg, ast.JoinedStr):
-                fault.expand(self.context, Text(("assertion failed: ", *self.visit(node.msg).parts)))
+            if isinstance(node.msg, ast.JoinedStr | ast.Name | ast.Subscript | ast.Tuple):
+                fault.expand(self.context, Text(("assertion failed: ", (self.visit(node.msg), ""))))
             else:
                 fault.expand(self.context, message)
 

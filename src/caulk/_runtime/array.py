@@ -117,12 +117,13 @@ class Array(Operators):
         """Waits for the device, and gives a copy."""
         refuse_while_tracing("reading an array", "read it before, or return it")
         source = self if self._layout.is_packed else self.copy()
-        result = np.empty(self.shape, self.dtype)
-        if result.size:
-            self.device._queue.download(
-                source._allocation, source._offset * self.dtype.itemsize, _as_bytes(result)
-            )
-        return result
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        queue = self.device._queue
+        with queue.lock:
+            result = queue.driver.host_memory(self.nbytes)
+        queue.download(source._allocation, source._offset * self.dtype.itemsize, result)
+        return result.view(self.dtype).reshape(self.shape)
 
     def to(self, device: "Device | str") -> "Array":
         """This array if it is already on `device`, and otherwise a copy there."""

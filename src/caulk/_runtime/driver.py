@@ -120,6 +120,10 @@ class Driver(ABC):
     def download(self, memory: Memory, offset: int, into: Bytes) -> None:
         """Waits for earlier work, and reads."""
 
+    def host_memory(self, size: int) -> Bytes:
+        """Fresh memory to download into, which some drivers fill faster than any other."""
+        return np.empty(size, np.uint8)
+
     @abstractmethod
     def load(self, executable: Executable) -> Program:
         """Compiles for this device, through the disk cache."""

@@ -2,7 +2,7 @@
 
 from math import prod
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
 import numpy as np
 
@@ -23,17 +23,15 @@ _shared: WeakSet[Allocation] = WeakSet()  # memory that another library knows to
 
 
 class _Borrowed(Allocation):
-    """Hands its owner to the driver, which lets go of it once the work queued so far is done."""
-
-    __slots__ = ("_owner", "first")
+    __slots__ = ("first",)
 
     def __init__(self, first: int, end: int, owner: Any, returned: list[Any]) -> None:
         start = first // _ALIGNMENT * _ALIGNMENT
-        super().__init__(start, end - start, returned)
-        self.first, self._owner = first, owner
-
-    def __del__(self) -> None:
-        self._free_list.append(self._owner)
+        super().__init__(start, end - start, [])
+        self.first = first
+        # The driver lets go of the owner once the queued work is done. Were the owner an attribute, the
+        # garbage collector could finalise it along with this.
+        finalize(self, returned.append, owner)
 
 
 def _sharing(device: Device) -> Any:

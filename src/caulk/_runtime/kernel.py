@@ -1,6 +1,7 @@
 """Kernels, and launching them."""
 
 import functools
+import time
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +12,7 @@ from caulk._lang.builtins.position import AxisError
 from caulk._lang.grid import Geometry
 from caulk._lang.source import Source
 from caulk._lang.translate import FAULT_SLOT, Translation, translate
-from caulk._runtime import staging
+from caulk._runtime import staging, tracing
 from caulk._runtime.arguments import Arguments, Signature
 from caulk._runtime.array import Array
 from caulk._runtime.compiler import CompiledKernel, is_debugging, surplus_slots, translate_for_absent_device
@@ -142,6 +143,7 @@ class Kernel:
         for variant in variants:
             if (scalars := variant.translation.pack_scalars(arguments.values, grid)) is not None:
                 return variant, scalars
+        started = time.perf_counter()
         translation = translate(
             self._source,
             self._named(arguments),
@@ -151,6 +153,7 @@ class Kernel:
             device.target,
             debug=is_debugging(),
         )
+        tracing.note_compile(f"translate {self._source.name}", started)
         variants.append(variant := _Variant(self._source.name, translation, geometry, device))
         scalars = translation.pack_scalars(arguments.values, grid)
         assert scalars is not None, "a variant's guards hold for the launch that made it"

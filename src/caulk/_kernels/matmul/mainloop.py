@@ -65,22 +65,38 @@ def tile_corner(tile: Number, rows: int, columns: int, shape: Any) -> Any:
 
 
 @func
+def _fetch(sides: Any, step: Number, steps: Number) -> Any:
+    return tuple(
+        feed.fetch(operand, origin, min(step, steps - 1) if feed.whole else step)
+        for feed, _, operand, origin in sides
+    )
+
+
+@func
+def _deposit(sides: Any, stage: Number, held: Any) -> None:
+    for side, chunks in zip(sides, held, strict=True):
+        side[0].deposit(side[1][stage], chunks)
+
+
+@func
 def _through_registers(plan: Any, sides: Any, steps: Number) -> Any:
-    """Each tile is read into registers while the one before is multiplied."""
-    multiplier, totals = plan.multiplier, plan.multiplier.init()
-    for feed, tiles, operand, origin in sides:
-        feed.deposit(tiles[0], feed.fetch(operand, origin, 0))
+    """Each tile is read into registers while one before it is multiplied.
+
+    A barrier stands between each read and its use, since compilers otherwise move the read down to the use.
+    """
+    multiplier, totals, last = plan.multiplier, plan.multiplier.init(), plan.stages - 1
+    held = _fetch(sides, 0, steps)
+    if plan.stages == 2:
+        following = _fetch(sides, 1, steps)
+        _deposit(sides, 0, held)
+        held = following
     for step in range(steps):
         shared_barrier()
-        held = tuple(
-            feed.fetch(operand, origin, min(step + 1, steps - 1) if feed.whole else step + 1)
-            for feed, _, operand, origin in sides
-        )
-        totals = multiplier.issue(plan.feeds, tuple(side[1][step % plan.stages] for side in sides), totals)
+        _deposit(sides, (step + last) % plan.stages, held)
         if plan.stages == 1:
             shared_barrier()
-        for side, chunks in zip(sides, held, strict=True):
-            side[0].deposit(side[1][(step + 1) % plan.stages], chunks)
+        held = _fetch(sides, step + plan.stages, steps)
+        totals = multiplier.issue(plan.feeds, tuple(side[1][step % plan.stages] for side in sides), totals)
     return totals
 
 

@@ -1,7 +1,5 @@
 """The driver interface on a CUDA device's primary context. Its `Memory` is a device address."""
 
-import ctypes as c
-import struct
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,8 +10,9 @@ from cuda.bindings import driver as cu
 
 from caulk._runtime.cuda.calls import checked
 from caulk._runtime.cuda.nvrtc import compile_cubin
+from caulk._runtime.cuda.program import Program
 from caulk._runtime.cuda.sharing import Sharing
-from caulk._runtime.cuda.staging import Downloader, Uploader
+from caulk._runtime.cuda.staging import Downloader, PinnedResults, Uploader
 from caulk._runtime.cuda.tensor_maps import encode_tensor_map
 from caulk._runtime.driver import (
     Bytes,
@@ -28,19 +27,6 @@ from caulk._runtime.driver import (
 from caulk._runtime.layout import Layout
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
-
-
-class Program:
-    """A kernel, and the block of parameters that each launch overwrites and CUDA copies."""
-
-    def __init__(self, function: Any, executable: Executable) -> None:
-        self.function = function
-        self.dynamic_shared_bytes = executable.dynamic_shared_bytes
-        self.layout = struct.Struct(f"={executable.buffers}Q{executable.scalar_bytes}s")
-        self.values = (c.c_uint64 * (self.layout.size // 8 + 9))()  # with the struct's padding
-        count = executable.buffers + (executable.scalar_bytes > 0)
-        self._pointers = (c.c_void_p * count)(*(c.addressof(self.values) + 8 * i for i in range(count)))
-        self.parameters = c.addressof(self._pointers) if count else 0
 
 
 @dataclass
@@ -68,6 +54,7 @@ class CudaDriver(Driver):
         self._spare_events: list[Any] = []
         self.context = checked(cu.cuDevicePrimaryCtxRetain(info._handle))
         self._open_streams()
+        self._stream_handle = int(self.stream)
         self.sharing = Sharing(int(info._handle), self.context, self.stream)
         self._tensor_maps = lru_cache(4096)(self._encode_tensor_map)
 
@@ -77,6 +64,7 @@ class CudaDriver(Driver):
         self.stream = checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_DEFAULT)))
         self._capturing = checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         self._uploader, self._downloader = Uploader(self.stream), Downloader(self.stream)
+        self._pinned = PinnedResults()
 
     @_in_context
     def allocate(self, size: int) -> int:
@@ -96,8 +84,16 @@ class CudaDriver(Driver):
 
     @_in_context
     def download(self, memory: int, offset: int, into: Bytes) -> None:
-        self._downloader.download(memory + offset, into)
+        if self._pinned.holds(into):
+            checked(cu.cuMemcpyDtoHAsync(into.ctypes.data, memory + offset, into.size, self.stream))
+            checked(cu.cuStreamSynchronize(self.stream))
+        else:
+            self._downloader.download(memory + offset, into)
         self.sharing.release_finished(idle=into.size > 0)
+
+    @_in_context
+    def host_memory(self, size: int) -> Bytes:
+        return self._pinned.take(size)
 
     @_in_context
     def load(self, executable: Executable) -> Program:
@@ -111,7 +107,7 @@ class CudaDriver(Driver):
 
     @_in_context
     def submit(self, command: Command) -> None:
-        self._enqueue(command)
+        _enqueue(command, self.stream)
 
     def dispatch(
         self,
@@ -122,21 +118,9 @@ class CudaDriver(Driver):
         items: int,
     ) -> None:
         """Switches context only if CUDA refuses the launch without."""
-        if self._launch(program, buffers, scalars, groups, items)[0]:
+        program.fill(*groups, items, 1, 1, program.shared_bytes, self._stream_handle, *buffers, scalars)
+        if program.launch():
             self.submit(Dispatch(program, buffers, scalars, groups, items))
-
-    def _launch(
-        self,
-        program: Program,
-        buffers: Sequence[int],
-        scalars: bytes,
-        groups: tuple[int, int, int],
-        items: int,
-    ) -> Any:
-        program.layout.pack_into(program.values, 0, *buffers, scalars)
-        x, y, z = groups
-        shared, parameters = program.dynamic_shared_bytes, program.parameters
-        return cu.cuLaunchKernel(program.function, x, y, z, items, 1, 1, shared, self.stream, parameters, 0)
 
     def tensor_map(self, memory: int, itemsize: int, layout: Layout, rows: int, as_tf32: bool) -> bytes:
         return self._tensor_maps(memory, itemsize, layout, rows, as_tf32)
@@ -147,21 +131,17 @@ class CudaDriver(Driver):
 
     @_in_context
     def record(self, commands: Sequence[Command]) -> Any:
-        main, self.stream = self.stream, self._capturing
+        stream = self._capturing
+        checked(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
-            checked(
-                cu.cuStreamBeginCapture(self.stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-            )
             for command in commands:
-                self._enqueue(command)
+                _enqueue(command, stream)
         except BaseException:
-            status, partial_graph = cu.cuStreamEndCapture(self.stream)
+            status, partial_graph = cu.cuStreamEndCapture(stream)
             if not status:
                 cu.cuGraphDestroy(partial_graph)
             raise
-        finally:
-            self.stream = main
-        graph = checked(cu.cuStreamEndCapture(self._capturing))
+        graph = checked(cu.cuStreamEndCapture(stream))
         try:
             return checked(cu.cuGraphInstantiate(graph, 0))
         finally:
@@ -192,15 +172,14 @@ class CudaDriver(Driver):
         checked(cu.cuEventSynchronize(end.event))
         return float(checked(cu.cuEventElapsedTime(start.event, end.event))) * 1e-3
 
-    def _enqueue(self, command: Command) -> None:
-        if isinstance(command, Dispatch):
-            checked(self._launch(*command))
-        elif isinstance(command, Copy):
-            destination, destination_offset, source, source_offset, size = command
-            checked(
-                cu.cuMemcpyDtoDAsync(
-                    destination + destination_offset, source + source_offset, size, self.stream
-                )
-            )
-        else:
-            checked(cu.cuMemsetD32Async(command.destination, 0, command.size // 4, self.stream))
+
+def _enqueue(command: Command, stream: Any) -> None:
+    if isinstance(command, Dispatch):
+        program, buffers, scalars, groups, items = command
+        program.fill(*groups, items, 1, 1, program.shared_bytes, int(stream), *buffers, scalars)
+        checked((cu.CUresult(program.launch()),))
+    elif isinstance(command, Copy):
+        destination, destination_offset, source, source_offset, size = command
+        checked(cu.cuMemcpyDtoDAsync(destination + destination_offset, source + source_offset, size, stream))
+    else:
+        checked(cu.cuMemsetD32Async(command.destination, 0, command.size // 4, stream))

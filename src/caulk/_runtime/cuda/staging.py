@@ -5,14 +5,18 @@ happens to be pinned.
 """
 
 import ctypes as c
+import weakref
+from collections import defaultdict
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver as cu
 
 from caulk._runtime.cuda.calls import checked
 from caulk._runtime.driver import Bytes
 
 _CHUNK_BYTES = 4 << 20
+_LEAST_PINNED, _MOST_PINNED = 256 << 10, 128 << 20
 
 
 class _Chunk:
@@ -66,6 +70,32 @@ class Downloader:
             pending = chunk, destination + done, size
         if pending:
             _deliver(*pending)
+
+
+class PinnedResults:
+    """Memory for NumPy arrays that the device can write directly. Pinning is slow, so blocks are reused."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[int, int] = {}  # by address
+        self._free: defaultdict[int, list[int]] = defaultdict(list)
+
+    def take(self, size: int) -> Bytes:
+        """Ordinary memory where the size is too small to gain, or the allowance is spent."""
+        rounded = 1 << (size - 1).bit_length()
+        free = self._free[rounded]
+        if size >= _LEAST_PINNED and not free and sum(self._sizes.values()) + rounded <= _MOST_PINNED:
+            status, address = cu.cuMemHostAlloc(rounded, 0)
+            if not status:
+                self._sizes[int(address)] = rounded
+                free.append(int(address))
+        if size < _LEAST_PINNED or not free:
+            return np.empty(size, np.uint8)
+        block = (c.c_uint8 * rounded).from_address(address := free.pop())
+        weakref.finalize(block, free.append, address)
+        return np.frombuffer(block, np.uint8, size)
+
+    def holds(self, data: Bytes) -> bool:
+        return data.size > 0 and data.ctypes.data in self._sizes
 
 
 def _deliver(chunk: _Chunk, destination: int, size: int) -> None:
