@@ -61,4 +61,5 @@ def graphed_step(
     torch.cuda.synchronize()
     with torch.cuda.graph(graph, stream=stream):
         step()
-    return lambda _kept=step: graph.replay()
+    graph.kept_alive = step  # with it, the tensors that the graph works on
+    return graph.replay  # type: ignore[no-any-return]

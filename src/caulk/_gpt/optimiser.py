@@ -38,7 +38,7 @@ def learning_rates(recipe: Recipe, steps: NDArray[np.int64]) -> NDArray[np.float
     """For steps that count from 1: up in a straight line, and then down half a cosine."""
     decayed = np.clip((steps - recipe.warmup_steps) / recipe.decay_steps, 0, 1)
     falling = _LAST_RATE + (1 - _LAST_RATE) * (1 + np.cos(np.pi * decayed)) / 2
-    return recipe.learning_rate * np.minimum(steps / max(recipe.warmup_steps, 1), falling)
+    return np.asarray(recipe.learning_rate * np.minimum(steps / max(recipe.warmup_steps, 1), falling))
 
 
 def step_factors(recipe: Recipe, steps: NDArray[np.int64]) -> NDArray[np.float32]:

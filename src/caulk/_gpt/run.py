@@ -70,9 +70,8 @@ def _fresh(request: Request) -> tuple[Checkpoint, Text]:
     size, recipe = request.applied_to(Size()), request.applied_to(Recipe())
     if size.width % size.heads:
         raise InputError(f"a --width of {size.width} cannot be divided among {size.heads} --heads")
-    text = read_text(
-        request.text, request.encoding, request.tokenizer and Tokenizer.from_file(request.tokenizer)
-    )
+    tokenizer = None if request.tokenizer is None else Tokenizer.from_file(request.tokenizer)
+    text = read_text(request.text, request.encoding, tokenizer)
     text.split(size.context)
     description, count = text.vocabulary.description, text.vocabulary.size
     return Checkpoint(

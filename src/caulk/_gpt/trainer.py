@@ -89,7 +89,7 @@ class Trainer:
         steps = np.arange(done + 1, done + count + 1)
         windows = sliding_window_view(tokens, self._size.context + 1)
         # A step's randomness comes from the seed and its number alone, so a resumed run repeats it.
-        generators = [np.random.default_rng([self._recipe.seed, step]) for step in steps]
+        generators = [np.random.default_rng([self._recipe.seed, int(step)]) for step in steps]
         starts = np.stack([each.integers(len(windows), size=self._recipe.batch) for each in generators])
         self._windows[:count] = windows[starts[:, self._rows]]
         self._seeds[:count] = [each.integers(2**32) for each in generators]

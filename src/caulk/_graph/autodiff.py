@@ -20,7 +20,7 @@ Vertex = Tensor | Rule
 
 
 def _vertex(x: Tensor) -> Vertex:
-    return x.base if x.origin is None else x.origin.rule  # type: ignore[no-any-return]
+    return x.base if x.origin is None else x.origin.rule
 
 
 def _between(result: Tensor, variables: set[Vertex]) -> list[Vertex]:

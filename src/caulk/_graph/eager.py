@@ -78,12 +78,11 @@ def _store(destination: Any, build: Callable[..., Tensor], *operands: Any) -> No
 
 def _assign(destination: Any, value: Any) -> None:
     if isinstance(value, Array) and not current_trace.get() and _is_plain_copy(destination, value):
-        ends = (
-            each
-            for array in (destination, value)
-            for each in (array._allocation.memory, array._offset * array.dtype.itemsize)
+        to, source, width = destination._allocation, value._allocation, value.dtype.itemsize
+        command = Copy(
+            to.memory, destination._offset * width, source.memory, value._offset * width, value.nbytes
         )
-        value.device._queue.submit(Copy(*ends, value.nbytes), (destination._allocation, value._allocation))
+        value.device._queue.submit(command, (to, source))
     else:
         is_on_device = isinstance(value, Array | Traced)
         _store(destination, lambda x: x, value if is_on_device else np.asarray(value, destination.dtype)[()])

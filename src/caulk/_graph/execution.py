@@ -88,6 +88,7 @@ class Schedule:
             self._kept.add(self._results[-1].base)
         clusters = find_clusters(self._results, device.limits.storage_buffers - _RESERVED_BINDINGS)
         self._readers = Counter(node for cluster in clusters for node in cluster.reads)
+        self._inputs = [node for node in self._readers if node.kind == "array"]
         self._places: dict[Tensor, Tensor] = {}  # nodes that are written straight into a concatenation
         needless = set(self._place_pieces(clusters))
         self.clusters = [
@@ -151,15 +152,16 @@ class Schedule:
             return False
         if array._layout.reshaped(node.shape) is None:
             return False
+        aliases = {each for each in self._inputs if overlap(buffers.view(each), array)}
         is_written = node.kind in ("concat", "part")  # at some time that the list of clusters does not show
         for cluster in self.clusters:
             is_writer = node in cluster.nodes
-            if is_written or is_writer:
-                views = (each for user in cluster.nodes for each in user.inputs if each.base.kind == "array")
+            is_written |= is_writer
+            if is_written and not aliases.isdisjoint(cluster.reads):
+                views = (each for user in cluster.nodes for each in user.inputs if each.base in aliases)
                 clashes = [view for each in views if each.size and overlap(view := buffers.view(each), array)]
                 if clashes and not (is_writer and _replaces_in_place(cluster, clashes, array)):
                     return False
-                is_written = True
         return True
 
 

@@ -69,7 +69,8 @@ def _launch_rows(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: Arr
 
 def _team(parts: Assembly, target: Target) -> Team:
     most, subgroup = power_of_two_below(target.limits.group_items), usable_subgroup_size(target)
-    lanes = _lanes(parts.columns, target)
+    is_long = parts.columns >= 256 and parts.columns % LANES == 0  # several totals pay even on a CPU
+    lanes = LANES if is_long else _lanes(parts.columns, target)
     runs = parts.columns // lanes
     # With a row each, neighbouring items then read neighbouring elements.
     has_own_rows = parts.rows >= _PLENTY_OF_ROWS and parts.reads_across_rows

@@ -61,7 +61,7 @@ class Tensor:
 
     @property
     def layout(self) -> Layout:
-        return self.detail if self.kind == "view" else Layout.packed(self.shape)  # type: ignore[no-any-return]
+        return self.detail if self.kind == "view" else Layout.packed(self.shape)
 
     @property
     def is_reshape(self) -> bool:

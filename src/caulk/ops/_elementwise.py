@@ -111,7 +111,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
 
     def build(value: Any, least: Any, most: Any) -> Tensor:
         value = ops.apply("positive", value) if least is None else ops.apply("maximum", value, least)
-        return value if most is None else ops.apply("minimum", value, most)  # type: ignore[no-any-return]
+        return value if most is None else ops.apply("minimum", value, most)
 
     return operate(build, x, min, max, weak=True, optional=2)
 
