@@ -14,23 +14,23 @@ class Observer:
     emulated: set[str] = field(default_factory=set)
 
 
-_current: ContextVar[Observer | None] = ContextVar("observer", default=None)
+current_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
 @contextmanager
 def observing(observer: Observer) -> Iterator[Observer]:
-    token = _current.set(observer)
+    token = current_observer.set(observer)
     try:
         yield observer
     finally:
-        _current.reset(token)
+        current_observer.reset(token)
 
 
 def announce_compiled(compiled: CompiledKernel) -> None:
-    if observer := _current.get():
+    if observer := current_observer.get():
         observer.on_compiled(compiled)
 
 
 def announce_launched(compiled: CompiledKernel) -> None:
-    if observer := _current.get():
+    if observer := current_observer.get():
         observer.emulated.update(compiled.emulated)

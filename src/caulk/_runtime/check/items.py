@@ -37,6 +37,7 @@ class Batch:
                 "LocalInvocationIndex": local,
                 "SubgroupLocalInvocationId": local & (SUBGROUP_SIZE - 1),
                 "SubgroupId": local // SUBGROUP_SIZE,
+                "NumWorkgroups": [[count] for count in self._counts],
                 "SubgroupSize": [SUBGROUP_SIZE],
                 "NumSubgroups": [-(-self.group_items // SUBGROUP_SIZE)],
             }[name]
