@@ -87,7 +87,7 @@ def test_bfloat16_layer_norm(gpu):
 
 
 @pytest.mark.parametrize(
-    ("causal", "lengths", "depths"), [(True, (37, 37), (16, 16)), (False, (5, 21), (6, 3))]
+    ("causal", "lengths", "depths"), [(True, (70, 70), (16, 16)), (False, (5, 21), (6, 3))]
 )
 def test_attention_in_both_directions(gpu, causal, lengths, depths):
     shapes = (

@@ -38,7 +38,7 @@ def measure_one(device: Device, name: str, peer: Torch | None, modes: dict[str, 
     size, recipe = MODELS[name]
     tokens = np.random.default_rng(0).zipf(1.5, 1 << 20) % _VOCABULARY
     trainer = Trainer(device, size, _VOCABULARY, recipe, initial_state(size, _VOCABULARY, 0), Ranks())
-    count = MOST_STEPS_AT_ONCE if device.target.schedule == "large" else 2
+    count = 2 if device.target.schedule != "large" else MOST_STEPS_AT_ONCE if name == "default" else 20
     peers = _peer_clocks(peer, trainer, name, tokens, count, modes) if peer else {}
     before = trainer.validation_loss(tokens)
     seconds, *peer_seconds = compare(host_clock(lambda: trainer.train(tokens, 0, count)), *peers.values())

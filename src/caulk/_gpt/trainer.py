@@ -45,6 +45,13 @@ def product_dtype(precision: str, size: Size, device: ck.Device) -> Any:
     return np.dtype(ck.bfloat16 if precision == "bfloat16" else ck.float32)
 
 
+def _random_words(seed: int, done: int, steps: int, each: int) -> NDArray[np.uint64]:
+    """A step's randomness comes from the seed and its number alone, so a resumed run repeats it."""
+    blocks = -(-each // 4)  # the generator gives four words for each value of its counter
+    generator = np.random.Philox(seed, counter=done * blocks)
+    return generator.random_raw((steps, 4 * blocks))[:, :each]
+
+
 class Trainer:
     """What a step needs from the host is uploaded for many steps at once, and picked on the device."""
 
@@ -88,11 +95,9 @@ class Trainer:
         """Takes the `count` steps after the first `done`, and gives their losses."""
         steps = np.arange(done + 1, done + count + 1)
         windows = sliding_window_view(tokens, self._size.context + 1)
-        # A step's randomness comes from the seed and its number alone, so a resumed run repeats it.
-        generators = [np.random.default_rng([self._recipe.seed, int(step)]) for step in steps]
-        starts = np.stack([each.integers(len(windows), size=self._recipe.batch) for each in generators])
-        self._windows[:count] = windows[starts[:, self._rows]]
-        self._seeds[:count] = [each.integers(2**32) for each in generators]
+        draws = _random_words(self._recipe.seed, done, count, self._recipe.batch + 1)
+        self._windows[:count] = windows[draws[:, self._rows] % len(windows)]
+        self._seeds[:count] = draws[:, -1] >> 32
         self._factors[:count] = step_factors(self._recipe, steps)
         self._cursor[...] = 0
         if self._ranks.count > 1:

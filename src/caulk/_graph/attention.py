@@ -9,6 +9,7 @@ import numpy as np
 
 from caulk._graph import ops
 from caulk._graph.calls import call
+from caulk._graph.launching import power_of_two_below
 from caulk._graph.networks import softmax
 from caulk._graph.ops import widened
 from caulk._graph.origins import with_gradient
@@ -26,6 +27,7 @@ _DEEPEST = 256  # more than this does not fit an item's registers
 _DEEPEST_ON_UNITS = 128
 _LONGEST = 65535  # some drivers end a loop after so many iterations
 _ENOUGH_ITEMS = 1 << 16  # to fill a large GPU
+_TILE_BYTES = 16384
 _BY_POSITION = (0, 2, 1, 3)
 
 
@@ -164,10 +166,15 @@ def _walking(inputs: Inputs, others: list[Array], causal: bool, *, is_backward: 
     team, positions = 1, math.prod(inputs.queries.shape[:-1]) * (1 + is_backward)
     while team < largest and (max(depths) > share * team or (is_large and positions * team < _ENOUGH_ITEMS)):
         team *= 2
+    subgroup = usable_subgroup_size(target)
     items = (
         16
         if target.schedule == "cpu"
-        else min(max(64, usable_subgroup_size(target)), target.limits.group_items)
+        else min(max(128 if is_large else 64, subgroup), target.limits.group_items)
     )
-    unroll = 1 if target.schedule == "small" or (is_backward and not is_large) else 2 if is_backward else 4
-    return WalkingPlan(dtype, depths, causal, team, lanes, has_vectors, items // team, unroll)
+    unroll = 1 if target.schedule == "small" or (is_backward and not is_large) else 4
+    unroll = min(2 if is_backward and max(depths) > 8 * team else unroll, unroll, items // team)
+    fitting = min(_TILE_BYTES, target.limits.shared_bytes // 2) // (sum(depths) * dtype.itemsize)
+    tile = min(power_of_two_below(fitting), 64) if is_large and fitting >= unroll else 0
+    together = subgroup // team if team > 1 else 1
+    return WalkingPlan(dtype, depths, causal, team, lanes, has_vectors, items // team, together, unroll, tile)

@@ -18,7 +18,8 @@ _PLENTY_OF_ROWS = 8192
 _MOST_HELD = 4
 _WORTH_A_SECOND_LAUNCH = 1 << 20  # elements
 _ENOUGH_GROUPS = 1024  # to fill a large GPU
-_FOLDED_BY_ONE_ITEM = 16, 256  # the fewest rows that are worth an item, and the most that are accurate
+_FOLDED_WITHOUT_HELP = 6  # an item waits for memory at each row, so more take longer than a second launch
+_MOST_FOLDED_BY_ONE_ITEM = 256  # which keeps the sums accurate
 
 
 def launch_cluster(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
@@ -107,9 +108,10 @@ def _launch_fold(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], a
     assert cluster.grid is not None
     outer, length, columns = cluster.root.inputs[0].shape
     block = _block(length, columns, out.device.target)
-    groups, (fewest, most) = outer * -(-columns // (block.across * block.lanes)), _FOLDED_BY_ONE_ITEM
-    each_item = -(-length // block.down)
-    pieces = max(-(-each_item // most), min(_ENOUGH_GROUPS // groups, each_item // (fewest + 1) * 2))
+    groups, each_item = outer * -(-columns // (block.across * block.lanes)), -(-length // block.down)
+    pieces = -(-each_item // _MOST_FOLDED_BY_ONE_ITEM)
+    if each_item > _FOLDED_WITHOUT_HELP and out.device.target.schedule == "large":
+        pieces = max(pieces, min(_ENOUGH_GROUPS // groups, each_item // 2))
     shape = outer * pieces, columns
     result = _reshaped_or_scratch(out, shape) if pieces == 1 else out.device.empty(shape, out.dtype)
     parts, items = Assembly(cluster, cluster.grid, others, array_of), block.down * block.across
@@ -130,9 +132,8 @@ def _block(length: int, columns: int, target: Target) -> Block:
     lanes, items = _lanes(columns, target), min(256, power_of_two_below(target.limits.group_items))
     if target.schedule == "cpu":
         return Block(1, 16, lanes)
-    widest = 32 if length < 256 else 2 if length * columns < _WORTH_A_SECOND_LAUNCH and lanes > 1 else 8
-    across = min(power_of_two_above(columns // lanes), widest, items)
-    return Block(min(items // across, power_of_two_above(-(-length // 8))), across, lanes)
+    across = min(power_of_two_above(columns // lanes), 8 if length > 32 and lanes > 1 else 32, items)
+    return Block(min(items // across, power_of_two_above(-(-length // 2))), across, lanes)
 
 
 def _launch_product(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], array_of: ArrayOf) -> None:

@@ -12,13 +12,15 @@ from typing import Any, NamedTuple
 from numpy import int32
 
 from caulk._kernels.fused_loops import combined, split
-from caulk._lang.builtins.memory import as_vectors, vector
+from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier, shared_vectors, vector
 from caulk._lang.builtins.position import group_id, local_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.library.groups import add, reduce_lanes
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number, rebuild_tuple
 from caulk._runtime.kernel import kernel
+
+_WHOLE = 1 << 20  # more positions than there can be
 
 
 class Inputs(NamedTuple):
@@ -35,6 +37,15 @@ class Slopes(NamedTuple):
     queries: Buffer
     keys: Buffer
     values: Buffer
+
+
+class Passing(NamedTuple):
+    """The positions of the other side from `start` to `end`."""
+
+    arrays: tuple[Buffer, ...]
+    start: Number
+    end: Number
+    last: Number  # of all, which stands in for any that lies beyond
 
 
 @func
@@ -65,7 +76,9 @@ class WalkingPlan:
     lanes: int
     has_vectors: bool
     rows: int  # teams in a group
-    unroll: int
+    together: int  # teams that exchange values in one subgroup
+    unroll: int  # it divides `rows` and `tile`
+    tile: int  # positions of the other side in shared memory at a time, if any
 
     def forward(self, inputs: Inputs, out: Any, scale: float) -> None:
         self._over(_attend, out.shape[:2], self._blocks(out))(inputs, out, scale, self)
@@ -88,14 +101,19 @@ class WalkingPlan:
         return (vector(*(self.dtype(0),) * self.lanes),) * self.runs(side)
 
     @func
-    def read(self, matrix: Buffer, row: Number, side: int) -> Any:
-        places = tuple(run * self.team + split(local_id(0), self.team)[1] for run in range(self.runs(side)))
+    def places(self, side: int) -> Any:
+        """Which of a row's runs are this item's."""
+        return tuple(run * self.team + split(local_id(0), self.team)[1] for run in range(self.runs(side)))
+
+    @func
+    def run_of(self, matrix: Buffer, row: Number, at: Number) -> Number:
         if self.has_vectors:
-            return tuple(self.dtype(as_vectors(matrix, matrix.dtype, self.lanes)[row, at]) for at in places)
-        return tuple(
-            vector(*(self.dtype(matrix[row, at * self.lanes + lane]) for lane in range(self.lanes)))
-            for at in places
-        )
+            return self.dtype(as_vectors(matrix, matrix.dtype, self.lanes)[row, at])
+        return vector(*(self.dtype(matrix[row, at * self.lanes + lane]) for lane in range(self.lanes)))
+
+    @func
+    def read(self, matrix: Buffer, row: Number, side: int) -> Any:
+        return tuple(self.run_of(matrix, row, at) for at in self.places(side))
 
     @func
     def write(self, matrix: Buffer, row: Number, runs: Any, factor: Number) -> None:
@@ -123,10 +141,58 @@ class WalkingPlan:
         return masked_score(inputs, product, query, key, self.is_causal, 1)
 
     @func
-    def last_key(self, inputs: Inputs, block: Number, query: Number) -> Number:
-        """One past it. Items that exchange values must all go equally far."""
-        end = query + 1 if self.team == 1 else (block + 1) * self.rows
-        return min(end, inputs.keys.shape[0]) if self.is_causal else int32(inputs.keys.shape[0])
+    def own_row(self, block: Number) -> Any:
+        """The team's row; and the first and the end of the rows whose items must all take the same steps."""
+        row = block * self.rows + split(local_id(0), self.team)[0]
+        first = row - split(row, self.together)[1]
+        return row, first, first + self.together
+
+    @func
+    def last_key(self, inputs: Inputs, end_of_queries: Number) -> Number:
+        """One past it."""
+        keys = int32(inputs.keys.shape[0])
+        return min(end_of_queries, keys) if self.is_causal else keys
+
+    @func
+    def new_tiles(self) -> Any:
+        if not self.tile:
+            return None
+        pair = (
+            shared_vectors((self.tile, depth // self.lanes), self.dtype, self.lanes) for depth in self.depths
+        )
+        return (*pair, *(shared(self.tile, self.dtype) for _ in range(2)))
+
+    @func
+    def passing(self, tiles: Any, sources: Any, start: Number) -> Any:
+        """The part of the other side that begins at `start`: two matrices, and perhaps a pair of vectors."""
+        if not self.tile:
+            return Passing(sources, start, _WHOLE, sources[0].shape[0] - 1)
+        last, items = sources[0].shape[0] - 1, self.rows * self.team
+        copies: Any = ()
+        for side, source in enumerate(sources):
+            across = self.depths[side] // self.lanes if side < 2 else 1
+            for first in unrolled(0, self.tile * across, items):
+                row, at = split(min(first + local_id(0), self.tile * across - 1), across)
+                taken = min(start + row, last)
+                value = self.run_of(source, taken, at) if side < 2 else source[taken]
+                is_own = first + items <= self.tile * across or first + local_id(0) < self.tile * across
+                copies += ((tiles[side], (row, at) if side < 2 else row, value, is_own),)
+        shared_barrier()
+        for tile, index, value, is_own in copies:
+            if is_own:
+                tile[index] = value
+        shared_barrier()
+        return Passing(tiles, start, start + self.tile, last)
+
+    @func
+    def passing_number(self, passing: Passing, side: int, position: Number) -> Number:
+        return passing.arrays[side][position - passing.start if self.tile else min(position, passing.last)]
+
+    @func
+    def passing_row(self, passing: Passing, side: int, position: Number) -> Any:
+        if not self.tile:
+            return self.read(passing.arrays[side], min(position, passing.last), side)
+        return tuple(passing.arrays[side][position - passing.start, at] for at in self.places(side))
 
 
 @func
@@ -138,28 +204,29 @@ def _add_scaled(totals: Any, factor: Number, runs: Any) -> Any:
 def _attend(inputs: Any, out: Buffer, scale: float, plan: Const) -> None:
     head, block = split(group_id(0), (out.shape[2] + plan.rows - 1) // plan.rows)
     batch, head = split(head, out.shape[1])
-    inputs, out = of_head(inputs, batch, head), out[batch, head]
-    place, member = split(local_id(0), plan.team)
-    row = min(block * plan.rows + place, out.shape[0] - 1)
+    inputs, out, tiles = of_head(inputs, batch, head), out[batch, head], plan.new_tiles()
+    wanted, _, below = plan.own_row(block)
+    row = min(wanted, out.shape[0] - 1)
     query = plan.read(inputs.queries, row, 0)
     highest, total, result = plan.dtype(-math.inf), plan.dtype(0), plan.zeros(1)
-    for first in range(0, plan.last_key(inputs, block, row), plan.unroll):
-        wanted = tuple(int32(first) + step for step in range(plan.unroll))
-        keys = tuple(min(key, inputs.keys.shape[0] - 1) for key in wanted)
-        products = tuple(plan.dot(query, plan.read(inputs.keys, key, 0)) * scale for key in keys)
-        scores = tuple(plan.score(inputs, products[at], row, wanted[at]) for at in range(plan.unroll))
-        before = highest
-        for score in scores:
-            highest = score if score > highest else highest
-        shift = highest if highest > -math.inf else 0
-        decay = math.exp(before - shift)
-        total, result = total * decay, tuple(run * decay for run in result)
-        for key, score in zip(keys, scores, strict=True):
-            weight = math.exp(score - shift)
-            total, result = total + weight, _add_scaled(result, weight, plan.read(inputs.values, key, 1))
-    if block * plan.rows + place < out.shape[0]:
+    for start in range(0, plan.last_key(inputs, (block + 1) * plan.rows), plan.tile or _WHOLE):
+        passing = plan.passing(tiles, (inputs.keys, inputs.values), int32(start))
+        for first in range(passing.start, min(plan.last_key(inputs, below), passing.end), plan.unroll):
+            keys = tuple(int32(first) + step for step in range(plan.unroll))
+            products = tuple(plan.dot(query, plan.passing_row(passing, 0, key)) * scale for key in keys)
+            scores = tuple(plan.score(inputs, products[at], row, keys[at]) for at in range(plan.unroll))
+            before = highest
+            for score in scores:
+                highest = score if score > highest else highest
+            shift = highest if highest > -math.inf else 0
+            decay = math.exp(before - shift)
+            total, result = total * decay, tuple(run * decay for run in result)
+            for key, score in zip(keys, scores, strict=True):
+                weight = math.exp(score - shift)
+                total, result = total + weight, _add_scaled(result, weight, plan.passing_row(passing, 1, key))
+    if wanted == row:
         plan.write(out, row, result, 1 / total if total != 0 else plan.dtype(0))
-        if member == 0:
+        if split(local_id(0), plan.team)[1] == 0:
             inputs.log_totals[row] = highest + math.log(total) if total != 0 else math.inf
 
 
@@ -169,45 +236,55 @@ def _attend_backward(inputs: Any, slopes: Any, scale: float, plan: Const) -> Non
     for_queries = (inputs.queries.shape[2] + plan.rows - 1) // plan.rows
     head, block = split(group_id(0), for_queries + (inputs.keys.shape[2] + plan.rows - 1) // plan.rows)
     batch, head = split(head, inputs.keys.shape[1])
-    inputs, slopes = of_head(inputs, batch, head), of_head(slopes, batch, head)
+    inputs, slopes, tiles = of_head(inputs, batch, head), of_head(slopes, batch, head), plan.new_tiles()
     if block < for_queries:
-        _slope_of_query(plan, inputs, slopes, block, plan.dtype(scale))
+        _slope_of_query(plan, inputs, slopes, tiles, block, plan.dtype(scale))
     else:
-        _slopes_of_key(plan, inputs, slopes, block - for_queries, plan.dtype(scale))
+        _slopes_of_key(plan, inputs, slopes, tiles, block - for_queries, plan.dtype(scale))
 
 
 @func
-def _slope_of_query(plan: WalkingPlan, inputs: Inputs, slopes: Slopes, block: Number, scale: Number) -> None:
-    wanted = block * plan.rows + split(local_id(0), plan.team)[0]
+def _slope_of_query(
+    plan: WalkingPlan, inputs: Inputs, slopes: Slopes, tiles: Any, block: Number, scale: Number
+) -> None:
+    wanted, _, below = plan.own_row(block)
     row = min(wanted, inputs.queries.shape[0] - 1)
     query, slope = plan.read(inputs.queries, row, 0), plan.read(slopes.result, row, 1)
     log_total, alignment, found = inputs.log_totals[row], slopes.alignments[row], plan.zeros(0)
-    for first in range(0, plan.last_key(inputs, block, row), plan.unroll):
-        for step in unrolled(plan.unroll):
-            at = min(int32(first) + step, inputs.keys.shape[0] - 1)
-            key = plan.read(inputs.keys, at, 0)
-            score = plan.score(inputs, plan.dot(query, key) * scale, row, int32(first) + step)
-            change = plan.dot(slope, plan.read(inputs.values, at, 1)) - alignment
-            found = _add_scaled(found, math.exp(score - log_total) * change, key)
+    for start in range(0, plan.last_key(inputs, (block + 1) * plan.rows), plan.tile or _WHOLE):
+        passing = plan.passing(tiles, (inputs.keys, inputs.values), int32(start))
+        for first in range(passing.start, min(plan.last_key(inputs, below), passing.end), plan.unroll):
+            for at in tuple(int32(first) + step for step in range(plan.unroll)):
+                key = plan.passing_row(passing, 0, at)
+                score = plan.score(inputs, plan.dot(query, key) * scale, row, at)
+                change = plan.dot(slope, plan.passing_row(passing, 1, at)) - alignment
+                found = _add_scaled(found, math.exp(score - log_total) * change, key)
     if wanted == row:
         plan.write(slopes.queries, row, found, scale)
 
 
 @func
-def _slopes_of_key(plan: WalkingPlan, inputs: Inputs, slopes: Slopes, block: Number, scale: Number) -> None:
-    wanted = block * plan.rows + split(local_id(0), plan.team)[0]
-    row = min(wanted, inputs.keys.shape[0] - 1)
+def _slopes_of_key(
+    plan: WalkingPlan, inputs: Inputs, slopes: Slopes, tiles: Any, block: Number, scale: Number
+) -> None:
+    wanted, top, _ = plan.own_row(block)
+    row, end = min(wanted, inputs.keys.shape[0] - 1), int32(inputs.queries.shape[0])
     key, value = plan.read(inputs.keys, row, 0), plan.read(inputs.values, row, 1)
     by_key, by_value = plan.zeros(0), plan.zeros(1)
-    start = (row if plan.team == 1 else block * plan.rows) if plan.is_causal else 0
-    for first in range(start, inputs.queries.shape[0], plan.unroll):
-        for step in unrolled(plan.unroll):
-            at = min(int32(first) + step, inputs.queries.shape[0] - 1)
-            query, slope = plan.read(inputs.queries, at, 0), plan.read(slopes.result, at, 1)
-            score = plan.score(inputs, plan.dot(query, key) * scale, int32(first) + step, row)
-            weight = math.exp(score - inputs.log_totals[at])
-            by_value = _add_scaled(by_value, weight, slope)
-            by_key = _add_scaled(by_key, weight * (plan.dot(slope, value) - slopes.alignments[at]), query)
+    sources = inputs.queries, slopes.result, inputs.log_totals, slopes.alignments
+    earliest = top - split(top, plan.unroll)[1] if plan.is_causal else 0
+    for start in range(block * plan.rows if plan.is_causal else 0, end, plan.tile or _WHOLE):
+        passing = plan.passing(tiles, sources, int32(start))
+        for first in range(max(passing.start, earliest), min(end, passing.end), plan.unroll):
+            for at in tuple(int32(first) + step for step in range(plan.unroll)):
+                query, slope = plan.passing_row(passing, 0, at), plan.passing_row(passing, 1, at)
+                score = plan.score(inputs, plan.dot(query, key) * scale, at, row)
+                weight = math.exp(score - plan.passing_number(passing, 2, at))
+                change = plan.dot(slope, value) - plan.passing_number(passing, 3, at)
+                by_value, by_key = (
+                    _add_scaled(by_value, weight, slope),
+                    _add_scaled(by_key, weight * change, query),
+                )
     if wanted == row:
         plan.write(slopes.keys, row, by_key, scale)
         plan.write(slopes.values, row, by_value, plan.dtype(1))
