@@ -31,7 +31,7 @@ def _own(spec):
     return Device(info, Queue(info), info._target, None)
 
 
-@pytest.mark.parametrize("command", ["vkQueueSubmit", "vkWaitForFences"])
+@pytest.mark.parametrize("command", ["vkQueueSubmit", "vkGetFenceStatus"])
 def test_a_lost_vulkan_device_is_an_error_each_time(command):
     device = _own("vulkan:llvmpipe")
     x = device.zeros(4, np.int32)
@@ -62,6 +62,19 @@ def test_the_validation_layer_notices_a_missing_barrier(monkeypatch):
     clear = Clear(driver.allocate(256), 256)
     with pytest.raises(ck.DeviceError, match=r"WRITE.AFTER.WRITE"):
         driver.record([clear, clear])
+
+
+def test_small_uploads_that_overlap_keep_their_order(native):
+    x, expected = native.zeros(64, np.int32), np.zeros(64, np.int32)
+    with native.record() as recording:
+        increment.over(64)(x, x)
+    for step in range(40):
+        part = slice(step, step + 1 + 2 * (step > 20))
+        x[part] = expected[part] = np.full_like(expected[part], step)
+        if step in (18, 30):
+            recording.replay()
+            expected += 1
+    np.testing.assert_array_equal(x.numpy(), expected)
 
 
 def test_a_full_device_is_an_error_until_an_array_is_freed(monkeypatch):

@@ -112,8 +112,9 @@ class Queue:
     def fault_cell(self) -> Allocation:
         with self.lock:
             if self._fault_cell is None:
-                self._fault_cell = self._pool.allocate(reports.BUFFER_BYTES)
-                self.driver.submit(Clear(self._fault_cell.memory, reports.BUFFER_BYTES))
+                cell = self._pool.allocate(reports.BUFFER_BYTES)
+                self.driver.submit(Clear(cell.memory, reports.BUFFER_BYTES))
+                self._fault_cell = cell
                 atexit.register(self._deliver_last_reports)
             return self._fault_cell
 

@@ -1081,6 +1081,7 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     "vkGetBufferMemoryRequirements": (None, c.c_void_p, c.c_uint64, c.c_void_p),
     "vkGetDeviceProcAddr": (c.c_void_p, c.c_void_p, c.c_void_p),
     "vkGetDeviceQueue": (None, c.c_void_p, c.c_uint32, c.c_uint32, c.c_void_p),
+    "vkGetFenceStatus": (c.c_int32, c.c_void_p, c.c_uint64),
     "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR": (c.c_int32, c.c_void_p, c.c_void_p, c.c_void_p),
     "vkGetPhysicalDeviceFeatures2": (None, c.c_void_p, c.c_void_p),
     "vkGetPhysicalDeviceMemoryProperties": (None, c.c_void_p, c.c_void_p),

@@ -58,7 +58,7 @@ class HostClock:
         self._queue = queue
 
     def timestamp(self) -> float:
-        self._queue.wait(self._queue.submitted)
+        self._queue.drain()
         return time.perf_counter()
 
     def elapsed(self, start: float, end: float) -> float:

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import count, pairwise
 from typing import NamedTuple
 
 from caulk._errors import CaulkError, DeviceError
@@ -18,7 +18,7 @@ from caulk._runtime.vulkan.instance import at_own_exit
 from caulk._runtime.vulkan.journal import Journal
 from caulk._runtime.vulkan.memory import Allocator, Span
 from caulk._runtime.vulkan.program import Program
-from caulk._runtime.vulkan.queue import Queue, Submission
+from caulk._runtime.vulkan.queue import Queue
 from caulk._runtime.vulkan.staging import Downloader, Uploader
 
 _COMMANDS_PER_SUBMISSION = 128  # a display's watchdog resets a device whose submission runs for seconds
@@ -29,7 +29,7 @@ _whole_captures = count(1)
 class Recording(NamedTuple):
     command_pool: int
     descriptor_pool: int
-    submissions: list[Submission]
+    command_buffers: list[int]
     commands: Sequence[Command]
 
 
@@ -84,12 +84,20 @@ class VulkanDriver(Driver):
         calls, starts = self._calls, range(0, len(commands), _COMMANDS_PER_SUBMISSION)
         descriptor_pool, sets = allocate_sets(self._device, list(filter(None, map(_bindings_of, commands))))
         command_pool, buffers = self._device.command_buffers(len(starts))
-        recording = Recording(command_pool, descriptor_pool, list(map(Submission, buffers)), commands)
+        recording = Recording(command_pool, descriptor_pool, buffers, commands)
         try:
             for buffer, start in zip(buffers, starts, strict=True):
                 calls.vkBeginCommandBuffer(buffer, _REUSABLE)
-                for command in commands[start : start + _COMMANDS_PER_SUBMISSION]:
-                    self._queue.order(buffer)
+                for previous, command in pairwise(
+                    [None, *commands[start : start + _COMMANDS_PER_SUBMISSION]]
+                ):
+                    assert command is not None
+                    is_plain = (
+                        isinstance(command, Dispatch)
+                        and not command.program.executable.last_buffer_is_uniform
+                    )
+                    between_kernels = is_plain and isinstance(previous, Dispatch)
+                    (self._queue.order_kernels if between_kernels else self._queue.order)(buffer)
                     self._encode(buffer, command, sets.pop(0) if _bindings_of(command) else None)
                 calls.vkEndCommandBuffer(buffer)
             calls.raise_complaints()
@@ -102,15 +110,15 @@ class VulkanDriver(Driver):
         for journal in self._journals:
             for command in replay.commands:
                 journal.command(command)
-        for submission in replay.submissions:
-            self._queue.submit(submission)
+        for buffer in replay.command_buffers:
+            self._queue.submit(buffer)
 
     def release(self, replay: Recording) -> None:
         self._calls.vkDestroyCommandPool(self._device.handle, replay.command_pool, None)
         self._calls.vkDestroyDescriptorPool(self._device.handle, replay.descriptor_pool, None)
 
     def synchronize(self) -> None:
-        self._queue.wait(self._queue.submitted)
+        self._queue.drain()
         self._calls.raise_complaints()
 
     def timestamp(self) -> Timestamp:
@@ -181,7 +189,7 @@ class VulkanDriver(Driver):
     def _drain(self) -> None:
         """A driver's threads crash if its library is unloaded while they work."""
         with suppress(DeviceError):
-            self._queue.wait(self._queue.submitted)
+            self._queue.drain()
 
 
 def _bindings_of(command: Command) -> Bindings | None:

@@ -10,6 +10,7 @@ from caulk._runtime.vulkan.queue import Queue
 
 _CHUNK_BYTES = 4 << 20
 _CHUNKS = 2  # the host works on one while the device works on the other
+_LARGEST_DEFERRED = 1 << 18  # a larger copy takes longer than a submission, so it starts at once
 _COHERENT = vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.MEMORY_PROPERTY_HOST_COHERENT_BIT
 _CACHED = vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.MEMORY_PROPERTY_HOST_CACHED_BIT
 _BEFORE_HOST_READS = c.byref(
@@ -21,7 +22,7 @@ class Uploader:
     """Packs uploads one after another, so that small ones seldom wait for the device."""
 
     def __init__(self, device: Device, queue: Queue) -> None:
-        self._calls, self._queue = device.calls, queue
+        self._queue = queue
         self._block = Block(device, _CHUNKS * _CHUNK_BYTES, [_COHERENT])
         self._address = self._block.map()
         self._last_reader = [0] * _CHUNKS
@@ -34,10 +35,9 @@ class Uploader:
             place = self._reserve(size)
             c.memmove(self._address + place, source + done, size)
             region = vk.BufferCopy(place, span.offset + offset + done, size)
-            self._calls.vkCmdCopyBuffer(
-                self._queue.begin(), self._block.buffer, span.buffer, 1, c.byref(region)
-            )
-            self._last_reader[self._chunk] = self._queue.finish()
+            self._last_reader[self._chunk] = self._queue.defer_copy(self._block.buffer, span.buffer, region)
+            if size > _LARGEST_DEFERRED:
+                self._queue.flush()
 
     def _reserve(self, size: int) -> int:
         if self._used + size > _CHUNK_BYTES:
