@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import caulk as ck
 from caulk import ops
 from caulk._graph import execution
+from caulk._runtime.overlapping import waves
 
 
 @pytest.fixture
@@ -133,3 +134,26 @@ def test_what_a_replay_would_skip_is_refused(gpu):
 def test_arrays_on_two_devices_are_refused(gpu, any_device):
     with pytest.raises(ValueError, match="on both"):
         ck.jit(lambda a, b: a + b)(gpu.zeros(1), any_device.zeros(1))
+
+
+def test_independent_launches_may_run_in_any_order(gpu, monkeypatch):
+    def backwards(commands):
+        sizes.extend(map(len, waves(commands)))
+        return record([command for wave in waves(commands) for command in reversed(wave)])
+
+    def totals(x):
+        sums = ops.concat([ops.sum(x * factor, axis=0) for factor in range(5)])
+        x += sums[-2:]
+        return sums
+
+    sizes, record, ones = [], gpu._queue.driver.record, np.ones((2000, 2), np.int32)
+    monkeypatch.setenv("CAULK_DEBUG", "0")
+    monkeypatch.setattr(gpu._queue.driver, "record", backwards)
+    assert_array_equal(ck.jit(totals, device=gpu)(ones).numpy(), np.repeat(np.arange(5) * 2000, 2))
+    assert (sizes, ones.min(), ones.max()) == ([5, 5, 1], 8001, 8001)
+
+
+def test_padding_in_a_product_is_not_taken_for_an_index(gpu):
+    a = np.full((3, 1), 3, np.int32)
+    looked_up = ck.jit(lambda x: ops.take(np.array([7, 8]), x @ x.T - 8), device=gpu)(a)
+    assert_array_equal(looked_up.numpy(), np.full((3, 3), 8))

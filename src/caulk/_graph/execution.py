@@ -1,7 +1,8 @@
 """Runs a graph: one launch a cluster, with each buffer reused once its last reader has started."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from caulk._graph.fusion import Cluster, find_clusters
 from caulk._graph.launching import launch_cluster
 from caulk._graph.tensor import Tensor
 from caulk._runtime.array import Array
+from caulk._runtime.compiler import is_debugging
 from caulk._runtime.device import Device
 from caulk._runtime.layout import Layout
+from caulk._runtime.overlapping import run_independently
 from caulk._runtime.pool import Allocation
 
 _RESERVED_BINDINGS = 1  # the one that faults are reported through
@@ -130,21 +133,37 @@ class Schedule:
                 buffers.arrays[node] = self._device.empty(node.shape, node.dtype)
                 copied += [position] * (position in into)
         readers = self._readers.copy()
-        for cluster in self.clusters:
-            if cluster.root.kind == "call":
-                call = cluster.root.detail
-                call.launch(*map(buffers.view, cluster.root.inputs), *map(buffers.destination, call.outputs))
-            else:
-                launch_cluster(
-                    cluster, {node: buffers.destination(node) for node in cluster.stored}, buffers.view
-                )
-            readers.subtract(cluster.reads)
-            for node in cluster.reads:
+        replacing = {self._results[position].base for position in into if position not in copied}
+        for batch in self._independent_batches(replacing):
+            run_independently(self._device._queue, [partial(_launch, cluster, buffers) for cluster in batch])
+            for node in (node for cluster in batch for node in cluster.reads):
+                readers[node] -= 1
                 if not readers[node]:
                     buffers.release(node)
         for position in copied:
             into[position][...] = buffers.view(self._results[position])
         return [into[at] if at in into else buffers.view(result) for at, result in enumerate(self._results)]
+
+    def _independent_batches(self, replacing: set[Tensor]) -> Iterator[list[Cluster]]:
+        """The clusters in order, in runs that may overlap. `replacing` nodes may overwrite inputs."""
+        # With few bindings, a launch may copy whole buffers to and fro. And a validation layer takes two
+        # writes to different parts of one buffer for a race.
+        target = self._device.target
+        may_overlap = (
+            target.schedule == "large" and target.limits.storage_buffers >= 16 and not is_debugging()
+        )
+        batch: list[Cluster] = []
+        written: set[Tensor] = set()
+        for cluster in self.clusters:
+            own = cluster.root.detail.outputs if cluster.root.kind == "call" else cluster.stored
+            writes = {self._places[node].base if node in self._places else node for node in own}
+            is_apart = may_overlap and written.isdisjoint(cluster.reads) and replacing.isdisjoint(writes)
+            if batch and not is_apart:
+                yield batch
+                batch, written = [], set()
+            batch.append(cluster)
+            written |= writes
+        yield batch
 
     def _can_write(self, node: Tensor, array: Array, buffers: _Buffers) -> bool:
         """Whether `node` can go straight into `array`, which the graph may also read."""
@@ -163,6 +182,14 @@ class Schedule:
                 if clashes and not (is_writer and _replaces_in_place(cluster, clashes, array)):
                     return False
         return True
+
+
+def _launch(cluster: Cluster, buffers: _Buffers) -> None:
+    if cluster.root.kind == "call":
+        call = cluster.root.detail
+        call.launch(*map(buffers.view, cluster.root.inputs), *map(buffers.destination, call.outputs))
+    else:
+        launch_cluster(cluster, {node: buffers.destination(node) for node in cluster.stored}, buffers.view)
 
 
 def _replaces_in_place(cluster: Cluster, read: list[Array], written: Array) -> bool:

@@ -173,7 +173,11 @@ class Gather(Step):
     @func
     def evaluate(self, inputs: Any, operands: Operands, cells: Cells) -> Any:
         size, stride = operands.numbers[self.size], operands.numbers[self.stride]
-        moves = tuple(checked_index(index, size) * stride for index in inputs[0])
+        # Where a run is not live its index may come from padding, and must not be a fault.
+        indexes = (
+            index if cells.live[at // cells.lanes] else index.dtype(0) for at, index in enumerate(inputs[0])
+        )
+        moves = tuple(checked_index(index, size) * stride for index in indexes)
         pairs = _together(self.place.positions(operands, cells), moves)
         return tuple(as_flat(operands.arrays[self.array])[start + move] for start, move in pairs)
 
