@@ -5,11 +5,12 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count, pairwise
+from itertools import count
 from typing import NamedTuple
 
 from caulk._errors import CaulkError, DeviceError
 from caulk._runtime.driver import Bytes, Command, Copy, DeviceInfo, Dispatch, Driver, Executable, Timestamp
+from caulk._runtime.overlapping import Overlapping
 from caulk._runtime.vulkan import api as vk
 from caulk._runtime.vulkan.bindings import Bindings, allocate_sets
 from caulk._runtime.vulkan.clock import DeviceClock, HostClock
@@ -88,16 +89,13 @@ class VulkanDriver(Driver):
         try:
             for buffer, start in zip(buffers, starts, strict=True):
                 calls.vkBeginCommandBuffer(buffer, _REUSABLE)
-                for previous, command in pairwise(
-                    [None, *commands[start : start + _COMMANDS_PER_SUBMISSION]]
-                ):
-                    assert command is not None
-                    is_plain = (
-                        isinstance(command, Dispatch)
-                        and not command.program.executable.last_buffer_is_uniform
-                    )
-                    between_kernels = is_plain and isinstance(previous, Dispatch)
-                    (self._queue.order_kernels if between_kernels else self._queue.order)(buffer)
+                for at, command in enumerate(commands[start : start + _COMMANDS_PER_SUBMISSION], start):
+                    if at == start or not (
+                        _is_plain_dispatch(command) and _is_plain_dispatch(commands[at - 1])
+                    ):
+                        self._queue.order(buffer)
+                    elif not isinstance(command, Overlapping):
+                        self._queue.order_kernels(buffer)
                     self._encode(buffer, command, sets.pop(0) if _bindings_of(command) else None)
                 calls.vkEndCommandBuffer(buffer)
             calls.raise_complaints()
@@ -194,3 +192,7 @@ class VulkanDriver(Driver):
 
 def _bindings_of(command: Command) -> Bindings | None:
     return command.program.bindings if isinstance(command, Dispatch) else None
+
+
+def _is_plain_dispatch(command: Command) -> bool:
+    return isinstance(command, Dispatch) and not command.program.executable.last_buffer_is_uniform
