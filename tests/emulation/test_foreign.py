@@ -121,3 +121,15 @@ def test_a_64_bit_counter_carries_into_its_high_word():
     validate(lowered, "vulkan1.1")
     (cells,) = run(on("swiftshader"), lowered, [np.int64([5, -7])], "--groups", 9, kinds="s")
     assert cells.tolist() == [5 + 9 * 64 * 0xF0000001, -7]
+
+
+def test_the_bits_of_a_64_bit_integer_can_be_searched():
+    original = per_lane(
+        *(f"find{end}SB({type}(x) << i / 2)" for end in "LM" for type in ("int64_t", "uint64_t")),
+        "findLSB(int64_t(x & 0)) + findMSB(int64_t(x | -1))",
+    )
+    x, out = results("swiftshader", spirv.lower(original, "minimal").code)
+    for item, number in enumerate(x[:32].tolist()):
+        shifted = number << item // 2
+        lowest, highest = (shifted & -shifted).bit_length() - 1, max(shifted, ~shifted).bit_length() - 1
+        assert out[:5, item].tolist() == [lowest, lowest, highest, 63 if number < 0 else highest, -2]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import SOFTWARE, require_device
 
 import caulk as ck
 
@@ -52,8 +53,7 @@ def across_group(x, out):
     out[2, i], out[3, i] = ck.group_max(x[i]), ck.group_scan(x[i])
 
 
-@pytest.mark.parametrize(("dtype", "group"), [(np.float32, 128), (np.int64, 64), (np.int16, 21)])
-def test_group_operations_include_a_smaller_last_group(device, dtype, group):
+def assert_group_operations(device, dtype, group):
     x = np.random.default_rng(2).integers(-999, 999, 300).astype(dtype)
     out = np.zeros((4, len(x)), dtype)
     across_group.over(len(x), group, device=device)(x, out)
@@ -61,6 +61,15 @@ def test_group_operations_include_a_smaller_last_group(device, dtype, group):
         values = x[start : start + group]
         expected = np.broadcast_arrays(values.sum(), values.min(), values.max(), values.cumsum())
         np.testing.assert_array_equal(out[:, start : start + group], expected)
+
+
+@pytest.mark.parametrize(("profile", "dtype"), [(None, np.float32), ("pi5", np.int64)])
+def test_group_operations_include_a_smaller_last_group(spec, profile, dtype):
+    assert_group_operations(ck.device(spec, profile), dtype, 64)
+
+
+def test_group_operations_take_any_size_without_subgroups():
+    assert_group_operations(ck.device(require_device(SOFTWARE["swiftshader"]), "minimal"), np.int16, 21)
 
 
 def test_only_a_target_without_arithmetic_emulates_it():

@@ -34,7 +34,9 @@ def needs_correction(instruction: Instruction, target: Target) -> bool:
 
 def _may_undo_rounding(instruction: Instruction, target: Target) -> bool:
     """NVIDIA's driver drops a conversion to float16 that is followed by one back."""
-    if instruction.op != "FConvert" or scalar_of((half := instruction.operands[0]).type) is not F16:
+    if target.interpreted or instruction.op != "FConvert":
+        return False
+    if scalar_of((half := instruction.operands[0]).type) is not F16:
         return False
     while getattr(half, "op", "") == "CompositeExtract":
         half = half.operands[0]

@@ -7,6 +7,7 @@ inside explicitly laid-out memory, and without one as a value.
 from typing import Any
 
 from caulk._ir.builder import word
+from caulk._ir.needs import SUBGROUP_PREFIX
 from caulk._ir.nodes import Case, Constant, Instruction, Switch, Value, pointer_type
 from caulk._ir.opcodes import ACCESS_CHAINS, INTEGER_COMPARISONS, is_atomic
 from caulk._ir.types import (
@@ -51,6 +52,11 @@ _TO_FLOAT = {
     ("ConvertSToF", F32): routines.signed_to_single,
     ("ConvertUToF", F64): routines.unsigned_to_double,
     ("ConvertSToF", F64): routines.signed_to_double,
+}
+_BIT_SEARCHES = {
+    "GLSL.FindILsb": routines.lowest_bit,
+    "GLSL.FindUMsb": routines.highest_bit,
+    "GLSL.FindSMsb": routines.highest_bit_unlike_sign,
 }
 _WORD_BY_WORD = ("BitwiseAnd", "BitwiseOr", "BitwiseXor", "Not")
 
@@ -112,6 +118,10 @@ class Int64Lowering(ScalarLowering):
             if is_wide(pointer_type(old.operands[0]).pointee):
                 raise self.refusal(old, "the two halves would tear")
             return self.copy(old)
+        if old.op in MOVES and old.op.startswith(SUBGROUP_PREFIX) and _is_wide_vector(old.type):
+            scope, _, *rest = self.operands(old.operands)
+            lanes = self.split(old.operands[1])
+            return self.combine(old.type, [self.copy(old, (scope, each, *rest), PAIR) for each in lanes])
         return self.copy(old) if old.op in MOVES else self.by_lanes(old)
 
     # Moving values
@@ -340,6 +350,10 @@ class Int64Lowering(ScalarLowering):
                 if is_wide(lane.result)
                 else builder.resize(count, lane.result)
             )
+        if op in _BIT_SEARCHES and is_wide(lane.types[0]):
+            place = self.call(_BIT_SEARCHES[op], operands[0])
+            is_pair = is_wide(lane.result)
+            return self._extend(place, signed=True) if is_pair else builder.resize(place, lane.result)
         if op == "BitReverse":
             return builder.construct(
                 PAIR, *(builder.apply(op, each) for each in builder.lanes(operands[0])[::-1])

@@ -15,7 +15,8 @@ from caulk._lang.source import Routine
 MOVES = ACCESS_CHAINS | names("""
     Load Store CopyMemory CopyObject CopyLogical CompositeConstruct CompositeExtract CompositeInsert
     VectorShuffle VectorExtractDynamic VectorInsertDynamic Select Undef FunctionCall ReturnValue ArrayLength
-    PtrEqual PtrNotEqual ExtInst GroupNonUniformBroadcast GroupNonUniformBroadcastFirst GroupNonUniformShuffle
+    PtrEqual PtrNotEqual ExtInst ReadClockKHR
+    GroupNonUniformBroadcast GroupNonUniformBroadcastFirst GroupNonUniformShuffle
     GroupNonUniformShuffleXor GroupNonUniformShuffleUp GroupNonUniformShuffleDown GroupNonUniformQuadBroadcast
     GroupNonUniformQuadSwap GroupNonUniformRotateKHR
 """)
@@ -59,7 +60,9 @@ class ScalarLowering(Rewriter, ABC):
         )
 
     def instruction(self, old: Instruction) -> Any:
-        return self.lower(old) if self.involves(old) else self.copy(old)
+        if not self.involves(old):
+            return self.copy(old)
+        return self.value(old.operands[0]) if old.op == "ExpectKHR" else self.lower(old)  # a mere hint
 
     def lower(self, old: Instruction) -> Any:
         if old.op in MOVES:

@@ -152,6 +152,23 @@ def leading_zeros(a: Pair) -> Word:
 
 
 @routine
+def highest_bit(a: Pair) -> Word:
+    """Its place, or −1 if there is none."""
+    return 63 - leading_zeros(a)
+
+
+@routine
+def highest_bit_unlike_sign(a: Pair) -> Word:
+    return highest_bit(Pair(~a.low, ~a.high) if _is_negative(a) else a)
+
+
+@routine
+def lowest_bit(a: Pair) -> Word:
+    negated = negate(a)
+    return highest_bit(Pair(a.low & negated.low, a.high & negated.high))
+
+
+@routine
 def _divide(a: Pair, b: Pair) -> Any:
     """The quotient's words, then the remainder's."""
     zero = uint32(0)
