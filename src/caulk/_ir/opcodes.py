@@ -57,5 +57,6 @@ def writes_first_operand(op: str) -> bool:
 
 # Scopes and memory semantics, as SPIR-V numbers them.
 DEVICE_SCOPE, GROUP_SCOPE, SUBGROUP_SCOPE = 1, 2, 3
+QUEUE_FAMILY_SCOPE = 5  # what Vulkan's memory model offers in place of the device's scope
 RELAXED, ACQUIRE_RELEASE, BUFFER_MEMORY, SHARED_MEMORY = 0, 0x8, 0x40, 0x100
 REDUCE, INCLUSIVE_SCAN, EXCLUSIVE_SCAN, CLUSTERED_REDUCE = range(4)

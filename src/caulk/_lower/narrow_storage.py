@@ -39,7 +39,6 @@ from caulk._ir.types import (
 from caulk._lower.memory import ALIGNED, Access, copy_accesses, part_count
 from caulk._target import Feature, Target
 
-_QUEUE_FAMILY_SCOPE = 5  # what Vulkan's memory model offers in place of the device's scope
 _WHOLE_WORD = 0xFFFFFFFF
 
 
@@ -132,7 +131,7 @@ class NarrowStorageLowering(Rewriter):
 
     def run(self, module: Module, contents: Contents) -> Module:
         if module.memory_model == "Vulkan":
-            self._buffer_scope = _QUEUE_FAMILY_SCOPE
+            self._buffer_scope = opcodes.QUEUE_FAMILY_SCOPE
         for variable in self._retyped:
             self.value(variable)
         return super().run(module, contents)
