@@ -19,16 +19,13 @@ def feeds(length):
 
 def once(arguments):
     times = [time.perf_counter()]
-    import caulk as ck
     from caulk.onnx import InferenceSession
 
     times.append(time.perf_counter())
-    device = ck.device(arguments.device)
-    times.append(time.perf_counter())
-    session = InferenceSession(arguments.model, device=device)
+    session = InferenceSession(arguments.model, device=arguments.device)
     times.append(time.perf_counter())
     session.run(None, feeds(128))
-    spans = zip(("import", "device", "load", "run"), np.diff([*times, time.perf_counter()]), strict=True)
+    spans = zip(("import", "session", "run"), np.diff([*times, time.perf_counter()]), strict=True)
     print(f"{time.perf_counter() - times[0]:.2f} s:", ", ".join(f"{name} {s:.2f}" for name, s in spans))
 
 

@@ -144,3 +144,21 @@ def test_the_session_survives_running_out_of_memory(model_device, monkeypatch):
     with pytest.raises(ck.DeviceError, match="out of memory"):
         rows.run(None, {"x": normal(5000, 8)})
     np.testing.assert_array_equal(rows.run(None, {"x": x})[0], expected)
+
+
+NORM = """m = ReduceMean(x, axes) c = Sub(x, m) s = Mul(c, c)
+    v = ReduceMean(s, axes) e = Add(half, v) d = Sqrt(e)"""
+SPELLINGS = [
+    ("Gelu", "a = Div(x, root) e = Erf(a) g = Add(one, e) h = Mul(half, x) y = Mul(g, h)", -1),
+    ("Mul", "a = Div(x, half) e = Erf(a) g = Add(one, e) h = Mul(half, x) y = Mul(g, h)", -1),
+    ("LayerNormalization", f"{NORM} y = Div(c, d)", -1),
+    ("Div", f"{NORM} y = Div(c, d)", 0),
+]
+
+
+@pytest.mark.parametrize(("last", "nodes", "axis"), SPELLINGS)
+def test_gelu_and_layer_norm_are_recognised(model_device, last, nodes, axis):
+    numbers = {"one": np.float32(1), "half": np.float32(0.5), "root": np.float32(2**0.5)}
+    proto = model(f"(float[3, 8] x) => (y) {{ {nodes} }}", axes=np.int64([axis]), **numbers)
+    spelt = assert_like_onnxruntime(model_device, proto, {"x": normal(3, 8)})
+    assert spelt._graph(("x",), ("y",)).nodes[-1].op == last

@@ -9,6 +9,7 @@ import numpy as np
 
 from caulk.onnx._operators import FUNCTION, RANDOM
 from caulk.onnx._plans import Plan
+from caulk.onnx._spellings import with_recognised_forms
 from caulk.onnx._structure import Graph, Node
 from caulk.onnx._tracing import Trace
 from caulk.onnx._values import Host
@@ -19,7 +20,7 @@ def specialised(graph: Graph, fed: Collection[str], outputs: Collection[str], we
     """The graph that gives `outputs` from the inputs `fed`, with the others at their defaults."""
     constants = dict.fromkeys(graph.inputs) | graph.constants
     graph = Graph(list(fed), list(outputs), {k: v for k, v in constants.items() if k not in fed}, graph.nodes)
-    return _with_joined_projections(_folded(graph, weights))
+    return _with_joined_projections(with_recognised_forms(_folded(graph, weights)))
 
 
 def _folded(graph: Graph, weights: Weights) -> Graph:
@@ -62,7 +63,8 @@ def _with_joined_projections(graph: Graph) -> Graph:
             replacements |= {node: [] for projection in family for node in projection.nodes}
             replacements[family[0].nodes[0]] = _joined(family, constants)
     nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
-    return replace(graph, constants=constants, nodes=nodes)
+    used = {*graph.outputs, *(name for node in nodes for name in node.reads)}
+    return replace(graph, constants={k: v for k, v in constants.items() if k in used}, nodes=nodes)
 
 
 def _as_projection(graph: Graph, node: Node, readers: dict[str, list[Node]]) -> _Projection | None:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import Any
 
@@ -43,8 +44,10 @@ class InferenceSession:
     ) -> None:
         if precision is not None and precision not in PRECISIONS:
             raise InputError(f"precision must be 'tf32' or 'float16' if it is given, not {precision!r}")
-        self._model = load_model(path_or_bytes)
-        self.device = open_device(device)
+        with ThreadPoolExecutor(1) as reader:  # a GPU's driver takes as long to start as a model to load
+            loading = reader.submit(load_model, path_or_bytes)
+            self.device = open_device(device)
+        self._model = loading.result()
         self._precision = precision
         self._weights = Weights(self.device)
         self._graph = lru_cache(_MOST_GRAPHS)(partial(specialised, self._model.graph, weights=self._weights))

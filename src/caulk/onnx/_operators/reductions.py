@@ -6,7 +6,7 @@ from math import prod
 from caulk._graph import networks, ops, scans, windows
 from caulk._graph.placing import coordinate
 from caulk._graph.tensor import Tensor
-from caulk._lang.dtypes import FLOAT32, INT64
+from caulk._lang.dtypes import FLOAT32, INT64, is_float
 from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.arithmetic import divide
 from caulk.onnx._operators.registry import Call, Ints, extension, operator
@@ -21,6 +21,8 @@ def _sum(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def _mean(call: Call, x: Tensor, axes: Sequence[int]) -> Tensor:
     count = prod(x.shape[axis] for axis in ops.chosen_axes(axes, x.ndim))
+    if is_float(x.dtype):
+        return _sum(x, axes) / count
     result: Tensor = divide(call, _sum(x, axes), ops.full((), count, x.dtype))
     return result
 
@@ -130,11 +132,11 @@ def by_channel(x: Tensor, rank: int) -> Tensor:
 
 @extension(".LayerNormalization", ignored="stash_type", outputs=3)  # onnxruntime had it before opset 17
 def layer_norm(
-    call: Call, x: Tensor, scale: Tensor, bias: Tensor | None, *, axis: int = -1, epsilon: float = 1e-5
+    call: Call, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, axis: int = -1, epsilon: float = 1e-5
 ) -> tuple[Tensor, ...]:
     centred, mean, variance = _moments(call, ops.widened(x), range(as_axis(axis, x.ndim), x.ndim))
     inverse = ops.apply("rsqrt", variance + epsilon)
-    result = centred * inverse * scale
+    result = centred * inverse if scale is None else centred * inverse * scale
     result = ops.astype(result if bias is None else result + bias, x.dtype)
     return result, ops.astype(mean, FLOAT32), ops.astype(inverse, FLOAT32)
 
