@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import caulk as ck
 from caulk import ops
+from caulk._graph import attention
 
 SETUPS = {
     "cpu": ("vulkan:llvmpipe", None),
@@ -109,3 +110,13 @@ def test_attention_in_both_directions(gpu, causal, lengths, depths):
     expected = attention_and_slopes(q, k, v, added, slope)
     for found, wanted in zip(ck.jit(both, device=gpu)((q, k, v)), expected, strict=True):
         assert_allclose(found.numpy(), wanted, atol=1e-5)
+
+
+def test_attention_with_two_queries_an_item(monkeypatch):
+    monkeypatch.setattr(attention, "_ENOUGH_ITEMS", 1)
+    q, k, v = (normal(2, 261, 16, seed=seed) for seed in range(3))
+    device, mask = ck.device(support.require_device("vulkan:llvmpipe"), "rx6600"), normal(261)
+    found = ops.attention(device.array(q), k, v, mask, causal=True)
+    assert_allclose(
+        found.numpy(), softmax(np.where(np.tri(261), q @ k.mT / 4 + mask, -np.inf)) @ v, atol=1e-5
+    )

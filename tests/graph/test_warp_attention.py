@@ -58,6 +58,8 @@ class SpeltOut(WarpPlan):
     def await_copies(self):
         pass
 
+    limit_registers = await_copies
+
     @ck.func
     def load(self, tile, place, transposed):
         words = ()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -177,4 +178,18 @@ def _walking(inputs: Inputs, others: list[Array], causal: bool, *, is_backward: 
     fitting = min(_TILE_BYTES, target.limits.shared_bytes // 2) // (sum(depths) * dtype.itemsize)
     tile = min(power_of_two_below(fitting), 64) if is_large and fitting >= unroll else 0
     together = subgroup // team if team > 1 else 1
-    return WalkingPlan(dtype, depths, causal, team, lanes, has_vectors, items // team, together, unroll, tile)
+    plan = WalkingPlan(dtype, depths, causal, team, lanes, has_vectors, items // team, together, unroll, tile)
+    if is_backward:
+        return plan
+    each = (
+        2
+        if tile
+        and lanes == 4
+        and 8 * team < max(depths) <= share * team
+        and positions * team >= _ENOUGH_ITEMS
+        else 1
+    )
+    has_key_mask = inputs.mask is not None and not inputs.mask._strides[-2]
+    return replace(
+        plan, rows=plan.rows * each, together=together * each, each=each, has_key_mask=has_key_mask
+    )

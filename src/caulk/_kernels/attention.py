@@ -75,10 +75,16 @@ class WalkingPlan:
     team: int
     lanes: int
     has_vectors: bool
-    rows: int  # teams in a group
-    together: int  # teams that exchange values in one subgroup
+    rows: int  # of a group
+    together: int  # rows whose teams exchange values in one subgroup
     unroll: int  # it divides `rows` and `tile`
     tile: int  # positions of the other side in shared memory at a time, if any
+    each: int = 1  # rows for a team, going forward; with two, whatever it reads is used twice
+    has_key_mask: bool = False  # going forward: whether the mask is the same for every query
+
+    @property
+    def items(self) -> int:
+        return self.rows // self.each * self.team
 
     def forward(self, inputs: Inputs, out: Any, scale: float) -> None:
         self._over(_attend, out.shape[:2], self._blocks(out))(inputs, out, scale, self)
@@ -91,7 +97,7 @@ class WalkingPlan:
         return int(-(-array.shape[2] // self.rows))
 
     def _over(self, launched: Any, heads: tuple[int, int], blocks: int) -> Any:
-        return launched.over(math.prod(heads) * blocks * self.rows * self.team, self.rows * self.team)
+        return launched.over(math.prod(heads) * blocks * self.items, self.items)
 
     def runs(self, side: int) -> int:
         return self.depths[side] // (self.team * self.lanes)
@@ -142,8 +148,8 @@ class WalkingPlan:
 
     @func
     def own_row(self, block: Number) -> Any:
-        """The team's row; and the first and the end of the rows whose items must all take the same steps."""
-        row = block * self.rows + split(local_id(0), self.team)[0]
+        """The team's first row; and the first and the end of the rows that must all take the same steps."""
+        row = block * self.rows + split(local_id(0), self.team)[0] * self.each
         first = row - split(row, self.together)[1]
         return row, first, first + self.together
 
@@ -164,10 +170,10 @@ class WalkingPlan:
 
     @func
     def passing(self, tiles: Any, sources: Any, start: Number) -> Any:
-        """The part of the other side that begins at `start`: two matrices, and perhaps a pair of vectors."""
+        """The part of the other side that begins at `start`: two matrices, and perhaps some vectors."""
         if not self.tile:
             return Passing(sources, start, _WHOLE, sources[0].shape[0] - 1)
-        last, items = sources[0].shape[0] - 1, self.rows * self.team
+        last, items = sources[0].shape[0] - 1, self.items
         copies: Any = ()
         for side, source in enumerate(sources):
             across = self.depths[side] // self.lanes if side < 2 else 1
@@ -200,34 +206,66 @@ def _add_scaled(totals: Any, factor: Number, runs: Any) -> Any:
     return tuple(total + factor * run for total, run in zip(totals, runs, strict=True))
 
 
+class _Sums(NamedTuple):
+    """One query's weights, and weighted values, so far: each divided by exp(highest)."""
+
+    highest: Number
+    total: Number
+    result: Any
+
+    @func
+    def shift(self) -> Number:
+        return self.highest if self.highest > -math.inf else 0
+
+    @func
+    def expecting(self, scores: Any) -> Any:
+        highest = self.highest
+        for score in scores:
+            highest = score if score > highest else highest
+        decay = math.exp(self.highest - _Sums(highest, None, None).shift())
+        return _Sums(highest, self.total * decay, tuple(run * decay for run in self.result))
+
+    @func
+    def adding(self, score: Number, value: Any) -> Any:
+        weight = math.exp(score - self.shift())
+        return _Sums(self.highest, self.total + weight, _add_scaled(self.result, weight, value))
+
+
+@func
+def _scores(plan: WalkingPlan, inputs: Inputs, passing: Passing, queries: Any, rows: Any, at: Number) -> Any:
+    key = plan.passing_row(passing, 0, at)
+    products = tuple(plan.dot(query, key) for query in queries)
+    if plan.has_key_mask:
+        products = tuple(each + plan.dtype(plan.passing_number(passing, 2, at)) for each in products)
+    return tuple(plan.score(inputs, product, row, at) for product, row in zip(products, rows, strict=True))
+
+
 @kernel
 def _attend(inputs: Any, out: Buffer, scale: float, plan: Const) -> None:
     head, block = split(group_id(0), (out.shape[2] + plan.rows - 1) // plan.rows)
     batch, head = split(head, out.shape[1])
     inputs, out, tiles = of_head(inputs, batch, head), out[batch, head], plan.new_tiles()
     wanted, _, below = plan.own_row(block)
-    row = min(wanted, out.shape[0] - 1)
-    query = plan.read(inputs.queries, row, 0)
-    highest, total, result = plan.dtype(-math.inf), plan.dtype(0), plan.zeros(1)
+    rows = tuple(min(wanted + at, out.shape[0] - 1) for at in range(plan.each))
+    queries = tuple(tuple(run * scale for run in plan.read(inputs.queries, row, 0)) for row in rows)
+    sums: Any = (_Sums(plan.dtype(-math.inf), plan.dtype(0), plan.zeros(1)),) * plan.each
+    sources: Any = inputs.keys, inputs.values
+    if plan.has_key_mask:
+        sources, inputs = (*sources, inputs.mask[0]), Inputs(*inputs[:3], None, inputs.log_totals)
     for start in range(0, plan.last_key(inputs, (block + 1) * plan.rows), plan.tile or _WHOLE):
-        passing = plan.passing(tiles, (inputs.keys, inputs.values), int32(start))
+        passing = plan.passing(tiles, sources, int32(start))
         for first in range(passing.start, min(plan.last_key(inputs, below), passing.end), plan.unroll):
-            keys = tuple(int32(first) + step for step in range(plan.unroll))
-            products = tuple(plan.dot(query, plan.passing_row(passing, 0, key)) * scale for key in keys)
-            scores = tuple(plan.score(inputs, products[at], row, keys[at]) for at in range(plan.unroll))
-            before = highest
-            for score in scores:
-                highest = score if score > highest else highest
-            shift = highest if highest > -math.inf else 0
-            decay = math.exp(before - shift)
-            total, result = total * decay, tuple(run * decay for run in result)
-            for key, score in zip(keys, scores, strict=True):
-                weight = math.exp(score - shift)
-                total, result = total + weight, _add_scaled(result, weight, plan.passing_row(passing, 1, key))
-    if wanted == row:
-        plan.write(out, row, result, 1 / total if total != 0 else plan.dtype(0))
-        if split(local_id(0), plan.team)[1] == 0:
-            inputs.log_totals[row] = highest + math.log(total) if total != 0 else math.inf
+            steps = tuple(int32(first) + step for step in range(plan.unroll))
+            scores = tuple(_scores(plan, inputs, passing, queries, rows, at) for at in steps)
+            sums = tuple(sums[row].expecting(tuple(each[row] for each in scores)) for row in range(plan.each))
+            for at, of_key in zip(steps, scores, strict=True):
+                value = plan.passing_row(passing, 1, at)
+                sums = tuple(sums[row].adding(of_key[row], value) for row in range(plan.each))
+    for at, (highest, total, result) in enumerate(sums):
+        if wanted + at < out.shape[0]:
+            plan.write(out, rows[at], result, 1 / total if total != 0 else plan.dtype(0))
+            if split(local_id(0), plan.team)[1] == 0:
+                inputs.log_totals[rows[at]] = highest + math.log(total) if total != 0 else math.inf
 
 
 @kernel

@@ -87,6 +87,11 @@ class WarpPlan:
         instruct("AsyncCopy", (tile, place), (matrix, index), 16)
 
     @func
+    def limit_registers(self) -> None:
+        if self.depth <= 64:
+            instruct("WarpResidency", literals=(3,))
+
+    @func
     def await_copies(self) -> None:
         instruct("AsyncCommit")
         instruct("AsyncWait", literals=(0,))
@@ -247,6 +252,7 @@ def _attend_backward_on_units(inputs: Any, slopes: Any, scale: float, plan: Cons
     head, block = split(group_id(0), blocks)
     batch, head = split(head, inputs.keys.shape[1])
     inputs, slopes, tiles = of_head(inputs, batch, head), of_head(slopes, batch, head), plan.new_tiles()
+    plan.limit_registers()
     if block < for_keys:
         _slopes_of_keys(plan, inputs, slopes, tiles, block * _ROWS, float32(scale))
     else:
