@@ -54,7 +54,7 @@ def test_softmax_and_its_row_statistics(gpu, shape):
 @pytest.mark.parametrize("shape", [(1, 700, 12), (3, 5, 7), (1, 9001, 2)])
 def test_columns_are_reduced_with_what_precedes_them(gpu, shape):
     a = np.random.default_rng(0).integers(-99, 99, shape, np.int32)
-    total, doubled = ck.jit(lambda x: (ops.sum(twice := x * 2, axis=1), twice))(gpu.array(a))
+    total, doubled = ck.jit(lambda x: (ops.sum(twice := x * 2, 1, dtype=ck.int32), twice))(gpu.array(a))
     assert_array_equal(total.numpy(), (a * 2).sum(1))
     assert_array_equal(doubled.numpy(), a * 2)
 
@@ -67,7 +67,7 @@ def test_a_long_sum_is_accurate(gpu):
 @pytest.mark.parametrize(("shape", "axis"), [((3, 70), 1), ((2, 20_004), 1), ((2, 1100, 3), 1)])
 def test_cumulative_sum(gpu, shape, axis):
     a = np.random.default_rng(0).integers(-99, 99, shape, np.int32)
-    assert_array_equal(ops.cumulative_sum(gpu.array(a), axis=axis).numpy(), a.cumsum(axis))
+    assert_array_equal(ops.cumulative_sum(gpu.array(a), axis, dtype=ck.int32).numpy(), a.cumsum(axis))
 
 
 def test_a_product_stores_what_its_epilogue_shares(gpu):

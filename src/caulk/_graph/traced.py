@@ -170,6 +170,10 @@ class Traced(Operators):
         return self._value.size
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def device(self) -> Device:
         return self._trace.device
 

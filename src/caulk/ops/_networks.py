@@ -8,11 +8,11 @@ from caulk._graph import networks, ops
 from caulk._graph.eager import operate
 
 
-def softmax(x: Any, /, *, axis: int = -1) -> Any:
+def softmax(x: Any, /, axis: int = -1) -> Any:
     return operate(lambda each: networks.softmax(each, axis), x)
 
 
-def log_softmax(x: Any, /, *, axis: int = -1) -> Any:
+def log_softmax(x: Any, /, axis: int = -1) -> Any:
     return operate(lambda each: networks.log_softmax(each, axis), x)
 
 

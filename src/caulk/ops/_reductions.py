@@ -9,14 +9,14 @@ from caulk._graph import ops, scans
 from caulk._graph.eager import operate
 from caulk._graph.networks import as_float
 from caulk._graph.tensor import Tensor
-from caulk._lang.dtypes import BOOL, INT32, UINT32, is_float
+from caulk._lang.dtypes import BOOL, INT32, INT64, UINT64, is_float
 from caulk._runtime.layout import as_axis
 from caulk.ops._shapes import Axes, distinct_axes, flattened
 
 
 def _summable(x: Tensor, dtype: Any) -> Tensor:
-    if dtype is None and not is_float(x.dtype) and x.dtype.itemsize < 4:
-        dtype = UINT32 if x.dtype.kind == "u" else INT32
+    if dtype is None and not is_float(x.dtype) and x.dtype.itemsize < 8:
+        dtype = {"b": INT32, "u": UINT64, "i": INT64}[x.dtype.kind]
     return x if dtype is None else ops.astype(x, dtype)
 
 
@@ -28,12 +28,12 @@ def _count(x: Tensor, axis: Axes | None) -> int:
     return math.prod(x.shape[at] for at in distinct_axes(axis, x.ndim))
 
 
-def sum(x: Any, /, *, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False) -> Any:
-    """Bools and narrow integers are summed, and returned, in 32 bits; 16-bit floats are summed in float32."""
+def sum(x: Any, /, axis: Axes | None = None, *, dtype: Any = None, keepdims: bool = False) -> Any:
+    """Integers give 64 bits unless `dtype` says otherwise, and bools int32."""
     return operate(lambda each: _reduced("add", _summable(each, dtype), axis, keepdims), x)
 
 
-def prod(x: Any, /, *, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False) -> Any:
+def prod(x: Any, /, axis: Axes | None = None, *, dtype: Any = None, keepdims: bool = False) -> Any:
     return operate(lambda each: _reduced("multiply", _summable(each, dtype), axis, keepdims), x)
 
 
@@ -43,23 +43,23 @@ def _extreme(name: str, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
     return _reduced(name, x, axis, keepdims)
 
 
-def max(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+def max(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
     return operate(lambda each: _extreme("maximum", each, axis, keepdims), x)
 
 
-def min(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+def min(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
     return operate(lambda each: _extreme("minimum", each, axis, keepdims), x)
 
 
-def all(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+def all(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
     return operate(lambda each: _reduced("minimum", ops.astype(each, BOOL), axis, keepdims), x)
 
 
-def any(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+def any(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
     return operate(lambda each: _reduced("maximum", ops.astype(each, BOOL), axis, keepdims), x)
 
 
-def count_nonzero(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+def count_nonzero(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
     return operate(lambda each: _reduced("add", ops.astype(ops.astype(each, BOOL), INT32), axis, keepdims), x)
 
 
@@ -67,7 +67,7 @@ def _mean(x: Tensor, axis: Axes | None, keepdims: bool, correction: float = 0) -
     return _reduced("add", x, axis, keepdims) / float(builtins.max(_count(x, axis) - correction, 0))
 
 
-def mean(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+def mean(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
     def build(each: Tensor) -> Tensor:
         return ops.astype(_mean(ops.widened(as_float(each)), axis, keepdims), as_float(each).dtype)
 
@@ -81,11 +81,11 @@ def _spread(finish: str, x: Tensor, axis: Axes | None, correction: float, keepdi
     return ops.astype(ops.apply(finish, variance), as_float(x).dtype)
 
 
-def var(x: Any, /, *, axis: Axes | None = None, correction: float = 0, keepdims: bool = False) -> Any:
+def var(x: Any, /, axis: Axes | None = None, *, correction: float = 0, keepdims: bool = False) -> Any:
     return operate(lambda each: _spread("positive", each, axis, correction, keepdims), x)
 
 
-def std(x: Any, /, *, axis: Axes | None = None, correction: float = 0, keepdims: bool = False) -> Any:
+def std(x: Any, /, axis: Axes | None = None, *, correction: float = 0, keepdims: bool = False) -> Any:
     return operate(lambda each: _spread("sqrt", each, axis, correction, keepdims), x)
 
 
@@ -95,12 +95,12 @@ def _position_of(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tens
     return ops.reshape(scans.arg_extreme(name, flattened(x), 0), (1,) * x.ndim if keepdims else ())
 
 
-def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
+def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Any:
     """Where the first maximum, or the first NaN, is; as int32."""
     return operate(lambda each: _position_of("maximum", each, axis, keepdims), x)
 
 
-def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
+def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Any:
     """Where the first minimum, or the first NaN, is; as int32."""
     return operate(lambda each: _position_of("minimum", each, axis, keepdims), x)
 
@@ -115,18 +115,18 @@ def _running(name: str, x: Tensor, axis: int | None, include_initial: bool) -> T
 
 
 def cumulative_sum(
-    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Any:
     return operate(lambda each: _running("add", _summable(each, dtype), axis, include_initial), x)
 
 
 def cumulative_prod(
-    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Any:
     return operate(lambda each: _running("multiply", _summable(each, dtype), axis, include_initial), x)
 
 
-def diff(x: Any, /, *, axis: int = -1, n: int = 1) -> Any:
+def diff(x: Any, /, axis: int = -1, *, n: int = 1) -> Any:
     """Each element less the one before it, `n` times over."""
     if n < 0:
         raise ValueError(f"n cannot be negative, as {n} is")
@@ -141,7 +141,7 @@ def diff(x: Any, /, *, axis: int = -1, n: int = 1) -> Any:
     return operate(build, x)
 
 
-def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+def vecdot(x1: Any, x2: Any, /, axis: int = -1) -> Any:
     def build(a: Tensor, b: Tensor) -> Tensor:
         a, b = ops.moveaxis(a, axis, -1), ops.moveaxis(b, axis, -1)
         if a.shape[-1] != b.shape[-1]:

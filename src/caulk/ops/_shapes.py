@@ -90,15 +90,15 @@ def squeeze(x: Any, /, axis: Axes) -> Any:
     return _view(build, x)
 
 
-def flip(x: Any, /, *, axis: Axes | None = None) -> Any:
+def flip(x: Any, /, axis: Axes | None = None) -> Any:
     return _view(lambda each: reduce(scans.flip, distinct_axes(axis, each.ndim), each), x)
 
 
-def unstack(x: Any, /, *, axis: int = 0) -> Any:
+def unstack(x: Any, /, axis: int = 0) -> Any:
     return _view(lambda each: [ops.moveaxis(each, axis, 0)[at] for at in range(each.shape[axis])], x)
 
 
-def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Any:
+def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Any:
     """Joins arrays along an axis, or end to end as flat arrays if `axis` is None."""
     if not len(arrays):
         raise ValueError("there are no arrays to join")
@@ -107,7 +107,7 @@ def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Any:
     return operate(lambda *tensors: ops.concat(tensors, axis), *arrays)
 
 
-def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Any:
+def stack(arrays: Sequence[Any], /, axis: int = 0) -> Any:
     if not len(arrays):
         raise ValueError("there are no arrays to stack")
     return operate(lambda *tensors: ops.concat([_expanded(each, axis) for each in tensors], axis), *arrays)
@@ -144,7 +144,7 @@ def tile(x: Any, repetitions: Sequence[int], /) -> Any:
     return operate(build, x)
 
 
-def repeat(x: Any, repeats: int, /, *, axis: int | None = None) -> Any:
+def repeat(x: Any, repeats: int, /, axis: int | None = None) -> Any:
     """Repeats each element a fixed number of times."""
 
     def build(each: Tensor) -> Tensor:
@@ -156,14 +156,14 @@ def repeat(x: Any, repeats: int, /, *, axis: int | None = None) -> Any:
     return operate(build, x)
 
 
-def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Any:
+def take(x: Any, indices: Any, /, axis: int | None = None) -> Any:
     """A negative index counts from the end. One out of range is a `KernelError` at the next wait."""
     return operate(
         lambda each, at: ops.take(flattened(each) if axis is None else each, at, axis or 0), x, indices
     )
 
 
-def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
+def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Any:
     def build(each: Tensor, at: Tensor) -> Tensor:
         if each.ndim != at.ndim:
             raise ValueError(f"indexes of shape {at.shape} do not fit an array of shape {each.shape}")
@@ -175,10 +175,10 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
     return operate(build, x, indices)
 
 
-def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+def argsort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Any:
     """The int32 positions that sort `x`. The sort is always stable, and NaN is the greatest."""
     return operate(lambda each: sorting.sort(each, axis, descending)[1], x)
 
 
-def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+def sort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Any:
     return operate(lambda each: ops.take_along_axis(each, sorting.sort(each, axis, descending)[1], axis), x)
