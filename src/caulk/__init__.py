@@ -1,6 +1,7 @@
 """Write a GPU kernel once in Python; whatever the device lacks, Caulk fills in.
 
-The public interface is the names in `__all__` here and in `caulk.onnx`. Whatever has a name that begins with
+The public interface is the names in `__all__` here, in `caulk.ops`, `caulk.onnx` and `caulk.spirv`.
+Whatever has a name that begins with
 an underscore, or lives in such a package, may change in any release.
 """
 
@@ -12,6 +13,7 @@ from caulk._errors import CaulkError, CompileError, DeviceError, KernelError, Un
 from caulk._graph.eager import matmul
 from caulk._graph.grad import grad, value_and_grad
 from caulk._graph.jit import jit
+from caulk._kernels.matmul.block import ProductBlock, product_block
 from caulk._lang.builtins.atomics import (
     atomic_add,
     atomic_and,
@@ -62,6 +64,7 @@ __all__ = [
     "DeviceError",
     "Kernel",
     "KernelError",
+    "ProductBlock",
     "Target",
     "UnsupportedError",
     "atomic_add",
@@ -110,6 +113,7 @@ __all__ = [
     "ops",
     "popcount",
     "private",
+    "product_block",
     "random",
     "shared",
     "store_tile",

@@ -1,4 +1,5 @@
 import gc
+import os
 
 import numpy as np
 import pytest
@@ -36,6 +37,21 @@ def test_refusals(any_device):
         ck.from_dlpack(OnlyDLPack(np.zeros(2, complex)))
     with pytest.raises(BufferError, match="without a copy"):
         any_device.zeros(2).__dlpack__(dl_device=(1, 0), copy=False)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_large_results_are_ordinary_arrays(native):
+    """On CUDA they lie in pinned memory, which is reused."""
+    data = np.arange(300_000, dtype=ck.int32)
+    kept = native.array(data).numpy()[5:]
+    for _ in range(3):
+        assert not native.zeros(300_000, ck.int32).numpy().any()
+    if not (child := os.fork()):
+        is_right = np.array_equal(kept, data[5:])
+        kept[:] = 0
+        os._exit(0 if is_right else 1)
+    assert os.waitpid(child, 0)[1] == 0
+    np.testing.assert_array_equal(kept, data[5:])
 
 
 @pytest.fixture

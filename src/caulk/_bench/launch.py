@@ -58,4 +58,4 @@ def measure(device: Device) -> Iterator[Measurement]:
     check("a launch", out.numpy(), data * 2, 0)
     peer = _raw_kernel_clock(device)
     seconds, *peer_seconds = compare(*clocks, *filter(None, [peer]), rounds=31)
-    yield Measurement("a warm launch", seconds, None, "", peer and "CuPy's RawKernel", *peer_seconds)
+    yield Measurement("a warm launch", seconds, None, "", "CuPy's RawKernel" if peer else None, *peer_seconds)

@@ -130,5 +130,10 @@ def _with_epilogue(device: Device, peer: Torch | None, kind: str, size: int) -> 
         clocks.append(peer.clock(lambda: peer.torch.nn.functional.gelu(peer.torch.addmm(z, x, y))))
     seconds, *peer_seconds = compare(*clocks)
     return Measurement(
-        name, seconds, 2 * size**3 / seconds / 1e9, "GFLOP/s", peer and "PyTorch eager", *peer_seconds
+        name,
+        seconds,
+        2 * size**3 / seconds / 1e9,
+        "GFLOP/s",
+        "PyTorch eager" if peer else None,
+        *peer_seconds,
     )

@@ -330,8 +330,8 @@ class CPrinter(ABC):
             return self.make_vector(type, texts)
         if lanes_of(type) == 1:
             return self._scalar(instruction, texts)
-        lanes = ([self.lane(text, lane) for text in texts] for lane in range(lanes_of(type)))
-        return self.make_vector(type, [self._scalar(instruction, each) for each in lanes])
+        by_lane = ([self.lane(text, lane) for text in texts] for lane in range(lanes_of(type)))
+        return self.make_vector(type, [self._scalar(instruction, each) for each in by_lane])
 
     def _scalar(self, instruction: Instruction, texts: list[str]) -> str:
         op, type, operands = instruction.op, scalar_of(instruction.type), instruction.operands

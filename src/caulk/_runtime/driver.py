@@ -128,6 +128,10 @@ class Driver(ABC):
     def load(self, executable: Executable) -> Program:
         """Compiles for this device, through the disk cache."""
 
+    def load_soon(self, executable: Executable) -> Program:
+        """Like `load`, but the compiler may still be running, and fail only at the program's first use."""
+        return self.load(executable)
+
     @abstractmethod
     def submit(self, command: Command) -> None:
         """Starts a command without waiting for it."""

@@ -34,6 +34,11 @@ class _Borrowed(Allocation):
         finalize(self, returned.append, owner)
 
 
+def _holds(allocation: Allocation, first: int, end: int) -> bool:
+    least = allocation.first if isinstance(allocation, _Borrowed) else allocation.memory
+    return bool(least <= first and end <= allocation.memory + allocation.size)
+
+
 def _sharing(device: Device) -> Any:
     return getattr(device._queue.driver, "sharing", None)
 
@@ -106,12 +111,7 @@ def _borrow(device: Device, foreign: Foreign) -> Array:
     with device._queue.lock:
         sharing.release_finished()
         # Arrays of the same memory must have one allocation, which is how overlap is noticed.
-        known = (
-            each
-            for each in _shared
-            if getattr(each, "first", each.memory) <= first <= end <= each.memory + each.size
-        )
-        allocation = next(known, None)
+        allocation = next((each for each in _shared if _holds(each, first, end)), None)
     if allocation is None:
         _shared.add(allocation := _Borrowed(first, end, foreign.owner, sharing.returned))
     if max((end - allocation.memory) // size, prod(layout.shape)) > MOST_ELEMENTS:

@@ -55,7 +55,7 @@ class _Variant:
             if not can_take_shortcut(args, arguments.parameters, self.translation):
                 return None
             self._shortcuts[types] = make_shortcut(
-                self._device, args, arguments.parameters, self.translation, self.compiled, self.program
+                self._device, args, arguments.parameters, self.translation, self.program
             )
         return self._shortcuts[types]
 

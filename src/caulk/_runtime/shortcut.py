@@ -5,12 +5,11 @@ from typing import Any
 
 from caulk._lang.translate import FAULT_SLOT, ArrayParameter, ConstParameter, ScalarParameter, Translation
 from caulk._runtime.array import Array
-from caulk._runtime.compiler import CompiledKernel
 from caulk._runtime.device import Device
 from caulk._runtime.driver import Program
 from caulk._runtime.function_tracing import current_trace
 from caulk._runtime.grid import Piece
-from caulk._runtime.observers import announce_launched
+from caulk._runtime.observers import current_observer
 
 # Starts the launch and gives True, or does nothing and gives False.
 Shortcut = Callable[[Piece, tuple[Any, ...]], bool]
@@ -20,13 +19,12 @@ def shortcut(piece, args):
     if len(args) != {count}:
         return False
     {names}, = args
-    if not ({conditions}) or local.recording is not None or trace() is not None:
+    if not ({conditions}) or local.recording is not None or trace() is not None or observer():
         return False
     grid, groups, items, _ = piece
     scalars = pack(({values},), grid)
     if scalars is None:
         return False
-    announce_launched(compiled)
     with queue.lock:
         queue.driver.dispatch(program, ({memories}), scalars, groups, items)
     return True
@@ -69,15 +67,13 @@ def make_shortcut(
     args: tuple[Any, ...],
     parameters: tuple[Any, ...],
     translation: Translation,
-    compiled: CompiledKernel,
     program: Program,
 ) -> Shortcut:
     scope: dict[str, Any] = {
-        "announce_launched": announce_launched,
-        "compiled": compiled,
         "device": device,
         "trace": current_trace.get,
         "local": device._queue.local,
+        "observer": current_observer.get,
         "pack": translation.pack_scalars,
         "program": program,
         "queue": device._queue,

@@ -1,6 +1,6 @@
 """The plans that a target can run for a problem."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from math import prod
 
@@ -34,10 +34,28 @@ def candidate_plans(problem: Problem, target: Target) -> Iterator[Plan]:
             yield from (Splitting(plan, parts, problem.accumulator) for plan in plans)
 
 
+def staged_plans(problem: Problem, target: Target) -> list[StagedPlan]:
+    """Those that are one kernel of independent groups, even where such a kernel is not the fastest."""
+    shape, plans = _unit_shape(problem, target), list[StagedPlan]()
+    if shape is not None:
+        plans += _staged(problem, target, _with_warps(problem, target, shape))
+        plans += _staged(problem, target, _with_cooperative_matrices(problem, target, shape))
+    smallest = [(ArithmeticMultiplier(32, 32, 16, problem.accumulator, 1, 1), 2)]
+    is_large = target.schedule == "large"
+    return plans or list(
+        _staged(problem, target, _with_arithmetic(problem, target) if is_large else smallest)
+    )
+
+
+def _unit_shape(problem: Problem, target: Target) -> MatrixShape | None:
+    if problem.a.dtype != problem.b.dtype:
+        return None
+    return best_shape(target, problem.a.dtype, problem.accumulator, problem.precision)
+
+
 def _whole(problem: Problem, target: Target) -> list[Plan]:
-    shape = best_shape(target, problem.a.dtype, problem.accumulator, problem.precision)
     plans: list[Plan] = []
-    if shape is not None and problem.a.dtype == problem.b.dtype:
+    if (shape := _unit_shape(problem, target)) is not None:
         plans += [*_on_units(problem, target, shape), *_after_repacking(problem, target, shape)]
     if target.schedule == "large" and not plans:
         plans += _staged(problem, target, _with_arithmetic(problem, target))
@@ -85,7 +103,9 @@ def _feeds(problem: Problem, target: Target, multiplier: Multiplier) -> tuple[Fe
     return feed(problem.a, multiplier.rows), feed(problem.b.transposed, multiplier.columns)
 
 
-def _staged(problem: Problem, target: Target, choices: Iterator[tuple[Multiplier, int]]) -> Iterator[Plan]:
+def _staged(
+    problem: Problem, target: Target, choices: Iterable[tuple[Multiplier, int]]
+) -> Iterator[StagedPlan]:
     """`choices` are multipliers with their numbers of stages."""
     for multiplier, stages in choices:
         plan = StagedPlan(
@@ -180,6 +200,7 @@ def _with_arithmetic(problem: Problem, target: Target) -> Iterator[tuple[Multipl
     stages = 4 if dtype.itemsize == 4 and Feature.ASYNC_COPY in target.features else 2
     if dtype.itemsize == 4:
         yield ArithmeticMultiplier(128, 128, 16, dtype, 2, 2), stages
+        yield ArithmeticMultiplier(128, 128, 8, dtype, 4, 2), stages
         yield ArithmeticMultiplier(64, 64, 32, dtype, 2, 1, 2), stages
     yield ArithmeticMultiplier(64, 64, 16, dtype, 1, 1), stages
     yield ArithmeticMultiplier(32, 64, 32, dtype, 1, 1, 2), stages

@@ -125,11 +125,9 @@ def _asynchronously(plan: Any, sides: Any, steps: Number) -> Any:
     return totals
 
 
-@kernel
-def staged_product(a: Buffer, b: Buffer, out: Buffer, operands: Any, plan: Const, epilogue: Const) -> None:
+@func
+def multiply_tile(plan: Any, a: Buffer, b: Buffer, corner: Any, sink: Any) -> None:
     multiplier = plan.multiplier
-    a, b, sink = open_matrices(a, b, out, epilogue, operands, plan.store_lanes)
-    corner = tile_corner(group_id(1), multiplier.rows, multiplier.columns, sink.out.shape)
     sides = tuple(
         (feed, shared_vectors((plan.stages, feed.tile_chunks), *feed.chunk), operand, origin)
         for feed, operand, origin in zip(plan.feeds, (a, b.T), corner, strict=True)
@@ -137,3 +135,10 @@ def staged_product(a: Buffer, b: Buffer, out: Buffer, operands: Any, plan: Const
     steps = (a.shape[1] + multiplier.depth - 1) // multiplier.depth
     totals = (_asynchronously if plan.stages > 2 else _through_registers)(plan, sides, steps)
     multiplier.output(plan.feeds, totals, sink, *corner)
+
+
+@kernel
+def staged_product(a: Buffer, b: Buffer, out: Buffer, operands: Any, plan: Const, epilogue: Const) -> None:
+    a, b, sink = open_matrices(a, b, out, epilogue, operands, plan.store_lanes)
+    corner = tile_corner(group_id(1), plan.multiplier.rows, plan.multiplier.columns, sink.out.shape)
+    multiply_tile(plan, a, b, corner, sink)

@@ -35,10 +35,10 @@ class Sink(NamedTuple):
         """Stores neighbouring elements of one row, dropping those past an edge."""
         lanes = min(self.lanes, len(values))
         for start in unrolled(0, len(values), lanes):
+            # Outside the branch, so that the epilogue's loads for many runs can be in flight together.
+            run, last = tuple(values[at] for at in range(start, start + lanes)), self.out.shape[0] - 1
+            results = self.finish(run, min(row, last), column + start, row <= last)
             if (row < self.out.shape[0]) & (column + start < self.out.shape[1]):
-                results = self.finish(
-                    tuple(values[at] for at in range(start, start + lanes)), row, column + start
-                )
                 place = int32(uint32(column) // lanes) + start // lanes
                 as_vectors(self.out, self.out.dtype, lanes)[row, place] = vector(*results)
 

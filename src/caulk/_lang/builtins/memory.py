@@ -55,7 +55,7 @@ def as_vectors(context: Context, array: ArrayRef, dtype: Any, lanes: int) -> Arr
 
     shape = (*array.shape[:-1], *scaled(array.shape[-1]))
     strides = (*scaled(*array.strides[:-1]), 1)
-    return ArrayRef(array.storage, dtype, shape, strides, *scaled(array.offset), lanes, array.argument)
+    return ArrayRef(array.storage, dtype, shape, strides, scaled(array.offset)[0], lanes, array.argument)
 
 
 @Builtin

@@ -2,14 +2,16 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import lru_cache, wraps
+from functools import cached_property, lru_cache, wraps
+from itertools import cycle
 from typing import Any, TypeVar, cast
 
 from cuda.bindings import driver as cu
 
 from caulk._runtime.cuda.calls import checked
-from caulk._runtime.cuda.nvrtc import compile_cubin
+from caulk._runtime.cuda.nvrtc import compile_cubin, compile_in_background
 from caulk._runtime.cuda.program import Program
 from caulk._runtime.cuda.sharing import Sharing
 from caulk._runtime.cuda.staging import Downloader, PinnedResults, Uploader
@@ -25,6 +27,7 @@ from caulk._runtime.driver import (
     OutOfMemoryError,
 )
 from caulk._runtime.layout import Layout
+from caulk._runtime.overlapping import waves
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -95,15 +98,19 @@ class CudaDriver(Driver):
     def host_memory(self, size: int) -> Bytes:
         return self._pinned.take(size)
 
-    @_in_context
     def load(self, executable: Executable) -> Program:
-        assert isinstance(executable.code, str)
-        module = checked(cu.cuModuleLoadData(compile_cubin(executable.code, self._target)))
-        function = checked(cu.cuModuleGetFunction(module, executable.entry.encode()))
-        if executable.dynamic_shared_bytes:
-            limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            checked(cu.cuFuncSetAttribute(function, limit, executable.dynamic_shared_bytes))
-        return Program(function, executable)
+        cubin = Future[bytes]()
+        cubin.set_result(compile_cubin(str(executable.code), self._target))
+        program = Program(executable, cubin)
+        self._finish_loading(program)
+        return program
+
+    def load_soon(self, executable: Executable) -> Program:
+        return Program(executable, compile_in_background(str(executable.code), self._target))
+
+    @_in_context
+    def _finish_loading(self, program: Program) -> None:
+        program.finish_loading()
 
     @_in_context
     def submit(self, command: Command) -> None:
@@ -132,10 +139,16 @@ class CudaDriver(Driver):
     @_in_context
     def record(self, commands: Sequence[Command]) -> Any:
         stream = self._capturing
+        for command in commands:
+            if isinstance(command, Dispatch):
+                command.program.finish_loading()
         checked(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
-            for command in commands:
-                _enqueue(command, stream)
+            for wave in waves(commands):
+                if len(wave) == 1:
+                    _enqueue(wave[0], stream)
+                else:
+                    self._capture_wave(wave)
         except BaseException:
             status, partial_graph = cu.cuStreamEndCapture(stream)
             if not status:
@@ -146,6 +159,26 @@ class CudaDriver(Driver):
             return checked(cu.cuGraphInstantiate(graph, 0))
         finally:
             cu.cuGraphDestroy(graph)
+
+    def _capture_wave(self, wave: list[Command]) -> None:
+        """Forks into branches of the graph, and joins them again."""
+        event, branches = self._forking, self._branches[: len(wave)]
+        checked(cu.cuEventRecord(event, self._capturing))
+        for branch in branches:
+            checked(cu.cuStreamWaitEvent(branch, event, 0))
+        for command, branch in zip(wave, cycle(branches)):
+            _enqueue(command, branch)
+        for branch in branches:
+            checked(cu.cuEventRecord(event, branch))
+            checked(cu.cuStreamWaitEvent(self._capturing, event, 0))
+
+    @cached_property
+    def _branches(self) -> list[Any]:
+        return [checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))) for _ in range(8)]
+
+    @cached_property
+    def _forking(self) -> Any:
+        return checked(cu.cuEventCreate(int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
 
     @_in_context
     def replay(self, replay: Any) -> None:
@@ -176,6 +209,7 @@ class CudaDriver(Driver):
 def _enqueue(command: Command, stream: Any) -> None:
     if isinstance(command, Dispatch):
         program, buffers, scalars, groups, items = command
+        program.finish_loading()
         program.fill(*groups, items, 1, 1, program.shared_bytes, int(stream), *buffers, scalars)
         checked((cu.CUresult(program.launch()),))
     elif isinstance(command, Copy):

@@ -5,6 +5,7 @@ happens to be pinned.
 """
 
 import ctypes as c
+import mmap
 import weakref
 from collections import defaultdict
 from typing import Any
@@ -76,26 +77,36 @@ class PinnedResults:
     """Memory for NumPy arrays that the device can write directly. Pinning is slow, so blocks are reused."""
 
     def __init__(self) -> None:
-        self._sizes: dict[int, int] = {}  # by address
+        self._blocks: dict[int, mmap.mmap] = {}  # by address
         self._free: defaultdict[int, list[int]] = defaultdict(list)
 
     def take(self, size: int) -> Bytes:
         """Ordinary memory where the size is too small to gain, or the allowance is spent."""
         rounded = 1 << (size - 1).bit_length()
         free = self._free[rounded]
-        if size >= _LEAST_PINNED and not free and sum(self._sizes.values()) + rounded <= _MOST_PINNED:
-            status, address = cu.cuMemHostAlloc(rounded, 0)
-            if not status:
-                self._sizes[int(address)] = rounded
-                free.append(int(address))
+        if size >= _LEAST_PINNED and not free:
+            free += self._pin(rounded)
         if size < _LEAST_PINNED or not free:
             return np.empty(size, np.uint8)
-        block = (c.c_uint8 * rounded).from_address(address := free.pop())
-        weakref.finalize(block, free.append, address)
-        return np.frombuffer(block, np.uint8, size)
+        lent = (c.c_uint8 * rounded).from_buffer(self._blocks[address := free.pop()])
+        weakref.finalize(lent, free.append, address)
+        return np.frombuffer(memoryview(lent), np.uint8, size)
+
+    def _pin(self, size: int) -> list[int]:
+        """The memory is the process's own rather than CUDA's, so that a forked child gets a copy of it."""
+        if sum(map(len, self._blocks.values())) + size > _MOST_PINNED:
+            return []
+        block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        address = c.addressof(c.c_uint8.from_buffer(block))
+        if cu.cuMemHostRegister(address, size, 0)[0]:
+            return []
+        if hasattr(mmap, "MADV_DOFORK"):
+            block.madvise(mmap.MADV_DOFORK)
+        self._blocks[address] = block
+        return [address]
 
     def holds(self, data: Bytes) -> bool:
-        return data.size > 0 and data.ctypes.data in self._sizes
+        return data.size > 0 and data.ctypes.data in self._blocks
 
 
 def _deliver(chunk: _Chunk, destination: int, size: int) -> None:

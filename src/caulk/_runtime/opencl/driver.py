@@ -23,6 +23,7 @@ from caulk._runtime.driver import (
     OutOfMemoryError,
 )
 from caulk._runtime.opencl.build import build, require_linker
+from caulk._runtime.opencl.direct import launcher
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -151,7 +152,9 @@ class OpenCLDriver(Driver):
     def _step(self, command: Command) -> _Step:
         if isinstance(command, Dispatch):
             own_kernel = cl.Kernel(command.program.built, command.program.entry)
-            return partial(self._launch, _with_arguments(own_kernel, command), command)
+            quick = launcher(self._queue, _with_arguments(own_kernel, command), *command[3:])
+            usual = partial(self._launch, own_kernel, command)  # which also explains a failure
+            return lambda: quick() and usual()
         if isinstance(command, Copy):
             destination, destination_offset, source, source_offset, size = command
             copy = cl._cl._enqueue_copy_buffer
