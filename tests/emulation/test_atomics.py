@@ -70,31 +70,6 @@ def scatter(operation: ck.Const, bins, x, out):
     operation(out, bins[i], x[i])
 
 
-@ck.func
-def add(array, index, value):
-    ck.atomic_add(array, index, value)
-
-
-@ck.func
-def least(array, index, value):
-    ck.atomic_min(array, index, value)
-
-
-@ck.func
-def greatest(array, index, value):
-    ck.atomic_max(array, index, value)
-
-
-@ck.func
-def toggle(array, index, value):
-    ck.atomic_xor(array, index, value)
-
-
-@ck.func
-def clear(array, index, value):
-    ck.atomic_and(array, index, value)
-
-
 def assert_scatters(device, operation, reference, x, start):
     bins = np.random.default_rng(1).integers(0, len(start) - 1, len(x), np.int32)
     out, expected = start.copy(), start.copy()
@@ -108,22 +83,23 @@ def assert_scatters(device, operation, reference, x, start):
 def test_floats_add_and_keep_extremes(device, dtype):
     if dtype is np.float64 and "buffer_int64_atomics" not in device.features:
         with pytest.raises(ck.UnsupportedError, match=r"atomic_add.*float64"):
-            assert_scatters(device, add, np.add, np.ones(2), np.ones(2))
+            assert_scatters(device, ck.atomic_add, np.add, np.ones(2), np.ones(2))
         return
     x, start = np.random.default_rng(2).integers(-99, 99, 3000).astype(dtype) / 4, np.zeros(40, dtype)
     start[:3], start[-1] = (np.inf, -np.inf, np.nan), -0.0
-    assert_scatters(device, add, np.add, x, start)
+    assert_scatters(device, ck.atomic_add, np.add, x, start)
     x[::7] = np.nan
-    assert_scatters(device, least, np.fmin, x, start)
-    assert_scatters(device, greatest, np.fmax, x, start)
+    assert_scatters(device, ck.atomic_min, np.fmin, x, start)
+    assert_scatters(device, ck.atomic_max, np.fmax, x, start)
 
 
 def test_emulated_float64_adds_where_there_are_64_bit_atomics(spec):
     gpu = ck.device(spec, "intel-tgl")
     if "buffer_int64_atomics" in gpu.features:
-        assert_scatters(gpu, add, np.add, np.arange(999) + 2.0**-30, np.zeros(9))
+        assert_scatters(gpu, ck.atomic_add, np.add, np.arange(999) + 2.0**-30, np.zeros(9))
     assert (
-        "float64" in scatter.compile("intel-tgl", add, np.zeros(1, np.int32), np.ones(1), np.ones(1)).emulated
+        "float64"
+        in scatter.compile("intel-tgl", ck.atomic_add, np.zeros(1, np.int32), np.ones(1), np.ones(1)).emulated
     )
 
 
@@ -173,9 +149,9 @@ def test_64_bit_integers_add_and_mask_exactly(device):
     random = np.random.default_rng(3)
     x = random.integers(-(2**63), 2**63, 3000) >> random.integers(0, 64, 3000)
     start = random.integers(-(2**63), 2**63, 40)
-    assert_scatters(device, add, np.add, x, start)
-    assert_scatters(device, toggle, np.bitwise_xor, x, start)
-    assert_scatters(device, clear, np.bitwise_and, ~(1 << x[:200] % 64), start)
+    assert_scatters(device, ck.atomic_add, np.add, x, start)
+    assert_scatters(device, ck.atomic_xor, np.bitwise_xor, x, start)
+    assert_scatters(device, ck.atomic_and, np.bitwise_and, ~(1 << x[:200] % 64), start)
     out = np.zeros(1, np.int64)
     total.over(len(x), device=device)(x, out)
     assert out[0] == x.sum()
@@ -189,8 +165,8 @@ def add_and_toggle(out):
 
 def test_64_bit_operations_that_would_tear_are_refused_by_name():
     cells, bins = np.zeros(2, np.int64), np.zeros(2, np.int32)
-    with pytest.raises(ck.UnsupportedError, match=r"(?s)atomic_min.*int64.*ck.atomic_min\(array"):
-        scatter.compile("pi5", least, bins, cells, cells.copy())
+    with pytest.raises(ck.UnsupportedError, match=r"(?s)atomic_min.*int64.*operation\(out"):
+        scatter.compile("pi5", ck.atomic_min, bins, cells, cells.copy())
     with pytest.raises(ck.UnsupportedError, match=r"atomic_add.*tear"):
         take_ticket.compile("pi5", cells, cells.copy())
     with pytest.raises(ck.UnsupportedError, match="tear"):
