@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 import pytest
-from foreign_modules import CAULK, build, on, scratch_file
-from support import tool
+from foreign_modules import CAULK, MODULES, build, on, scratch_file
+from support import ROOT, tool
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the layer is for Linux")
 
@@ -90,10 +90,11 @@ def test_a_compiler_is_needed_on_first_use_only(tmp_path):
     assert execute("--", "/bin/true", env=without_compiler).returncode == 0
 
 
-def test_the_shim_builds_for_arm64_without_vulkans_headers(monkeypatch):
-    from caulk._layer.build import shim_library
-
-    native = os.uname().machine == "aarch64"
-    monkeypatch.setenv("CC", tool("cc" if native else "aarch64-linux-gnu-gcc"))
-    monkeypatch.setenv("CFLAGS", "-Wall -Wextra -Werror")
-    assert int.from_bytes(shim_library()[18:20], "little") == 183  # ELF's number for AArch64
+def test_the_pis_own_driver_compiles_int64_through_an_arm64_shim():
+    """The cross-compiler finds no Vulkan headers, as a user's compiler may not."""
+    compiler = tool("cc" if os.uname().machine == "aarch64" else "aarch64-linux-gnu-gcc")
+    command = [ROOT / "tools/drivers/vendor-compile", "pi5", MODULES / "clspv/shape_concat.spv"]
+    environment = on("swiftshader") | {"CC": compiler, "CFLAGS": "-Wall -Wextra -Werror"}
+    assert subprocess.run(command, capture_output=True).returncode == 1
+    done = execute("--", *command, env=environment)
+    assert done.returncode == 0, done.stdout + done.stderr

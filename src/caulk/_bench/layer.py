@@ -28,8 +28,9 @@ from caulk._runtime.vulkan.calls import array
 
 _PROFILE = "pi5"
 _INSTRUCTIONS = 40
+_RECORDINGS = 101  # many short ones, so that few are interrupted
 _DISTURBING = ("CAULK_DEBUG", "CAULK_DUMP", "CAULK_PROFILE")
-_PIPELINES, _DISPATCHES = 30, 2000
+_PIPELINES, _DISPATCHES = 101, 100
 
 
 def measure(device: Device) -> Iterator[Measurement]:
@@ -91,7 +92,7 @@ def _program(spec: str, form: str) -> None:
         creations.append(time.perf_counter() - start)
 
     recordings = []
-    for commands in device.command_buffers(7)[1]:
+    for commands in device.command_buffers(_RECORDINGS)[1]:
         calls.vkBeginCommandBuffer(commands, c.byref(vk.CommandBufferBeginInfo()))
         calls.vkCmdBindPipeline(commands, vk.PIPELINE_BIND_POINT_COMPUTE, pipeline)
         sets = c.byref(bindings.ring_sets[0])

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +16,7 @@ from pathlib import Path
 from caulk._layer.protocol import SOCKET_VARIABLE, Reply, Request, receive_request, send_reply
 
 _POLL_SECONDS = 0.2
+_THREADS = 16  # so that cached answers need not wait for a shader that is being lowered
 
 
 def start_helper(address: Path, answer: Callable[[Request], Reply]) -> None:
@@ -56,24 +58,22 @@ def _keeping_only(listener: socket.socket) -> socket.socket:
 
 
 def _serve(listener: socket.socket, answer: Callable[[Request], Reply], program: int) -> None:
-    def reply(connection: socket.socket) -> None:
-        with connection, suppress(OSError):
-            if request := receive_request(connection):
-                send_reply(connection, answer(request))
+    def answer_requests() -> None:
+        while True:
+            with suppress(OSError), listener.accept()[0] as connection:
+                if request := receive_request(connection):
+                    send_reply(connection, answer(request))
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with suppress(OSError):
         Path("/proc/self/comm").write_text("caulk-helper")
-    listener.settimeout(_POLL_SECONDS)
+    for _ in range(_THREADS):
+        threading.Thread(target=answer_requests, daemon=True).start()
     mark, user = os.fsencode(f"{SOCKET_VARIABLE}={listener.getsockname()}"), program
-    while True:
-        try:
-            threading.Thread(target=reply, args=(listener.accept()[0],), daemon=True).start()
-        except TimeoutError:
-            # A process that is starting another can be missed by one look, so there are two.
-            user = user if _is_running(user) else _find_user(mark) or _find_user(mark)
-            if not user:
-                return
+    while user:
+        time.sleep(_POLL_SECONDS)
+        # A process that is starting another can be missed by one look, so there are two.
+        user = user if _is_running(user) else _find_user(mark) or _find_user(mark)
 
 
 def _is_running(process: int) -> bool:
