@@ -22,7 +22,9 @@ def _row(result: Measurement) -> str:
     text = f"{result.name:<38}{_duration(result.seconds):>12}{rate:>18}"
     if result.peer_seconds is None:
         return text
-    return f"{text}{result.speed_ratio:>8.2f}× the speed of {result.peer} ({_duration(result.peer_seconds)})"
+    ratio = result.peer_seconds / result.seconds
+    digits = 2 if ratio >= 0.1 else 4
+    return f"{text}{ratio:>8.{digits}f}× the speed of {result.peer} ({_duration(result.peer_seconds)})"
 
 
 def bench(
