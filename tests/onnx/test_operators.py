@@ -84,6 +84,11 @@ CASES = {
         np.float32([[1, 0, 10, 8.5], [-3, 2, 4, 4]]),
         ints(1, 0),
     ),
+    "pooled-regions": (
+        "MaxRoiPool<pooled_shape=[2, 4]>",
+        IMAGE,
+        np.float32([[1, 1, 0, 10, 6.5], [0, 8, 2, 15, 3]]),
+    ),
     "integer-product": (
         "MatMulInteger",
         integers(0, 256, 2, 5, 70, dtype="u1"),
@@ -183,4 +188,4 @@ def test_every_version_of_every_operator_loads():
         if not schema.domain and version <= NEWEST_KNOWN_OPSET and not schema.deprecated and not is_known:
             refused.add(schema.name)
     text = {"RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"}
-    assert refused <= {*text, "ImageDecoder", "DequantizePacked", "MaxRoiPool"}
+    assert refused <= {*text, "ImageDecoder", "DequantizePacked"}

@@ -79,6 +79,7 @@ SCORES = {
     "added": "s = MatMul(q, k) t = Div(s, two) u = Add(t, bias) p = Softmax(u)",
     "chosen": "h = Mul(two, q) s = MatMul(h, k) u = Where(seen, s, least) p = Softmax<axis=3>(u)",
     "guarded": "s = MatMul(q, k) u = Add(blind, s) r = Softmax(u) n = IsNaN(r) p = Where(n, zero, r)",
+    "hidden": "s = MatMul(q, k) h = Max(blind, least) u = Add(s, h) p = Softmax(u)",
     "across": "s = MatMul(q, k) p = Softmax<axis=2>(s)",
     "mild": "s = MatMul(q, k) u = Where(seen, s, two) p = Softmax(u)",
 }

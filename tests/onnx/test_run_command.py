@@ -70,3 +70,29 @@ def test_mistakes_get_one_message(run, arguments, expected, message):
     assert code == expected
     assert message in errors
     assert "Traceback" not in errors
+
+
+def test_downloads_a_model_with_its_external_data(run, tmp_path, monkeypatch):
+    """The stand-in for the hub lays files out as its cache does, with blobs that are links themselves."""
+    (store := tmp_path / "store").mkdir()
+    proto = model("() => (y) { y = Neg(w) }", w=np.float32([1, 2]))
+    onnx.save(proto, store / "model.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+
+    def download(repository, file):
+        assert (repository, file) in (("owner/name", "onnx/model.onnx"), ("owner/name", "onnx/w.bin"))
+        link = tmp_path / "snapshots" / file
+        for source, target in (blob := tmp_path / "blobs" / link.name, store / link.name), (link, blob):
+            source.parent.mkdir(parents=True, exist_ok=True)
+            source.symlink_to(target)
+        return str(link)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert run("hf:owner/name", "--output", "out.npz")[0] == 0
+    assert np.load("out.npz")["y"].tolist() == [-1, -2]
+
+
+def test_numbers_the_members_of_a_sequence(run):
+    text = "() => (seq(float) s) { s = SplitToSequence(w) }"
+    onnx.save(model(text, w=np.float32([1, 2])), "s.onnx")
+    assert run("s.onnx", "--output", "out.npz", "--verify", "--precision", "tf32")[0] == 0
+    assert {name: value.tolist() for name, value in np.load("out.npz").items()} == {"s.0": [1], "s.1": [2]}

@@ -1,5 +1,7 @@
 """What a session makes of its files and its feeds."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import onnx
 import pytest
@@ -141,3 +143,17 @@ def test_an_old_opset_runs_only_what_has_not_changed(any_device):
 def test_refuses_damaged_graphs(any_device, content, message):
     with pytest.raises(ck.CaulkError, match=message):
         InferenceSession(content, device=any_device)
+
+
+def test_a_feed_of_none_counts_as_absent(any_device):
+    adder = session(any_device, ADD, w=W)
+    assert adder.run(None, {"x": W[None], "speaker": None})[0].tolist() == [[2, 4]]
+    with pytest.raises(ValueError, match="no value is given"):
+        adder.run(None, {"x": None})
+
+
+def test_threads_get_their_own_results(any_device):
+    adder, xs = session(any_device, ADD, w=W), [normal(1 + at % 3, 2, seed=at) for at in range(40)]
+    with ThreadPoolExecutor(4) as threads:
+        for x, (y,) in zip(xs, threads.map(lambda x: adder.run(None, {"x": x}), xs), strict=True):
+            np.testing.assert_array_equal(y, x + W)

@@ -16,6 +16,7 @@ def checked_feeds(model: Model, device: Device, given: Mapping[str, Any]) -> dic
     """In the model's order, and without the inputs that keep their defaults."""
     if not isinstance(given, Mapping):
         raise InputTypeError(f"inputs are a dict from names to arrays, not {type(given).__name__}")
+    given = {name: value for name, value in given.items() if value is not None}  # as onnxruntime does
     present = [each for each in model.inputs if each.name in given]
     if len(present) < len(given):
         unknown = next(name for name in given if all(name != each.name for each in present))
@@ -29,8 +30,6 @@ def checked_feeds(model: Model, device: Device, given: Mapping[str, Any]) -> dic
 
 
 def _checked(declared: NodeArg, device: Device, value: Any) -> Value:
-    if value is None and declared._is_optional:
-        return None
     if not declared._is_sequence:
         return _checked_tensor(declared, device, value)
     if not isinstance(value, list | tuple):

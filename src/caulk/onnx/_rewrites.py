@@ -12,7 +12,7 @@ from caulk.onnx._plans import Plan
 from caulk.onnx._spellings import with_recognised_forms
 from caulk.onnx._structure import Graph, Node
 from caulk.onnx._tracing import Trace
-from caulk.onnx._values import Host
+from caulk.onnx._values import Host, leaves
 from caulk.onnx._weights import Weights
 
 
@@ -36,7 +36,7 @@ def _folded(graph: Graph, weights: Weights) -> Graph:
     needed = [name for name in used if name in known]
     trace = Trace(weights, Plan([]))
     values = trace.run(Graph([], needed, graph.constants, fixed), [])
-    trace.settle(values)
+    trace.settle(leaves(values))
     return replace(graph, constants=dict(zip(needed, values, strict=True)), nodes=rest)
 
 

@@ -102,7 +102,8 @@ class InferenceSession:
         return self._trace(outputs, feeds)
 
     def _key(self, outputs: tuple[str, ...], feeds: dict[str, Value]) -> Hashable:
-        data = [np.asarray(x).tobytes() for name in self._read_inputs for x in leaves(feeds.get(name))]
+        read = [name for name in feeds if name in self._read_inputs]
+        data = [(name, np.asarray(each).tobytes()) for name in read for each in leaves(feeds[name])]
         return outputs, *feeds, *map(_signature, feeds.values()), *data
 
     def _replay(self, plan: Plan | None, feeds: dict[str, Value]) -> list[Value] | None:
@@ -142,7 +143,7 @@ class InferenceSession:
 def _signature(feed: Value) -> Hashable:
     if isinstance(feed, list):
         return tuple(map(_signature, feed))
-    return None if feed is None else (feed.shape, feed.dtype)
+    return feed.shape, feed.dtype
 
 
 def _download(output: Value) -> Any:

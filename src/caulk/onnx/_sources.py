@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from caulk._errors import InputError, UnsupportedError
 from caulk.onnx._model import NodeArg
+from caulk.onnx._stored_tensors import external_files, is_below
 
 _HUB_PREFIX = "hf:"
 _USUAL_FILES = ("onnx/model.onnx", "model.onnx")
@@ -28,7 +29,12 @@ class ModelSource:
         if not self.name.startswith(_HUB_PREFIX):
             return Path(self.name)
         file = self._hub_parts()[1]
-        return self._download([file] if file else _USUAL_FILES, f"Name the file: {self.name}/PATH.onnx.")
+        candidates = [file] if file else _USUAL_FILES
+        path = self._download(candidates, f"Name the file: {self.name}/PATH.onnx.")
+        found = next(each for each in map(PurePosixPath, candidates) if path.match(str(each)) or file)
+        for location in sorted(filter(is_below, external_files(path))):
+            self._download([str(found.parent / location)], "The model keeps its weights there.")
+        return path
 
     def tokenizer_path(self) -> Path:
         """It lies beside the model, or one folder up."""

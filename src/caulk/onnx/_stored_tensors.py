@@ -1,10 +1,13 @@
 """Reads the tensors that a model stores, in its own file or beside it."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from math import prod
 from pathlib import Path, PurePath
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import external_data_helper, numpy_helper
 
 from caulk.onnx._values import Host, element_dtype, is_coded
@@ -42,17 +45,40 @@ def _locate(location: str, model: Path | None) -> Path:
         raise ValueError("it is in a file of its own, so the model must be opened by its path")
     path = (model.parent / location).resolve()
     is_inside = path.is_relative_to(model.parent.resolve())
-    # The Hugging Face cache keeps a model and its data as links into one folder of blobs.
-    is_fellow_blob = path.parent == model.resolve().parent and path.parent.name == "blobs"
-    if (
-        ".." in PurePath(location).parts
-        or PurePath(location).is_absolute()
-        or not (is_inside or is_fellow_blob)
-    ):
+    blobs = _hub_blobs(model)
+    if not is_below(location) or not (is_inside or (blobs and blobs == _hub_blobs(model.parent / location))):
         raise ValueError(f"{location} is outside the model's folder")
     if not path.is_file():
         raise ValueError(f"there is no file {location} beside the model")
     return path
+
+
+def is_below(location: str) -> bool:
+    return ".." not in PurePath(location).parts and not PurePath(location).anchor
+
+
+def _hub_blobs(path: Path) -> Path | None:
+    """The Hugging Face cache keeps a repository's files as links into one folder of blobs."""
+    folder = (path.parent / path.readlink()).parent.resolve() if path.is_symlink() else None
+    return folder if folder and folder.name == "blobs" else None
+
+
+def external_files(model: Path) -> set[str]:
+    """Where the model says that its tensors are. Loading it reports whatever is wrong with it."""
+    content = model.read_bytes()
+    if b"\x08location" not in content:
+        return set()
+    with suppress(DecodeError):
+        return set(_locations(onnx.ModelProto.FromString(content).graph))
+    return set()
+
+
+def _locations(graph: onnx.GraphProto) -> Iterator[str]:
+    attributes = [each for node in graph.node for each in node.attribute]
+    for tensor in (*graph.initializer, *(each.t for each in attributes)):
+        yield from (entry.value for entry in tensor.external_data if entry.key == "location")
+    for each in attributes:
+        yield from _locations(each.g)
 
 
 def _read(path: Path, offset: int, length: int) -> Host:

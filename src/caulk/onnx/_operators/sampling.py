@@ -1,5 +1,6 @@
 """Operators that read images at computed, fractional coordinates."""
 
+import math
 from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from caulk._graph.tensor import Tensor
 from caulk._lang.dtypes import INT32, float_for
 from caulk.onnx._operators.convolution import biased, padded_axes
 from caulk.onnx._operators.products import multiply
-from caulk.onnx._operators.registry import Call, chosen, operator
+from caulk.onnx._operators.registry import Call, Ints, chosen, operator
 from caulk.onnx._operators.resizing import cubic
 
 
@@ -121,6 +122,25 @@ def deformable_convolution(
     return ops.astype(biased(ops.reshape(product, (batch, weights.shape[0], *counts)), bias), x.dtype)
 
 
+@operator("MaxRoiPool")
+def pool_regions(
+    call: Call, x: Tensor, regions: Tensor, *, pooled_shape: Ints, spatial_scale: float = 1.0
+) -> Tensor:
+    """An axis at a time, each bin is the largest of the elements that it covers, or 0 if there are none."""
+    scaled = ops.widened(regions[:, 1:]) * spatial_scale
+    corners = apply("trunc", scaled + apply("sign", scaled) * 0.5)[(..., *(None,) * 4)]
+    result = ops.take(x, ops.astype(regions[:, 0], INT32), 0)
+    for axis, bins in enumerate(pooled_shape):  # each round pools the first of the two axes, and puts it last
+        start = corners[:, 1 - axis]
+        step, own = apply("maximum", corners[:, 3 - axis] - start + 1, 1) / bins, ops.arange(bins)[:, None]
+        at = ops.arange(result.shape[2]) - start
+        covers = (at >= apply("floor", own * step)) & (at < apply("ceil", (own + 1) * step))
+        result = ops.reduce_axes(
+            "maximum", ops.where(covers, ops.moveaxis(result, 2, 3)[..., None, :], -math.inf), -1
+        )
+    return ops.where(apply("equal", result, -math.inf), 0, result)
+
+
 @operator("RoiAlign")
 def align_regions(
     call: Call,
@@ -162,6 +182,6 @@ def align_regions(
             / (counts[0] * counts[1])[..., 0, 0]
         )
     else:
-        largest = ops.reduce_axes("maximum", ops.where(is_used, values, float("-inf")), (4, 5, 6))
+        largest = ops.reduce_axes("maximum", ops.where(is_used, values, -math.inf), (4, 5, 6))
         result = ops.where(is_used[..., 0, 0, 0], largest, 0)
     return ops.astype(result, x.dtype)
