@@ -50,6 +50,11 @@ def private_array_overrun(x, out):
         mine[k] = k  # here
 
 
+@bug("index 2 is out of bounds for a tuple of 2", "work item 2")
+def tuple_overrun(x, out):
+    out[ck.global_id(0)] = (5, 7)[ck.global_id(0)]  # here
+
+
 @ck.func
 def _count(counts, value):
     ck.atomic_add(counts, value, 1)  # here

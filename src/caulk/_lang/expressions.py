@@ -11,6 +11,7 @@ import numpy as np
 from caulk._errors import CaulkError, CompileError
 from caulk._ir.nodes import Constant, Value
 from caulk._lang import arrays, dtypes, merge, operators, syntax, weak_ops
+from caulk._lang.builtins.faults import fault
 from caulk._lang.calls import call_object
 from caulk._lang.context import Context
 from caulk._lang.convert import as_number, truth
@@ -178,11 +179,7 @@ class Expressions(Flow, ABC):
         if isinstance(owner, Typed) and owner.lanes > 1 and isinstance(index, int):
             return Typed(self.builder.extract(owner.value, index), owner.dtype)
         if isinstance(owner, tuple) and owner and isinstance(index, RunTime):
-            chosen = owner[-1]
-            for position in reversed(range(len(owner) - 1)):
-                found = truth(self.context, operators.compare(self.context, "==", index, position))
-                chosen = self.choose(found, lambda at=position: owner[at], lambda rest=chosen: rest)
-            return chosen
+            return self._pick(owner, index)
         if isinstance(owner, np.ndarray) or hasattr(owner, "numpy"):
             raise CompileError("this array is not an argument of the kernel", hint="Pass it as one.")
         if isinstance(owner, RunTime) or not is_static(index):
@@ -191,6 +188,26 @@ class Expressions(Flow, ABC):
             return owner[index]
         except (LookupError, TypeError) as error:
             raise CompileError(f"{describe(owner)} has no item {index!r}") from error
+
+    def _pick(self, items: tuple[Any, ...], index: Any) -> Any:
+        """A tuple's item, by an index that is known only at run time. One out of range gives the last."""
+        context, count, is_users = self.context, len(items), not self.source.is_library
+        index = as_number(index)
+        if is_weak_float(index) or (isinstance(index, Typed) and dtypes.is_float(index.dtype)):
+            raise CompileError(f"an index must be an integer, not {describe(index)}")
+
+        def holds(symbol: str, number: int) -> Any:
+            return operators.compare(context, symbol, index, number)
+
+        if is_users and context.kernel.debug:
+            message = Text(("index ", (index, ""), f" is out of bounds for a tuple of {count}"))
+            inside = truth(context, self._all((holds(">=", -count), holds("<", count))))
+            self.branch(inside, lambda: None, lambda: fault.expand(context, message))
+        chosen = items[-1]
+        for position in range(-count * is_users, count - 1):
+            found = truth(context, holds("==", position))
+            chosen = self.choose(found, lambda at=position: items[at], lambda rest=chosen: rest)
+        return chosen
 
     def on_Call(self, node: ast.Call) -> Any:
         function, arguments = self.visit(node.func), self.values(node.args)

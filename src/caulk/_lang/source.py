@@ -125,7 +125,7 @@ def _definitions(text: str) -> dict[tuple[int, str], ast.FunctionDef]:
     while statements:
         node = statements.pop()
         if isinstance(node, ast.FunctionDef):
-            found[min(each.lineno for each in (node, *node.decorator_list)), node.name] = node
+            found[node.decorator_list[0].lineno if node.decorator_list else node.lineno, node.name] = node
         for part in ("body", "orelse", "handlers", "finalbody", "cases"):
             statements += getattr(node, part, ())
     return found

@@ -191,7 +191,7 @@ class Frame(Expressions):
             else:
                 fault.expand(self.context, message)
 
-        detail = node.msg.value if isinstance(node.msg, ast.Constant) else ast.unparse(node.test)
+        detail = str(node.msg.value) if isinstance(node.msg, ast.Constant) else ast.unparse(node.test)
         message, names = f"assertion failed: {detail}", dict(self.scope)
         always_reached = self.builder.nesting == 0
         with self.builder.inside([]) as check:

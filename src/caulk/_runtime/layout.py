@@ -2,8 +2,9 @@
 
 import operator
 from collections.abc import Iterable
+from functools import lru_cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 MOST_ELEMENTS = 2**31 - 1
 Sizes = tuple[int, ...]
@@ -52,6 +53,7 @@ class Layout(NamedTuple):
     offset: int = 0
 
     @staticmethod
+    @lru_cache(1024)
     def packed(shape: Sizes) -> "Layout":
         return Layout(shape, packed_strides(shape))
 
@@ -124,7 +126,7 @@ class Layout(NamedTuple):
                 chosen = range(*item.indices(size))
                 axes.append((len(chosen), stride * chosen.step if len(chosen) > 1 else stride))
                 offset += chosen.start * stride if chosen else 0
-            elif isinstance(item, bool) or not hasattr(item, "__index__") or getattr(item, "ndim", 0):
+            elif isinstance(item, bool) or not isinstance(item, SupportsIndex) or getattr(item, "ndim", 0):
                 raise TypeError(f"an array is indexed by integers and slices, not by {type(item).__name__}")
             elif -size <= operator.index(item) < size:
                 offset += operator.index(item) % size * stride

@@ -106,7 +106,8 @@ class Queue:
     def program(self, executable: Executable) -> Program:
         with self.lock:
             if executable not in self._programs:
-                self._programs[executable] = self.driver.load(executable)
+                load = self.driver.load if self.local.recording is None else self.driver.load_soon
+                self._programs[executable] = load(executable)
             return self._programs[executable]
 
     def fault_cell(self) -> Allocation:

@@ -32,7 +32,7 @@ def upload_host_arrays(device: Device, values: Iterable[Any]) -> dict[int, Array
         related = [each for each in clusters if any(np.shares_memory(array, other) for other in each)]
         clusters = [each for each in clusters if not any(each is other for other in related)]
         clusters.append([array, *(other for each in related for other in each)])
-    stand_ins = {}
+    stand_ins: dict[int, Array] = {}
     for cluster in clusters:
         copies = _upload_overlapping(device, cluster) if len(cluster) > 1 else [device.array(cluster[0])]
         stand_ins.update(zip(map(id, cluster), copies, strict=True))

@@ -3,6 +3,8 @@
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from caulk._errors import CompileError
 from caulk._lang import dtypes, operators, weak_ops
 from caulk._lang.builtins.faults import print_values
@@ -10,7 +12,7 @@ from caulk._lang.builtins.maths import as_float, library_call, on_floats
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import as_number, cast, truth
 from caulk._lang.dtypes import BOOL, INT32, INT64
-from caulk._lang.ranges import make_range
+from caulk._lang.ranges import Range, make_range
 from caulk._lang.values import ArrayRef, Host, Typed, WeakFloat, describe, is_static, is_weak_float
 
 
@@ -99,6 +101,15 @@ def _logical(symbol: str) -> Any:
     return expand
 
 
+def _reversed(context: Context, values: Any) -> Any:
+    if not isinstance(values, Range):
+        return values[::-1] if isinstance(values, range) else _sequence(values)[::-1]
+    bounds = [_int(context, each) for each in (values.stop, values.start)]
+    if values.step != 1 or any(isinstance(each, Typed) for each in bounds):
+        raise CompileError("this range cannot be reversed", hint="Write it with a negative step.")
+    return make_range(*(operators.binary(context, "-", each, 1) for each in bounds), -1)
+
+
 def _sum(context: Context, values: Any, start: Any = 0) -> Any:
     return reduce(lambda a, b: operators.binary(context, "+", a, b), _sequence(values), start)
 
@@ -124,11 +135,14 @@ _EXPANSIONS: dict[Any, Any] = {
     pow: lambda context, base, exp: operators.binary(context, "**", base, exp),
     print: print_values,
     range: lambda context, *bounds: make_range(*bounds),
-    reversed: lambda context, values: values[::-1] if isinstance(values, range) else _sequence(values)[::-1],
+    reversed: _reversed,
     round: _round,
     sum: _sum,
     tuple: lambda context, values: _sequence(values),
     zip: _zip,
+    np.absolute: lambda context, x: operators.unary(context, "abs", x),
+    np.maximum: lambda context, a, b: operators.binary(context, "max", a, b),
+    np.minimum: lambda context, a, b: operators.binary(context, "min", a, b),
 }
 PYTHON_FUNCTIONS = {function: Builtin(expand, function.__name__) for function, expand in _EXPANSIONS.items()}
 

@@ -89,13 +89,9 @@ class VulkanDriver(Driver):
         try:
             for buffer, start in zip(buffers, starts, strict=True):
                 calls.vkBeginCommandBuffer(buffer, _REUSABLE)
-                for at, command in enumerate(commands[start : start + _COMMANDS_PER_SUBMISSION], start):
-                    if at == start or not (
-                        _is_plain_dispatch(command) and _is_plain_dispatch(commands[at - 1])
-                    ):
+                for command in commands[start : start + _COMMANDS_PER_SUBMISSION]:
+                    if not isinstance(command, Overlapping):
                         self._queue.order(buffer)
-                    elif not isinstance(command, Overlapping):
-                        self._queue.order_kernels(buffer)
                     self._encode(buffer, command, sets.pop(0) if _bindings_of(command) else None)
                 calls.vkEndCommandBuffer(buffer)
             calls.raise_complaints()
@@ -192,7 +188,3 @@ class VulkanDriver(Driver):
 
 def _bindings_of(command: Command) -> Bindings | None:
     return command.program.bindings if isinstance(command, Dispatch) else None
-
-
-def _is_plain_dispatch(command: Command) -> bool:
-    return isinstance(command, Dispatch) and not command.program.executable.last_buffer_is_uniform

@@ -12,17 +12,10 @@ RING_SLOTS = 64
 _SPIN_SECONDS = 0.002  # a thread that sleeps on a fence wakes tens of microseconds late
 _WAIT_NANOSECONDS = 100_000_000  # Python handles Ctrl-C only between waits
 _MOST_DEFERRED = 16
-_COMPUTE = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT
-_STAGES = _COMPUTE | vk.PIPELINE_STAGE_TRANSFER_BIT
+_STAGES = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.PIPELINE_STAGE_TRANSFER_BIT
 _WRITES = vk.ACCESS_SHADER_WRITE_BIT | vk.ACCESS_TRANSFER_WRITE_BIT
 _READS = vk.ACCESS_SHADER_READ_BIT | vk.ACCESS_UNIFORM_READ_BIT | vk.ACCESS_TRANSFER_READ_BIT
 _AFTER_EARLIER_WORK = c.byref(vk.MemoryBarrier(srcAccessMask=_WRITES, dstAccessMask=_READS | _WRITES))
-_AFTER_A_KERNEL = c.byref(
-    vk.MemoryBarrier(
-        srcAccessMask=vk.ACCESS_SHADER_WRITE_BIT,
-        dstAccessMask=vk.ACCESS_SHADER_READ_BIT | vk.ACCESS_SHADER_WRITE_BIT,
-    )
-)
 _ONE_TIME = c.byref(vk.CommandBufferBeginInfo(flags=vk.COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT))
 
 
@@ -80,12 +73,6 @@ class Queue:
     def order(self, commands: int) -> None:
         self._calls.vkCmdPipelineBarrier(
             commands, _STAGES, _STAGES, 0, 1, _AFTER_EARLIER_WORK, 0, None, 0, None
-        )
-
-    def order_kernels(self, commands: int) -> None:
-        """Cheaper than `order`, between two dispatches of which the second reads no uniform buffer."""
-        self._calls.vkCmdPipelineBarrier(
-            commands, _COMPUTE, _COMPUTE, 0, 1, _AFTER_A_KERNEL, 0, None, 0, None
         )
 
     def finish(self, *recorded: int) -> int:
