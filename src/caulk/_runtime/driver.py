@@ -120,6 +120,13 @@ class Driver(ABC):
     def download(self, memory: Memory, offset: int, into: Bytes) -> None:
         """Waits for earlier work, and reads."""
 
+    def download_with_start(
+        self, memory: Memory, offset: int, into: Bytes, other: Memory, start: Bytes
+    ) -> None:
+        """Also reads the first KiB or less of `other`. A driver may save the second wait."""
+        self.download(memory, offset, into)
+        self.download(other, 0, start)
+
     def host_memory(self, size: int) -> Bytes:
         """Fresh memory to download into, which some drivers fill faster than any other."""
         return np.empty(size, np.uint8)
