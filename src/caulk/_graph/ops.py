@@ -5,7 +5,7 @@ Operands are tensors or numbers. Types promote as in kernels, so Python's number
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ _SYMBOLS = {
     "equal": "==",
     "not_equal": "!=",
 }
+_common_shape = lru_cache(1024)(np.broadcast_shapes)
 
 
 def full(shape: Sizes, value: Any, dtype: DType) -> Tensor:
@@ -44,7 +45,7 @@ def arange(count: int) -> Tensor:
 
 
 def broadcast_to(x: Tensor, shape: Sizes) -> Tensor:
-    return x.viewed(x.layout.broadcast(tuple(shape)))
+    return x if x.shape == shape else x.viewed(x.layout.broadcast(tuple(shape)))
 
 
 def permute_dims(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -87,7 +88,7 @@ def _as(operand: Any, dtype: DType) -> Tensor:
 
 def map_elements(function: Any, dtype: DType, *inputs: Tensor) -> Tensor:
     """Applies a `@func` to the inputs' elements, broadcast together, and converts its result to `dtype`."""
-    shape = np.broadcast_shapes(*(each.shape for each in inputs))
+    shape = _common_shape(*[each.shape for each in inputs])
     return Tensor("map", shape, dtype, tuple(broadcast_to(each, shape) for each in inputs), function)
 
 
