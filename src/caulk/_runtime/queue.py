@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from caulk._errors import CaulkError, DeviceError
 from caulk._lang.reports import Report
 from caulk._runtime import discovery, reports, tracing
@@ -92,6 +94,7 @@ class Queue:
         self._pool = pool(self.driver, info.memory_bytes, info._target.limits.buffer_bytes)
         self._programs: dict[Executable, Program] = {}
         self._fault_cell: Allocation | None = None
+        self._report_header = np.zeros(reports.HEADER_BYTES, np.uint8)  # as of the last wait
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "lock", _ForkedLock()))
 
@@ -137,31 +140,40 @@ class Queue:
     def download(self, allocation: Allocation, offset: int, into: Bytes) -> None:
         self.refuse_while_recording("reading an array")
         with self.lock:
-            self.driver.download(allocation.memory, offset, into)
+            if self.possible_faults:
+                cell = self.fault_cell().memory
+                self.driver.download_with_start(allocation.memory, offset, into, cell, self._report_header)
+            else:
+                self.driver.download(allocation.memory, offset, into)
             self._after_waiting()
 
     def synchronize(self) -> None:
         self.refuse_while_recording("waiting for the device")
         with self.lock:
-            self.driver.synchronize()
-            self._after_waiting()
+            self._wait()
 
     def refuse_while_recording(self, action: str) -> None:
         if self.local.recording is not None:
             raise ValueError(f"{action} cannot be recorded; do it before or after the `with` block")
+
+    def _wait(self) -> None:
+        if self.possible_faults:
+            self.driver.download(self.fault_cell().memory, 0, self._report_header)
+        self.driver.synchronize()
+        self._after_waiting()
 
     def _after_waiting(self) -> None:
         while self.unwanted_replays:
             self.driver.release(self.unwanted_replays.pop())
         if self.possible_faults:
             faults, self.possible_faults = self.possible_faults, {}
-            reports.deliver(self.driver, self.fault_cell().memory, faults)
+            reports.deliver(self.driver, self.fault_cell().memory, self._report_header, faults)
 
     def _deliver_last_reports(self) -> None:
         """For a program that ends without waiting. A daemon thread may hold the lock for ever."""
         if self.possible_faults and not isinstance(self.lock, _ForkedLock) and self.lock.acquire(timeout=1):
             try:
-                self._after_waiting()
+                self._wait()
             except CaulkError as error:
                 print(f"caulk: {error}", file=sys.stderr)
             finally:

@@ -7,9 +7,10 @@ import numpy as np
 
 from caulk._errors import KernelError
 from caulk._lang.reports import CURSOR, LOG_WORDS, Report
-from caulk._runtime.driver import Clear, Driver, Memory
+from caulk._runtime.driver import Bytes, Clear, Driver, Memory
 
-BUFFER_BYTES = 4 * (CURSOR + 1 + LOG_WORDS)
+HEADER_BYTES = 4 * (CURSOR + 1)
+BUFFER_BYTES = HEADER_BYTES + 4 * LOG_WORDS
 _ITEMS_NAMED = 4
 
 Item = tuple[int, ...]  # a global id
@@ -31,11 +32,12 @@ def fault_error(report: Report, words: Sequence[int], hint: str = "") -> KernelE
     return KernelError(message, location=report.location, hint=hint)
 
 
-def deliver(driver: Driver, buffer: Memory, reports: dict[int, Report]) -> None:
-    """Waits for the device, prints what the buffer holds, empties it, and raises its fault."""
-    header = _download(driver, buffer, 0, CURSOR + 1)
-    if not (header[0] or header[CURSOR]):
+def deliver(driver: Driver, buffer: Memory, start: Bytes, reports: dict[int, Report]) -> None:
+    """Prints what the buffer holds, empties it, and raises its fault. `start` is its first `HEADER_BYTES`."""
+    words = start.view(np.uint32)
+    if not (words[0] or words[CURSOR]):
         return
+    header: list[int] = words.tolist()
     log = _download(driver, buffer, CURSOR + 1, min(header[CURSOR], LOG_WORDS))
     driver.submit(Clear(buffer, 4 * (len(header) + len(log))))
     lines, at = [], 0

@@ -66,6 +66,10 @@ class VulkanDriver(Driver):
         self._downloader.download(memory, offset, into)
         self._calls.raise_complaints()
 
+    def download_with_start(self, memory: Span, offset: int, into: Bytes, other: Span, start: Bytes) -> None:
+        self._downloader.download(memory, offset, into, (other, start))
+        self._calls.raise_complaints()
+
     def load(self, executable: Executable) -> Program:
         shape = executable.buffers, executable.last_buffer_is_uniform
         if executable.buffers and shape not in self._bindings:

@@ -10,6 +10,7 @@ from caulk._runtime.vulkan.queue import Queue
 
 _CHUNK_BYTES = 4 << 20
 _CHUNKS = 2  # the host works on one while the device works on the other
+_RIDER_PLACE, _RIDER_BYTES = _CHUNKS * _CHUNK_BYTES, 1024
 _LARGEST_DEFERRED = 1 << 18  # a larger copy takes longer than a submission, so it starts at once
 _COHERENT = vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.MEMORY_PROPERTY_HOST_COHERENT_BIT
 _CACHED = vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.MEMORY_PROPERTY_HOST_CACHED_BIT
@@ -53,24 +54,32 @@ class Downloader:
     def __init__(self, device: Device, queue: Queue) -> None:
         self._device, self._queue = device, queue
         # Reading uncached memory is many times slower.
-        self._block = Block(device, _CHUNKS * _CHUNK_BYTES, [_CACHED | _COHERENT, _CACHED, _COHERENT])
+        self._block = Block(device, _RIDER_PLACE + _RIDER_BYTES, [_CACHED | _COHERENT, _CACHED, _COHERENT])
         self._address = self._block.map()
 
-    def download(self, span: Span, offset: int, into: Bytes) -> None:
-        destination = into.ctypes.data
-        pending = None
+    def download(self, span: Span, offset: int, into: Bytes, rider: tuple[Span, Bytes] | None = None) -> None:
+        """The start of the rider's span travels with the first chunk."""
+        destination, pending = into.ctypes.data, None
         for done in range(0, into.size, _CHUNK_BYTES):
-            size, place = min(_CHUNK_BYTES, into.size - done), done % self._block.size
-            submission = self._fetch(span.buffer, vk.BufferCopy(span.offset + offset + done, place, size))
+            size, place = min(_CHUNK_BYTES, into.size - done), done % _RIDER_PLACE
+            copies = [(span.buffer, vk.BufferCopy(span.offset + offset + done, place, size))]
+            if rider and not done:
+                copies.append((rider[0].buffer, vk.BufferCopy(rider[0].offset, _RIDER_PLACE, rider[1].size)))
+            submission = self._fetch(copies)
             if pending:
                 self._deliver(*pending)
             pending = submission, place, destination + done, size
         if pending:
             self._deliver(*pending)
+            if rider:
+                self._deliver(pending[0], _RIDER_PLACE, rider[1].ctypes.data, rider[1].size)
+        elif rider:
+            self.download(rider[0], 0, rider[1])
 
-    def _fetch(self, buffer: int, region: vk.BufferCopy) -> int:
+    def _fetch(self, copies: list[tuple[int, vk.BufferCopy]]) -> int:
         calls, commands = self._device.calls, self._queue.begin()
-        calls.vkCmdCopyBuffer(commands, buffer, self._block.buffer, 1, c.byref(region))
+        for buffer, region in copies:
+            calls.vkCmdCopyBuffer(commands, buffer, self._block.buffer, 1, c.byref(region))
         stages = vk.PIPELINE_STAGE_TRANSFER_BIT, vk.PIPELINE_STAGE_HOST_BIT
         calls.vkCmdPipelineBarrier(commands, *stages, 0, 1, _BEFORE_HOST_READS, 0, None, 0, None)
         return self._queue.finish()
@@ -78,6 +87,7 @@ class Downloader:
     def _deliver(self, submission: int, place: int, destination: int, size: int) -> None:
         self._queue.wait(submission)
         if not self._block.properties & vk.MEMORY_PROPERTY_HOST_COHERENT_BIT:
-            chunk = vk.MappedMemoryRange(memory=self._block.allocation, offset=place, size=_CHUNK_BYTES)
+            extent = min(_CHUNK_BYTES, self._block.size - place)
+            chunk = vk.MappedMemoryRange(memory=self._block.allocation, offset=place, size=extent)
             self._device.calls.vkInvalidateMappedMemoryRanges(self._device.handle, 1, c.byref(chunk))
         c.memmove(destination, self._address + place, size)
