@@ -19,9 +19,6 @@ from caulk._lang import dtypes
 from caulk._lang.dtypes import DType
 from caulk._lang.values import Host
 
-# Packs the scalars of one dispatch, given the flattened arguments and the grid; None if a guard fails.
-Packer = Callable[[Any, Any], bytes | None]
-
 TENSOR_MAP = Opaque("TensorMap")
 _FORMATS: dict[Type, str] = {F32: "f", U32: "I", TENSOR_MAP: "128s"}
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # what rounds to infinity
@@ -107,6 +104,23 @@ class Word:
         return struct.calcsize(_FORMATS[self.type])
 
 
+class Packer:
+    """Packs the scalars of one dispatch, given the flattened `arguments` and the `grid`.
+
+    `steps` are Python statements, which say REFUSE where a guard fails. `result` is then the bytes.
+    """
+
+    def __init__(self, steps: list[str], words: list[Word]) -> None:
+        self.steps, self.result = steps, f"pack_words({', '.join(word.source for word in words)})"
+        layout = "".join(_FORMATS[word.type] for word in words)
+        self.scope = {**HELPERS, "pack_words": struct.Struct("<" + layout).pack}
+        lines = ["def pack(arguments, grid):", *steps, f"return {self.result}"]
+        exec("\n    ".join(lines).replace("REFUSE", "return None"), self.scope)
+
+    def __call__(self, arguments: Any, grid: Any) -> bytes | None:
+        return self.scope["pack"](arguments, grid)  # type: ignore[no-any-return]
+
+
 class HostProgram:
     """The host's part of one kernel."""
 
@@ -151,7 +165,7 @@ class HostProgram:
         if dtype == dtypes.BOOL:
             return builder.test("INotEqual", self._word(host, f"1 if {name} else 0"), 0)
         if dtype == dtypes.FLOAT32:
-            return self._word(host, f"single({name})", F32)
+            return self._word(host, f"{name} if -1e38 < {name} < 1e38 else single({name})", F32)
         if dtype == dtypes.FLOAT64:
             host = self.compute("double_bits({})", host)
         elif dtypes.is_half(dtype):
@@ -177,17 +191,13 @@ class HostProgram:
         return known.placeholder
 
     def packer(self, words: list[Word]) -> Packer:
-        lines = ["def pack(arguments, grid):"]
+        steps = []
         for host in self._with_inputs([*self._guards, *(word.host for word in words if word.host)]):
-            lines.append(f"    {host.name} = {host.source}")
+            steps.append(f"{host.name} = {host.source}")
             if host in self._guards:
                 least, most = self._guards[host]
-                lines.append(f"    if not {least} <= {host.name} <= {most}: return None")
-        lines.append(f"    return pack_words({', '.join(word.source for word in words)})")
-        layout = "".join(_FORMATS[word.type] for word in words)
-        scope = {**HELPERS, "pack_words": struct.Struct("<" + layout).pack}
-        exec("\n".join(lines), scope)
-        return scope["pack"]  # type: ignore[no-any-return]
+                steps.append(f"if not {least} <= {host.name} <= {most}: REFUSE")
+        return Packer(steps, words)
 
     def _with_inputs(self, wanted: Iterable[Host]) -> list[Host]:
         needed = set(wanted)

@@ -6,7 +6,7 @@ them from any thread. A driver reports every failure as a `DeviceError`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -101,6 +101,14 @@ class Clear(NamedTuple):
 Command = Dispatch | Copy | Clear
 
 
+class Prepared(NamedTuple):
+    """Used as `fill(*buffers, scalars)`, then `start()`, and then `retry()` if that gave anything true."""
+
+    fill: Callable[..., Any]
+    start: Callable[[], Any]
+    retry: Callable[[], Any]
+
+
 class Driver(ABC):
     """An open device. Each back end's package has `discover() -> list[DeviceInfo]` and `connect(info)`."""
 
@@ -143,16 +151,13 @@ class Driver(ABC):
     def submit(self, command: Command) -> None:
         """Starts a command without waiting for it."""
 
-    def dispatch(
-        self,
-        program: Program,
-        buffers: Sequence[Memory],
-        scalars: bytes,
-        groups: tuple[int, int, int],
-        items: int,
-    ) -> None:
-        """Submits a `Dispatch`. A driver may have a quicker way."""
-        self.submit(Dispatch(program, buffers, scalars, groups, items))
+    def prepare(self, program: Program, groups: tuple[int, int, int], items: int) -> Prepared:
+        """A dispatch that lacks only its arguments. A driver may have a quicker way than `submit`."""
+
+        def submit(*arguments: Any) -> None:
+            self.submit(Dispatch(program, arguments[:-1], arguments[-1], groups, items))
+
+        return Prepared(submit, bool, bool)
 
     def tensor_map(self, memory: Memory, itemsize: int, layout: Layout, rows: int, as_tf32: bool) -> bytes:
         """Describes an array to the copy engine of a target with `Feature.TENSOR_COPY`."""

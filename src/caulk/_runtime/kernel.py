@@ -1,6 +1,7 @@
 """Kernels, and launching them."""
 
 import functools
+import threading
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -23,11 +24,12 @@ from caulk._runtime.function_tracing import refuse_while_tracing
 from caulk._runtime.grid import Piece, as_extent, choose_group, pieces_of
 from caulk._runtime.layout import Sizes
 from caulk._runtime.observers import announce_compiled, announce_launched
-from caulk._runtime.shortcut import Shortcut, can_take_shortcut, make_shortcut
+from caulk._runtime.shortcut import Launch, Shortcut, can_take_shortcut, make_shortcut
 from caulk._target import Target, named_target
 
 _MOST_LAUNCHERS = 256  # sizes that a kernel remembers
 _MOST_SHORTCUTS = 4  # kinds of arguments that each of those remembers
+_chaining = threading.Lock()
 
 
 class _Variant:
@@ -60,13 +62,43 @@ class _Variant:
         return self._shortcuts[types]
 
 
+class _Launcher:
+    """A kernel with its size. `launch` is a chain of shortcuts, which ends in the general path."""
+
+    __slots__ = ("_chain", "_kernel", "_where", "launch")
+
+    def __init__(self, kernel: "Kernel", size: Any, group: Any, device: Device | None) -> None:
+        sizes = as_extent(size, "size", 0)
+        groups = None if group is None else as_extent(group, "group", 1)
+        if groups is not None and len(groups) != len(sizes):
+            raise ValueError(f"the size {sizes} and the group {groups} must have as many axes as each other")
+        self._kernel, self._where = kernel, (sizes, groups, device)
+        self._chain: list[Shortcut] = []
+        self.launch: Launch = self._first
+
+    def _first(self, /, *args: Any, **kwargs: Any) -> None:
+        """Whoever kept this from before there were shortcuts gets them too."""
+        (self.launch if self._chain else self._general)(*args, **kwargs)
+
+    def _general(self, /, *args: Any, **kwargs: Any) -> None:
+        signature = self._kernel._signature
+        is_positional = not kwargs and len(args) == signature.arity
+        found = self._kernel._launch(*self._where, args if is_positional else signature.bind(args, kwargs))
+        if found is not None and is_positional and found[0] not in self._chain:
+            shortcut, piece = found
+            with _chaining:
+                kept = self._chain if len(self._chain) < _MOST_SHORTCUTS else []
+                self.launch = shortcut(piece, self.launch if kept else self._general)
+                self._chain = [*kept, shortcut]
+
+
 class Kernel:
     """A Python function that runs once for each work item. It is compiled when first launched."""
 
     def __init__(self, function: Callable[..., None]) -> None:
         self._source = Source(function)
         self._variants: dict[Any, list[_Variant]] = {}
-        self._launchers = functools.lru_cache(_MOST_LAUNCHERS, typed=True)(self._launcher)
+        self._launchers = functools.lru_cache(_MOST_LAUNCHERS, typed=True)(functools.partial(_Launcher, self))
         functools.update_wrapper(self, function)
 
     @functools.cached_property
@@ -83,30 +115,10 @@ class Kernel:
         """A function of the kernel's arguments that runs exactly `size` work items, in groups of `group`."""
         chosen = None if device is None else open_device(device)
         try:
-            return self._launchers(size, group, chosen)
+            return self._launchers(size, group, chosen).launch
         except TypeError:  # perhaps only a list, which cannot be a key
             pass
-        return self._launcher(size, group, chosen)
-
-    def _launcher(self, size: Any, group: Any, device: Device | None) -> Callable[..., None]:
-        sizes = as_extent(size, "size", 0)
-        groups = None if group is None else as_extent(group, "group", 1)
-        if groups is not None and len(groups) != len(sizes):
-            raise ValueError(f"the size {sizes} and the group {groups} must have as many axes as each other")
-        recent: list[tuple[Shortcut, Piece]] = []
-
-        def launch(*args: Any, **kwargs: Any) -> None:
-            if kwargs or len(args) != arity:
-                args = self._signature.bind(args, kwargs)
-            for shortcut, piece in recent:
-                if shortcut(piece, args):
-                    return
-            found = self._launch(sizes, groups, device, args)
-            if found is not None and found not in recent:
-                recent[:] = [found, *recent[: _MOST_SHORTCUTS - 1]]
-
-        arity = self._signature.arity
-        return launch
+        return _Launcher(self, size, group, chosen).launch
 
     def compile(
         self, target: Target | Device | str, /, *args: Any, group: Any = None, **kwargs: Any

@@ -1,6 +1,8 @@
 """The path of a launch that is like an earlier one: generated Python, which checks that and starts it."""
 
+import re
 from collections.abc import Callable, Iterator
+from itertools import combinations
 from typing import Any
 
 from caulk._lang.translate import FAULT_SLOT, ArrayParameter, ConstParameter, ScalarParameter, Translation
@@ -11,23 +13,27 @@ from caulk._runtime.function_tracing import current_trace
 from caulk._runtime.grid import Piece
 from caulk._runtime.observers import current_observer
 
-# Starts the launch and gives True, or does nothing and gives False.
-Shortcut = Callable[[Piece, tuple[Any, ...]], bool]
+Launch = Callable[..., None]
+# Takes a dispatch, and the launch to fall back on for other kinds of arguments.
+Shortcut = Callable[[Piece, Launch], Launch]
 
 _TEMPLATE = """
-def shortcut(piece, args):
-    if len(args) != {count}:
-        return False
-    {names}, = args
-    if not ({conditions}) or local.recording is not None or trace() is not None or observer():
-        return False
-    grid, groups, items, _ = piece
-    scalars = pack(({values},), grid)
-    if scalars is None:
-        return False
-    with queue.lock:
-        queue.driver.dispatch(program, ({memories}), scalars, groups, items)
-    return True
+def shortcut(piece, otherwise):
+    grid, (fill, start, retry) = piece.grid, queue.driver.prepare(program, piece.groups, piece.items)
+
+    def launch(*args, **kwargs):
+        if kwargs or len(args) != {count}:
+            return otherwise(*args, **kwargs)
+        {names}, = args
+        if not ({conditions}) or local.recording is not None or trace() is not None or observer():
+            REFUSE
+        {steps}
+        with queue.lock:
+            fill({memories}{scalars})
+            if start():
+                retry()
+
+    return launch
 """
 
 
@@ -57,9 +63,9 @@ def _conditions(args: tuple[Any, ...], parameters: tuple[Any, ...], scope: dict[
             yield f"a{at}._type == kind{at} and a{at}.device is device"
             if (first := first_in_slot.setdefault(parameter.slot, at)) != at:
                 yield f"a{at}._allocation is a{first}._allocation"
-    if len(first_in_slot) > 1:
-        allocations = ", ".join(f"a{at}._allocation" for at in first_in_slot.values())
-        yield f"len({{{allocations}}}) == {len(first_in_slot)}"
+    yield from (
+        f"a{x}._allocation is not a{y}._allocation" for x, y in combinations(first_in_slot.values(), 2)
+    )
 
 
 def make_shortcut(
@@ -69,12 +75,13 @@ def make_shortcut(
     translation: Translation,
     program: Program,
 ) -> Shortcut:
+    packer = translation.pack_scalars
     scope: dict[str, Any] = {
+        **packer.scope,
         "device": device,
         "trace": current_trace.get,
         "local": device._queue.local,
         "observer": current_observer.get,
-        "pack": translation.pack_scalars,
         "program": program,
         "queue": device._queue,
     }
@@ -83,10 +90,11 @@ def make_shortcut(
         count=len(args),
         names=", ".join(f"a{at}" for at in range(len(args))),
         conditions=" and ".join(_conditions(args, parameters, scope)),
-        values=", ".join(
-            f"a{at}" for at, each in enumerate(parameters) if not isinstance(each, ConstParameter)
-        ),
+        steps="\n        ".join(packer.steps),
+        scalars=packer.result,
         memories="".join(f"a{holders[slot]}._allocation.memory, " for slot in translation.slots),
     )
-    exec(source, scope)
+    values = [f"a{at}" for at, each in enumerate(parameters) if not isinstance(each, ConstParameter)]
+    source = re.sub(r"arguments\[(\d+)\]", lambda found: values[int(found[1])], source)
+    exec(source.replace("REFUSE", "return otherwise(*args)"), scope)
     return scope["shortcut"]  # type: ignore[no-any-return]

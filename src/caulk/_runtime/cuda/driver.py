@@ -1,10 +1,11 @@
 """The driver interface on a CUDA device's primary context. Its `Memory` is a device address."""
 
+import ctypes
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, wraps
+from functools import cached_property, lru_cache, partial, wraps
 from itertools import cycle
 from typing import Any, TypeVar, cast
 
@@ -25,6 +26,7 @@ from caulk._runtime.driver import (
     Driver,
     Executable,
     OutOfMemoryError,
+    Prepared,
 )
 from caulk._runtime.layout import Layout
 from caulk._runtime.overlapping import waves
@@ -57,7 +59,6 @@ class CudaDriver(Driver):
         self._spare_events: list[Any] = []
         self.context = checked(cu.cuDevicePrimaryCtxRetain(info._handle))
         self._open_streams()
-        self._stream_handle = int(self.stream)
         self.sharing = Sharing(int(info._handle), self.context, self.stream)
         self._tensor_maps = lru_cache(4096)(self._encode_tensor_map)
 
@@ -67,7 +68,7 @@ class CudaDriver(Driver):
         self.stream = checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_DEFAULT)))
         self._capturing = checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         self._uploader, self._downloader = Uploader(self.stream), Downloader(self.stream)
-        self._pinned = PinnedResults()
+        self._pinned, self._start = PinnedResults(), int(checked(cu.cuMemHostAlloc(1024, 0)))
 
     @_in_context
     def allocate(self, size: int) -> int:
@@ -95,6 +96,13 @@ class CudaDriver(Driver):
         self.sharing.release_finished(idle=into.size > 0)
 
     @_in_context
+    def download_with_start(self, memory: int, offset: int, into: Bytes, other: int, start: Bytes) -> None:
+        checked(cu.cuMemcpyDtoHAsync(self._start, other, start.size, self.stream))
+        self.download(memory, offset, into)
+        checked(cu.cuStreamSynchronize(self.stream))
+        ctypes.memmove(start.ctypes.data, self._start, start.size)
+
+    @_in_context
     def host_memory(self, size: int) -> Bytes:
         return self._pinned.take(size)
 
@@ -116,18 +124,15 @@ class CudaDriver(Driver):
     def submit(self, command: Command) -> None:
         _enqueue(command, self.stream)
 
-    def dispatch(
-        self,
-        program: Program,
-        buffers: Sequence[int],
-        scalars: bytes,
-        groups: tuple[int, int, int],
-        items: int,
-    ) -> None:
-        """Switches context only if CUDA refuses the launch without."""
-        program.fill(*groups, items, 1, 1, program.shared_bytes, self._stream_handle, *buffers, scalars)
-        if program.launch():
-            self.submit(Dispatch(program, buffers, scalars, groups, items))
+    def prepare(self, program: Program, groups: tuple[int, int, int], items: int) -> Prepared:
+        """The context is switched only if CUDA refuses the launch without."""
+        self._finish_loading(program)
+        start = program.launcher(groups, items, self.stream)
+        return Prepared(program.fill, start, partial(self._start_in_context, start))
+
+    @_in_context
+    def _start_in_context(self, start: Callable[[], int]) -> None:
+        checked((cu.CUresult(start()),))
 
     def tensor_map(self, memory: int, itemsize: int, layout: Layout, rows: int, as_tf32: bool) -> bytes:
         return self._tensor_maps(memory, itemsize, layout, rows, as_tf32)
@@ -210,8 +215,8 @@ def _enqueue(command: Command, stream: Any) -> None:
     if isinstance(command, Dispatch):
         program, buffers, scalars, groups, items = command
         program.finish_loading()
-        program.fill(*groups, items, 1, 1, program.shared_bytes, int(stream), *buffers, scalars)
-        checked((cu.CUresult(program.launch()),))
+        program.fill(*buffers, scalars)
+        checked((cu.CUresult(program.launcher(groups, items, stream)()),))
     elif isinstance(command, Copy):
         destination, destination_offset, source, source_offset, size = command
         checked(cu.cuMemcpyDtoDAsync(destination + destination_offset, source + source_offset, size, stream))

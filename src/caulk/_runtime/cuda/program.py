@@ -12,7 +12,7 @@ from cuda.bindings import driver as cu
 from caulk._runtime.cuda.calls import checked
 from caulk._runtime.driver import Executable
 
-_CONFIG = "=7I4xQ16x"  # CUlaunchConfig: groups, items, shared bytes, stream, and no attributes
+_CONFIG = struct.Struct("=7I4xQ16x")  # CUlaunchConfig: groups, items, shared bytes, stream, and no attributes
 _INTERFACE_VERSION = 12000
 
 
@@ -24,19 +24,18 @@ def _launch_function() -> Any:
 
 
 class Program:
-    """`fill` takes a launch's configuration, buffers and scalars; `launch` then gives CUDA's status."""
+    """`fill` takes a launch's buffers and scalars, which CUDA copies when it starts."""
 
     def __init__(self, executable: Executable, cubin: Future[bytes]) -> None:
         self._entry = executable.entry
         self._cubin: Future[bytes] | None = cubin
-        self.shared_bytes = executable.dynamic_shared_bytes
-        layout = struct.Struct(f"{_CONFIG}{executable.buffers}Q{executable.scalar_bytes}s")
+        self._shared_bytes = executable.dynamic_shared_bytes
+        layout = struct.Struct(f"={executable.buffers}Q{executable.scalar_bytes}s")
         self._values = (c.c_uint64 * (layout.size // 8 + 9))()  # with room for the scalars' padding
-        first = c.addressof(self._values) + struct.calcsize(_CONFIG)
+        first = c.addressof(self._values)
         count = executable.buffers + (executable.scalar_bytes > 0)
         self._pointers = (c.c_void_p * count)(*(first + 8 * at for at in range(count)))
         self.fill = partial(layout.pack_into, memoryview(self._values).cast("B"), 0)
-        self.launch: Callable[[], int] = lambda: int(cu.CUresult.CUDA_ERROR_NOT_READY)
 
     def finish_loading(self) -> None:
         """Waits for the compiler. The device's context is current."""
@@ -44,9 +43,13 @@ class Program:
             return
         module = checked(cu.cuModuleLoadData(self._cubin.result()))
         function = checked(cu.cuModuleGetFunction(module, self._entry.encode()))
-        if self.shared_bytes:
+        if self._shared_bytes:
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            checked(cu.cuFuncSetAttribute(function, limit, self.shared_bytes))
-        parameters = c.addressof(self._pointers) if len(self._pointers) else 0
-        addresses = c.addressof(self._values), int(function), parameters, 0
-        self.launch, self._cubin = partial(_launch_function(), *map(c.c_void_p, addresses)), None
+            checked(cu.cuFuncSetAttribute(function, limit, self._shared_bytes))
+        self._function, self._cubin = c.c_void_p(int(function)), None
+
+    def launcher(self, groups: tuple[int, int, int], items: int, stream: Any) -> Callable[[], int]:
+        """A function that launches with what was last filled in, and gives CUDA's status."""
+        config = _CONFIG.pack(*groups, items, 1, 1, self._shared_bytes, int(stream))
+        parameters = c.byref(self._pointers) if len(self._pointers) else None
+        return partial(_launch_function(), config, self._function, parameters, None)
