@@ -157,3 +157,14 @@ def test_padding_in_a_product_is_not_taken_for_an_index(gpu):
     a = np.full((3, 1), 3, np.int32)
     looked_up = ck.jit(lambda x: ops.take(np.array([7, 8]), x @ x.T - 8), device=gpu)(a)
     assert_array_equal(looked_up.numpy(), np.full((3, 3), 8))
+
+
+def test_many_small_sums_are_joined_before_their_parts_are_added(gpu, launches):
+    x = np.random.default_rng(0).integers(-9, 9, (256, 4), np.int32)
+
+    def statistics(xp, x):
+        products = [x[:, at:].T @ x[:, :3] for at in range(4)]
+        return xp.concat([*products, *(xp.sum(x * at, axis=0, dtype=np.int32) for at in range(4))], axis=None)
+
+    assert_array_equal(ck.jit(statistics, device=gpu)(ops, x).numpy(), statistics(np, x))
+    assert (len(launches), launches[-1].root.kind) == (9, "fold")

@@ -51,7 +51,7 @@ def _setting(default: Any, text: str, least: float, most: float | None = None) -
 
 def _require(*packages: str) -> None:
     if missing := [name for name in packages if find_spec(name) is None]:
-        raise UnsupportedError(f"caulk gpt needs {', '.join(missing)}", hint="pip install 'caulk[gpt]'")
+        raise UnsupportedError(f"caulk gpt needs {', '.join(missing)}", hint="Install Caulk's `gpt` extra.")
     if hasattr(sys.stdout, "reconfigure"):  # a terminal may lack some of the text's characters
         sys.stdout.reconfigure(errors="replace")
 

@@ -9,6 +9,7 @@ import numpy as np
 from caulk._graph import ops
 from caulk._graph.fusion import Cluster, find_clusters
 from caulk._graph.launching import launch_cluster
+from caulk._graph.partial_sums import join_before_adding
 from caulk._graph.tensor import Tensor
 from caulk._runtime.array import Array
 from caulk._runtime.compiler import is_debugging
@@ -16,6 +17,7 @@ from caulk._runtime.device import Device
 from caulk._runtime.layout import Layout
 from caulk._runtime.overlapping import run_independently
 from caulk._runtime.pool import Allocation
+from caulk._target import Feature
 
 _RESERVED_BINDINGS = 1  # the one that faults are reported through
 
@@ -82,14 +84,20 @@ class Schedule:
     """The clusters that compute some outputs on one device, ready to run any number of times."""
 
     def __init__(self, device: Device, outputs: list[Tensor]) -> None:
-        self._device = device
+        self._device, target = device, device.target
+        if target.schedule == "large":
+            join_before_adding(outputs)
         self._results: list[Tensor] = []  # each is all of a node of its own
         self._kept: set[Tensor] = set()
         for output in outputs:
             is_own = output.is_reshape and output.base.kind not in ("array", "scalar", "range")
             self._results.append(output if is_own and output.base not in self._kept else ops.copy(output))
             self._kept.add(self._results[-1].base)
-        clusters = find_clusters(self._results, device.limits.storage_buffers - _RESERVED_BINDINGS)
+        clusters = find_clusters(
+            self._results,
+            target.limits.storage_buffers - _RESERVED_BINDINGS,
+            Feature.WARP_MATRIX in target.features,
+        )
         self._readers = Counter(node for cluster in clusters for node in cluster.reads)
         self._inputs = [node for node in self._readers if node.kind == "array"]
         self._places: dict[Tensor, Tensor] = {}  # nodes that are written straight into a concatenation

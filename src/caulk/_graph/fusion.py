@@ -16,6 +16,7 @@ from caulk._graph.tensor import Tensor, in_order
 Grid = tuple[int, int]
 Use = tuple[Tensor, int]  # a node, and the position of one of its inputs
 _MOST_NODES = 64
+_LARGE_PRODUCT = 1 << 22  # elements
 _WITHOUT_MEMORY = ("scalar", "range")
 _NEVER_INLINED = ("concat", "call", "part", "fold")
 _NEED_INPUTS_IN_MEMORY = ("matmul", "concat", "call", "part")
@@ -69,7 +70,7 @@ def _own_grid(node: Tensor) -> Grid | None:
     return cells.size // cells.shape[-1], cells.shape[-1]
 
 
-def find_clusters(outputs: list[Tensor], most_arrays: int) -> list[Cluster]:
+def find_clusters(outputs: list[Tensor], most_arrays: int, has_matrix_units: bool) -> list[Cluster]:
     """In an order in which they can run. No cluster has more than `most_arrays`, unless one node does."""
     nodes = [node for node in in_order(outputs) if node.size]
     reduced_from: dict[Tensor, Grid | None] = {}  # for a node with one value a row, the rows' grid
@@ -86,6 +87,7 @@ def find_clusters(outputs: list[Tensor], most_arrays: int) -> list[Cluster]:
     def grids_in(home: int, node: Tensor, is_stored: bool) -> set[Grid] | None:
         grids, cluster = _grids_needed(node, uses[node][home], reduced_from[node]), clusters[home]
         fits = grids is not None and cluster.suits(node, grids)
+        fits = fits and not (has_matrix_units and _would_stall_units(node, cluster, is_stored))
         return grids if fits and cluster.has_room(node, most_arrays, is_stored=is_stored) else None
 
     for node in reversed(nodes):
@@ -105,6 +107,14 @@ def find_clusters(outputs: list[Tensor], most_arrays: int) -> list[Cluster]:
         for home, (position, each) in product(homes, enumerate(node.inputs)):
             uses[each.base][home].append((node, position))
     return clusters[::-1]
+
+
+def _would_stall_units(node: Tensor, epilogue: Cluster, is_stored: bool) -> bool:
+    """Matrix units wait while an epilogue reads or writes a second large array; another pass is faster."""
+    if node.kind != "matmul" or node.size < _LARGE_PRODUCT or node.inputs[0].dtype.itemsize > 2:
+        return False
+    reads_another = any(each is not node and each.size >= node.size for each in epilogue.reads)
+    return is_stored or len(epilogue.stored) > 1 or reads_another
 
 
 def _widens(node: Tensor) -> bool:
