@@ -1,5 +1,7 @@
+import copy
 import gc
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -28,6 +30,15 @@ def test_numpy_on_both_sides(any_device):
             np.from_dlpack(ck.from_dlpack(source, device=any_device), device="cpu"), data
         )
     assert ck.from_dlpack(OnlyDLPack(data[:0]), device=any_device).shape == (0, 3)
+
+
+def test_copies_and_pickles_are_arrays_of_their_own(any_device):
+    device = ck.device(any_device, "pi5")
+    array = device.array([[1, 2**40], [3, 4]]).T
+    copies = copy.copy(array), copy.deepcopy(array), pickle.loads(pickle.dumps(array))
+    array[...] = 0
+    for each in copies:
+        assert (each.device, each.tolist(), each[1, 0].item()) == (device, [[1, 3], [2**40, 4]], 2**40)
 
 
 def test_refusals(any_device):

@@ -125,6 +125,20 @@ class Array(Operators):
         queue.download(source._allocation, source._offset * self.dtype.itemsize, result)
         return result.view(self.dtype).reshape(self.shape)
 
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __copy__(self) -> "Array":
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the elements, and reopens the device by its spec and profile."""
+        return _unpickled, (self.numpy(), self.device.spec, self.device.profile or "")
+
     def to(self, device: "Device | str") -> "Array":
         """This array if it is already on `device`, and otherwise a copy there."""
         from caulk._runtime.device import device as open_device
@@ -165,10 +179,10 @@ class Array(Operators):
         return bool(self.numpy())
 
     def __int__(self) -> int:
-        return int(self.numpy().item())
+        return int(self.item())
 
     def __float__(self) -> float:
-        return float(self.numpy().item())
+        return float(self.item())
 
     def _operate(self, name: str, *operands: Any) -> Any:
         return Array._compute(name, *operands)
@@ -201,6 +215,12 @@ class _Anchor(Array):
 
     def _reach(self) -> tuple[int, int]:
         return 0, self._allocation.size // self.dtype.itemsize
+
+
+def _unpickled(data: NDArray[Any], spec: str, profile: str) -> Array:
+    from caulk._runtime.device import device as open_device
+
+    return open_device(spec, profile).array(data)
 
 
 def _as_bytes(data: NDArray[Any]) -> Bytes:

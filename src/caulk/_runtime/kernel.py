@@ -108,6 +108,10 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<Kernel {self._source.name}>"
 
+    def __reduce__(self) -> str:
+        """Pickled by name, like a function, so that it can be handed to a spawned process."""
+        return self._source.function.__qualname__
+
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError(f"a kernel is launched with its size: {self._source.name}.over(size)(…)")
 
