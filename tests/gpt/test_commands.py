@@ -181,3 +181,13 @@ def test_two_ranks_on_different_back_ends_match_one(text, trained, tmp_path):
     assert "device  opencl" in output
     for together, alone in zip(log_of(tmp_path), log_of(trained)[:2], strict=True):
         assert together == pytest.approx(alone, rel=1e-4)
+
+
+def test_a_stored_checkpoint_of_format_1_still_opens(capsys):
+    """It was trained for 60 steps on "abcd" repeated. Never write it again."""
+    stored = Path(__file__).parent / "format-1"
+    saved = load_checkpoint(stored)
+    assert (saved.step, saved.recipe.learning_rate, saved.vocabulary) == (60, 0.03, {"characters": "abcd"})
+    options = "--prompt", "c", "--tokens", 6, "--temperature", 0, "--device", support.require_device(DRIVER)
+    assert caulk("sample", stored, *options) == 0
+    assert capsys.readouterr().out == "cdabcda\n"
