@@ -19,11 +19,9 @@ def _enqueue_function() -> Any:
         return None
 
 
-def launcher(queue: Any, kernel: Any, groups: tuple[int, int, int], items: int) -> Callable[[], int]:
+def launcher(queue: c.c_void_p, kernel: Any, groups: tuple[int, int, int], items: int) -> Callable[[], int]:
     """A function that gives 0 if it launched the kernel. The caller keeps the queue and the kernel alive."""
     if (function := _enqueue_function()) is None:
         return lambda: -1
     sizes = _Sizes(groups[0] * items, *groups[1:]), _Sizes(items, 1, 1)
-    return partial(
-        function, c.c_void_p(queue.int_ptr), c.c_void_p(kernel.int_ptr), 3, None, *sizes, 0, None, None
-    )
+    return partial(function, queue, c.c_void_p(kernel.int_ptr), 3, None, *sizes, 0, None, None)

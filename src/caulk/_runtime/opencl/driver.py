@@ -1,6 +1,7 @@
 """The driver interface on an OpenCL device."""
 
 import atexit
+import ctypes
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -57,7 +58,8 @@ class OpenCLDriver(Driver):
         require_linker(info)
         self._info = info
         self._context = cl.Context([info._handle])
-        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._queue = cl.CommandQueue(self._context)
+        self._queue_handle, self._is_profiling = ctypes.c_void_p(self._queue.int_ptr), False
         self._uploads: deque[Any] = deque()  # events, each of which keeps its data alive
         atexit.register(self._drain, os.getpid())
 
@@ -135,6 +137,12 @@ class OpenCLDriver(Driver):
 
     @_reporting
     def timestamp(self) -> Any:
+        if not self._is_profiling:  # it slows every launch, so it starts with the first timer
+            self.synchronize()
+            self._queue = cl.CommandQueue(
+                self._context, properties=cl.command_queue_properties.PROFILING_ENABLE
+            )
+            self._queue_handle.value, self._is_profiling = self._queue.int_ptr, True
         event = cl.enqueue_nd_range_kernel(self._queue, self._empty_kernel, (1,), (1,))
         self._queue.flush()
         return event
@@ -152,14 +160,14 @@ class OpenCLDriver(Driver):
     def _step(self, command: Command) -> _Step:
         if isinstance(command, Dispatch):
             own_kernel = cl.Kernel(command.program.built, command.program.entry)
-            quick = launcher(self._queue, _with_arguments(own_kernel, command), *command[3:])
+            quick = launcher(self._queue_handle, _with_arguments(own_kernel, command), *command[3:])
             usual = partial(self._launch, own_kernel, command)  # which also explains a failure
             return lambda: quick() and usual()
         if isinstance(command, Copy):
             destination, destination_offset, source, source_offset, size = command
             copy = cl._cl._enqueue_copy_buffer
-            return partial(copy, self._queue, source, destination, size, source_offset, destination_offset)
-        return partial(cl._cl._enqueue_fill_buffer, self._queue, command.destination, _ZERO, 0, command.size)
+            return lambda: copy(self._queue, source, destination, size, source_offset, destination_offset)
+        return lambda: cl._cl._enqueue_fill_buffer(self._queue, command.destination, _ZERO, 0, command.size)
 
     def _launch(self, kernel: Any, dispatch: Dispatch) -> None:
         (x, y, z), items = dispatch.groups, dispatch.group_items
