@@ -126,7 +126,9 @@ class Layout(NamedTuple):
                 chosen = range(*item.indices(size))
                 axes.append((len(chosen), stride * chosen.step if len(chosen) > 1 else stride))
                 offset += chosen.start * stride if chosen else 0
-            elif isinstance(item, bool) or not isinstance(item, SupportsIndex) or getattr(item, "ndim", 0):
+            elif (
+                isinstance(item, bool) or not isinstance(item, SupportsIndex) or getattr(item, "shape", None)
+            ):
                 raise TypeError(f"an array is indexed by integers and slices, not by {type(item).__name__}")
             elif -size <= operator.index(item) < size:
                 offset += operator.index(item) % size * stride

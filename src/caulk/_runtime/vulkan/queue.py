@@ -134,7 +134,7 @@ class Queue:
         calls, fence = self._calls, self._fences[(self._submitted + 1) % RING_SLOTS]
         if calls.complaints:
             calls.raise_complaints()  # invalid commands could crash the driver
-        self._batch[: len(buffers)] = buffers
+        self._batch[: len(buffers)] = [*buffers]
         calls.vkResetFences(self._device.handle, 1, c.byref(fence))
         try:
             calls.vkQueueSubmit(self._handle, 1, self._requests[len(buffers)], fence)
