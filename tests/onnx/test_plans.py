@@ -163,3 +163,9 @@ def test_gelu_and_layer_norm_are_recognised(model_device, last, nodes, axis):
     proto = model(f"(float[3, 8] x) => (y) {{ {nodes} }}", axes=np.int64([axis]), **numbers)
     spelt = assert_like_onnxruntime(model_device, proto, {"x": normal(3, 8)})
     assert spelt._graph(("x",), ("y",)).nodes[-1].op == last
+
+
+def test_looking_for_attention_ends_soon(model_device):
+    sums = " ".join(f"b{at} = Add(a{at}, a{at}) a{at + 1} = Add(b{at}, x)" for at in range(40))
+    proto = model(f"(float[2, 2] x) => (y) {{ a0 = Abs(x) {sums} p = Softmax(a40) y = MatMul(p, x) }}")
+    assert_like_onnxruntime(model_device, proto, {"x": normal(2, 2) / 1e12})

@@ -13,6 +13,7 @@ from caulk._lang.dtypes import is_float
 from caulk.onnx._operators.registry import Call
 from caulk.onnx._values import Value, on_host
 
+_MOST_STEPS = 4  # masks, or factors, that are looked through
 _OVERWHELMING = -1e30  # adding a score to this leaves it as it is
 
 
@@ -68,8 +69,7 @@ def _is_nan_of(call: Call, condition: Value, x: Value) -> bool:
 
 def _uncast(call: Call, x: Value) -> Value:
     op, inputs = _origin(call, x)
-    is_between_floats = op == "Cast" and is_float(x.dtype) and is_float(inputs[0].dtype)
-    return _uncast(call, inputs[0]) if is_between_floats else x
+    return inputs[0] if op == "Cast" and is_float(x.dtype) and is_float(inputs[0].dtype) else x
 
 
 def _softmax_input(call: Call, x: Value) -> Value:
@@ -81,26 +81,26 @@ def _softmax_input(call: Call, x: Value) -> Value:
     return scores if axis in (-1, x.ndim - 1) else None
 
 
-def _unscaled(call: Call, x: Value) -> tuple[Value, float]:
-    op, inputs = _origin(call, x)
+def _unscaled(call: Call, x: Value, steps: int = _MOST_STEPS) -> tuple[Value, float]:
+    op, inputs = _origin(call, x if steps else None)
     for rest, factor in {"Mul": (inputs, inputs[::-1]), "Div": (inputs,)}.get(op, ()):
         if (number := _number(factor)) and rest.shape == x.shape and is_float(x.dtype):
-            inner, scale = _unscaled(call, rest)
+            inner, scale = _unscaled(call, rest, steps - 1)
             return inner, scale * number if op == "Mul" else scale / number
     return x, 1.0
 
 
-def _scores(call: Call, x: Value) -> _Scores | None:
+def _scores(call: Call, x: Value, steps: int = _MOST_STEPS) -> _Scores | None:
     x, scale = _unscaled(call, _uncast(call, x))
     op, inputs = _origin(call, x)
     if op == "MatMul" and min(len(each.shape) for each in inputs) >= 2:
         (queries, left), (keys, right) = (_unscaled(call, each) for each in inputs)
         return _Scores(queries, keys, scale * left * right)
-    if op not in ("Add", "Where") or scale != 1:
+    if op not in ("Add", "Where") or scale != 1 or not steps:
         return None
     for position in (-2, -1):
         own, other = inputs[position], inputs[-3 - position]
-        if own.shape != x.shape or (scores := _scores(call, own)) is None:
+        if own.shape != x.shape or (scores := _scores(call, own, steps - 1)) is None:
             continue
         if op == "Add":
             return scores.masked(call.tensor(other))
