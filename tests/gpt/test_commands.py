@@ -170,7 +170,9 @@ def test_a_damaged_checkpoint_is_refused_and_kept(text, folder, capsys, damage, 
     assert contents(folder) == before
 
 
-def test_two_ranks_on_different_back_ends_match_one(text, trained, tmp_path):
+def test_two_ranks_on_different_back_ends_match_one(text, trained, tmp_path, monkeypatch):
+    for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"):
+        monkeypatch.setenv(f"OMPI_{name}", "1")  # Open MPI, in a small container
     mpirun = shutil.which(
         "mpirun", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     )

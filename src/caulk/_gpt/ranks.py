@@ -96,7 +96,8 @@ def launched_ranks() -> Ranks:
         from mpi4py.util.pkl5 import Intracomm
     except (ImportError, RuntimeError) as error:
         raise UnsupportedError(
-            f"training under mpirun needs mpi4py, from Caulk's `mpi` extra: {error}"
+            f"mpi4py cannot be loaded: {str(error).splitlines()[0]}",
+            hint="Training under mpirun needs Caulk's `mpi` extra, and an MPI library that mpi4py can load.",
         ) from None
     if MPI.COMM_WORLD.size < announced:
         raise UnsupportedError(
