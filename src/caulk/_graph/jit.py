@@ -16,8 +16,8 @@ from caulk._lang.dtypes import as_dtype
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
-from caulk._runtime.queue import Recording
 from caulk._runtime.function_tracing import current_trace
+from caulk._runtime.queue import Recording
 
 _MOST_PLANS = 16
 _BYTES_A_LAUNCH = {"cpu": 1 << 20, "small": 1 << 20, "large": 64 << 20}  # copied while the host makes one
