@@ -1,5 +1,6 @@
 """Training steps of the GPT, optimiser included, beside the fastest of PyTorch's modes."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -73,15 +74,13 @@ def _peer_clocks(
 
         return host_clock(steps)
 
-    return {
-        mode: clock(
-            gpt_twin.graphed_step(
-                gpt_twin.as_parameters(weights, peer.device),
-                size,
-                recipe,
-                peer.tensor(windows),
-                compiled=compiled,
-            )
-        )
-        for mode, compiled in modes.items()
-    }
+    clocks = {}
+    for mode, compiled in modes.items():
+        parameters = gpt_twin.as_parameters(weights, peer.device)
+        try:
+            step = gpt_twin.graphed_step(parameters, size, recipe, peer.tensor(windows), compiled=compiled)
+        except RuntimeError as error:  # torch.compile needs Triton and a C compiler
+            print(f"caulk: left out {mode}: {str(error).splitlines()[0]}", file=sys.stderr)
+        else:
+            clocks[mode] = clock(step)
+    return clocks

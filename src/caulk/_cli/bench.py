@@ -19,7 +19,7 @@ def _duration(seconds: float) -> str:
 
 def _row(result: Measurement) -> str:
     rate = "" if result.rate is None else f"{result.rate:,.1f} {result.unit}"
-    text = f"{result.name:<38}{_duration(result.seconds):>12}{rate:>18}"
+    text = f"{result.name:<38}{_duration(result.seconds):>12}{rate:>20}"
     if result.peer_seconds is None:
         return text
     ratio = result.peer_seconds / result.seconds
