@@ -162,12 +162,10 @@ def _with_warps(problem: Problem, target: Target, shape: MatrixShape) -> Iterato
     large = [(64, 128, 32, 64)] if dtype.itemsize == 8 else [(128, 256, 64, 64), (128, 128, 64, 64)]
     for rows, columns, warp_rows, warp_columns in (*large, (64, 64, 32, 32)):
         sizes = rows, columns, 128 // dtype.itemsize, dtype, shape, warp_rows, warp_columns
-        yield (
-            WarpMultiplier(*sizes)
-            if dtype.itemsize <= 2
-            else WideWarpMultiplier(*sizes, _is_row_major(problem)),
-            stages,
-        )
+        if dtype.itemsize <= 2:
+            yield WarpMultiplier(*sizes), stages
+        else:
+            yield WideWarpMultiplier(*sizes, _is_row_major(problem)), stages
 
 
 def _is_row_major(problem: Problem) -> bool:
@@ -181,18 +179,12 @@ def _with_cooperative_matrices(
     is_usable = dtypes.is_half(dtype) and not any(size % 8 for size in shape[:3])
     if Feature.COOPERATIVE_MATRIX not in target.features or not is_usable:
         return
+    # One stage only: where a second fits, it measures a third slower.
     large = ((8, 16, 4, 4), (8, 8, 4, 4), (8, 8, 4, 2)) if target.schedule == "large" else ()
     for down, across, each_down, each_across in (*large, (4, 4, 2, 2)):
         sizes = down * shape.m, across * shape.n, max(32, shape.k), dtype
         each_subgroup = each_down * shape.m, each_across * shape.n
-        yield CooperativeMultiplier(*sizes, *each_subgroup, shape, target.limits.subgroup_size), 2
-        if target.schedule == "large" and down == 8:
-            yield (
-                CooperativeMultiplier(
-                    *sizes[:2], 64, dtype, *each_subgroup, shape, target.limits.subgroup_size
-                ),
-                2,
-            )
+        yield CooperativeMultiplier(*sizes, *each_subgroup, shape, target.limits.subgroup_size), 1
 
 
 def _with_arithmetic(problem: Problem, target: Target) -> Iterator[tuple[Multiplier, int]]:
