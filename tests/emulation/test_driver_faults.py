@@ -49,6 +49,38 @@ def test_no_identity_is_assumed_and_roundings_hold_at_every_size(native, dtype):
 
 
 @ck.kernel
+def extremes(x, out):
+    a = x[ck.global_id(0)]
+    for row, result in enumerate((min(0.5, a), max(-2.0, a), min(a, 0.5), 0.5 if a > 0.5 else a)):
+        out[row, ck.global_id(0)] = result
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_bound_that_is_a_constant_lets_nan_through(device, dtype):
+    x, out = np.array([np.nan, -3, 1], dtype), np.zeros((4, 3), dtype)
+    extremes.over(3, device=device)(x, out)
+    assert_same_floats(out, np.stack([np.minimum(x, 0.5), np.maximum(x, -2), *[np.minimum(x, 0.5)] * 2]))
+
+
+@ck.kernel
+def narrow_bits(x, out):
+    i = ck.global_id(0)
+    both = x[i] & x[len(x) - 1]
+    out[0, i], out[1, i], out[2, i] = ck.popcount(both), ck.clz(both), abs(x[i]) >= x[i] ** 3
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+def test_a_narrow_integer_never_counts_as_wide(device, dtype):
+    limits = np.iinfo(dtype)
+    x, out = np.array([limits.min, -12, 0, 5, -1], dtype), np.zeros((3, 5), np.int32)
+    narrow_bits.over(5, device=device)(x, out)
+    bits = [int(each) % 2**limits.bits for each in x]
+    assert out[0].tolist() == [each.bit_count() for each in bits]
+    assert out[1].tolist() == [limits.bits - each.bit_length() for each in bits]
+    assert out[2].tolist() == (abs(x) >= x**3).tolist()
+
+
+@ck.kernel
 def count(out, step, limit):
     for _ in range(limit):
         out[0] += step[0]

@@ -90,6 +90,12 @@ def best_matches(a, b, greatest, block: ck.Const):
 @pytest.mark.parametrize("dtype", [ck.float32, ck.float16])
 def test_a_block_in_a_users_kernel(device, dtype):
     """The same block then meets operands that are unaligned, and lie the other way."""
+    if (
+        device.backend == "opencl"
+        and device.target.schedule != "large"
+        and (device.profile or dtype != ck.float32)
+    ):
+        pytest.skip("PoCL takes long over barriers, so it runs one case")
     a, b = integers((72, 64), dtype), integers((64, 136), dtype, 1)
     x, y = device.array(a), device.array(b)
     block = ck.product_block(x, y)

@@ -120,4 +120,9 @@ def unary(builder: Builder, symbol: str, value: Value, dtype: DType) -> Value:
         return builder.apply("SNegate", value)
     if not dtypes.is_signed(dtype):
         return value
+    if dtype.itemsize < 4:  # NVIDIA's compiler takes the narrow abs of the least number to be positive
+        negative = builder.apply(
+            "BitwiseAnd", value, builder.apply("ShiftRightArithmetic", value, 8 * dtype.itemsize - 1)
+        )
+        return builder.apply("ISub", value, builder.apply("ShiftLeftLogical", negative, 1))
     return builder.select(builder.test("SLessThan", value, 0), builder.apply("SNegate", value), value)

@@ -13,6 +13,7 @@ from caulk._lower.routines import corrections as routines
 from caulk._target import Feature, Target
 
 _GREATEST_DIVISOR = 2.0**126
+_CONTROLS = {F32: Feature.FLOAT_CONTROLS, F64: Feature.FLOAT64_CONTROLS}
 _ARITHMETIC = names("FAdd FSub FMul FDiv")
 _ROUNDINGS = {"GLSL.Trunc": routines.truncate, "GLSL.RoundEven": routines.nearest}
 
@@ -29,6 +30,7 @@ def _correction(instruction: Instruction, target: Target) -> Any:
 
 def needs_correction(instruction: Instruction, target: Target) -> bool:
     is_hidden = _may_be_skipped(instruction, target) or _may_undo_rounding(instruction, target)
+    is_hidden = is_hidden or bool(_taken_for_extreme(instruction, target))
     return is_hidden or _correction(instruction, target) is not None
 
 
@@ -45,6 +47,28 @@ def _may_undo_rounding(instruction: Instruction, target: Target) -> bool:
     else:
         is_input = False
     return not is_input and {Feature.FLOAT16, Feature.FLOAT16_ROUNDING, Feature.INT16} <= target.features
+
+
+def _taken_for_extreme(instruction: Instruction, target: Target) -> list[Value]:
+    """The alternatives of a select that its condition compares.
+
+    Unless told to preserve NaN, NVIDIA's driver makes such a select a minimum or maximum, which drops NaN.
+    """
+    type = scalar_of(instruction.type)
+    if instruction.op != "Select" or type not in _CONTROLS or _CONTROLS[type] in target.features:
+        return []
+    if type is F64 and Feature.FLOAT64 not in target.features:
+        return []
+    condition, *alternatives = instruction.operands
+    return [each for each in alternatives if each in _ordered_by(condition)]
+
+
+def _ordered_by(condition: Value, depth: int = 2) -> tuple[Value, ...]:
+    if not isinstance(condition, Instruction):
+        return ()
+    if depth and condition.op.startswith("Logical"):
+        return tuple(each for part in condition.operands for each in _ordered_by(part, depth - 1))
+    return condition.operands if condition.op.startswith(("FOrdLess", "FOrdGreater")) else ()
 
 
 def _may_be_skipped(instruction: Instruction, target: Target) -> bool:
@@ -83,6 +107,9 @@ class Corrections(BuiltinReader):
         builder, operands = self.builder, self.operands(old.operands)
         if _may_undo_rounding(old, self._target):
             operands = (self._hidden(operands[0], 31),)
+        elif compared := _taken_for_extreme(old, self._target):
+            pairs = zip(old.operands, operands, strict=True)
+            operands = tuple(self._hidden(new, 31) if each in compared else new for each, new in pairs)
         elif _may_be_skipped(old, self._target):
             # Neither operand may look like zero, nor the two of a sum or a difference like each other.
             first, second = operands

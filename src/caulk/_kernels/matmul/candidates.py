@@ -111,7 +111,8 @@ def _staged(
         plan = StagedPlan(
             multiplier, _feeds(problem, target, multiplier), stages, _store_lanes(problem.out, target, 4)
         )
-        while plan.stages > 1 and plan.shared_bytes > target.limits.shared_bytes:
+        fewest = 3 if stages > 2 else 1  # a smaller tile is better than losing the asynchronous copies
+        while plan.stages > fewest and plan.shared_bytes > target.limits.shared_bytes:
             plan = replace(plan, stages=plan.stages - 1)
         fits = multiplier.items <= target.limits.group_items
         if fits and plan.shared_bytes <= target.limits.shared_bytes and all(f.is_even for f in plan.feeds):

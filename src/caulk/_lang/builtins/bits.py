@@ -39,9 +39,13 @@ def _integer(context: Context, value: Any, function: str) -> Typed:
 
 
 def _words(context: Context, value: Typed) -> list[Value]:
+    """A narrow value goes to the top of its word, since NVIDIA's driver may count its sign extension."""
+    builder = context.builder
     if value.dtype.itemsize == 8:
-        return context.builder.lanes(context.builder.bitcast(value.value, PAIR))
-    return [context.builder.resize(value.value, U32)]
+        return builder.lanes(builder.bitcast(value.value, PAIR))
+    return [
+        builder.apply("ShiftLeftLogical", builder.resize(value.value, U32), 32 - 8 * value.dtype.itemsize)
+    ]
 
 
 @Builtin
@@ -57,9 +61,11 @@ def clz(context: Context, x: Any) -> Typed:
     """clz(x): the number of zero bits above the highest set one, as int32."""
     builder, value = context.builder, _integer(context, x, "clz")
     words = _words(context, value)
+    if value.dtype.itemsize < 4:  # a bit just below the value ends the count
+        words = [builder.apply("BitwiseOr", words[0], 1 << 31 - 8 * value.dtype.itemsize)]
     counts = [builder.apply("ISub", word(31), builder.apply("GLSL.FindUMsb", each)) for each in words]
     if len(words) == 1:
-        return Typed(builder.apply("ISub", counts[0], 32 - 8 * value.dtype.itemsize), INT32)
+        return Typed(counts[0], INT32)
     high_is_zero = builder.test("IEqual", words[1], 0)
     return Typed(builder.select(high_is_zero, builder.apply("IAdd", counts[0], 32), counts[1]), INT32)
 

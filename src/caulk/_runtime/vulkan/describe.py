@@ -154,6 +154,8 @@ def _features(adapter: Adapter) -> frozenset[Feature]:
             _text(adapter.properties.deviceName), _text(adapter.driver.driverInfo)
         ),
     }
+    if "llvmpipe" in _text(adapter.properties.deviceName) and subgroups.subgroupSize != 8:
+        offered[Feature.COOPERATIVE_MATRIX] = False  # its 8×8 matrices crash in wider subgroups
     return frozenset(feature for feature, present in offered.items() if present)
 
 
