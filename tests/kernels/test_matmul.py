@@ -43,6 +43,12 @@ def test_views_and_a_wider_out(native):
     np.testing.assert_array_equal(out.numpy().T, a[::-2].astype(np.float64) @ b[1, :, 1::2])
 
 
+def test_a_tall_product_with_a_shared_and_transposed_factor(any_device):
+    """On a CPU, B is first copied to panels."""
+    a, b = integers((2, 3, 515, 21)), integers((2, 1, 37, 21), ck.float16, 1)
+    np.testing.assert_array_equal((any_device.array(a) @ any_device.array(b).mT).numpy(), a @ b.mT)
+
+
 def test_out_may_be_a_factor(any_device):
     a = integers((70, 70))
     x = any_device.array(a)

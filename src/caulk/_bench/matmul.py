@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caulk import ops
-from caulk._bench.measuring import Measurement, check, compare, device_clock, host_clock
+from caulk._bench.measuring import Measurement, after_rest, check, compare, device_clock, host_clock
 from caulk._bench.peers import Torch, torch_on
 from caulk._graph.eager import matmul
 from caulk._graph.jit import jit
@@ -103,7 +103,7 @@ def _product(
         peer_name = peer.blas
     elif a.dtype == FLOAT32:
         clocks.append(host_clock(lambda: np.matmul(a, as_b(stored), out=result)))
-        peer_name = "NumPy"
+        clocks, peer_name = list(map(after_rest, clocks)), "NumPy"
     seconds, *peer_seconds = compare(*clocks)
     if peer is not None:
         peer.torch.backends.cuda.matmul.allow_tf32 = False

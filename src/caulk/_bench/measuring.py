@@ -13,6 +13,7 @@ from caulk._errors import CaulkError
 from caulk._runtime.device import Device
 
 Clock = Callable[[int], float]  # runs the work so many times, and gives the seconds for all of them
+_REST_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,17 @@ def compare(*clocks: Clock, rounds: int = 7, round_seconds: float = 0.02) -> lis
         [clock(count) / count for clock, count in zip(clocks, repeats, strict=True)] for _ in range(rounds)
     ]
     return [median(times) for times in zip(*turns, strict=True)]
+
+
+def after_rest(clock: Clock) -> Clock:
+    """For work on the CPU, where the other side's threads keep spinning for a while after its turn."""
+
+    def rested(count: int) -> float:
+        time.sleep(_REST_SECONDS)
+        clock(1)
+        return clock(count)
+
+    return rested
 
 
 def device_clock(device: Device, work: Callable[[], Any]) -> Clock:

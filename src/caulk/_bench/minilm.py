@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from caulk._bench.measuring import Measurement, check, compare, host_clock
+from caulk._bench.measuring import Measurement, after_rest, check, compare, host_clock
 from caulk._bench.peers import Torch, torch_on
 from caulk._errors import UnsupportedError
 from caulk._runtime.device import Device
@@ -33,8 +33,8 @@ def measure(device: Device, model: str) -> Iterator[Measurement]:
         name, (expected,) = f"MiniLM {batch}×{_LENGTH}", reference.run(None, feeds)
         check(name, session.run(None, feeds)[0], expected, 1e-5)
         peers = _pytorch(torch, feeds) or {"onnxruntime on the CPU": partial(reference.run, None, feeds)}
-        own = host_clock(partial(session.run, None, feeds))
-        seconds, *others = compare(own, *map(host_clock, peers.values()))
+        clocks = list(map(host_clock, (partial(session.run, None, feeds), *peers.values())))
+        seconds, *others = compare(*(clocks if is_large else map(after_rest, clocks)))
         for peer, peer_seconds in zip(peers, others, strict=True):
             yield Measurement(name, seconds, peer=peer, peer_seconds=peer_seconds)
 

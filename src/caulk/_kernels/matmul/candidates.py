@@ -15,12 +15,13 @@ from caulk._kernels.matmul.reshaping import Repacking, Splitting, repacked, spli
 from caulk._kernels.matmul.warps import WarpgroupMultiplier, WarpMultiplier, WideWarpMultiplier
 from caulk._lang import dtypes
 from caulk._lang.tiles.warp_blocks import best_shape
+from caulk._runtime.layout import MOST_ELEMENTS
 from caulk._target import Feature, MatrixShape, Target
 
 _SHALLOWEST_PART = 128
 _MOST_STAGES = 8
 _THIN_ROWS = 16
-_LARGEST_COPY = 2**30  # elements, leaving room for padding
+_FEWEST_ROWS_FOR_PANELS = 512
 
 
 def candidate_plans(problem: Problem, target: Target) -> Iterator[Plan]:
@@ -80,10 +81,15 @@ def _after_repacking(problem: Problem, target: Target, shape: MatrixShape) -> It
         lying = operand if by_rows else operand.transposed
         is_fit = lying.has_vectors(16 // itemsize, target) or lying.suits_copy_engine(target)
         ways.append(None if is_fit else by_rows)
-    size = max(prod(each.layout.shape) for each in problem[:2])
-    if ways != [None, None] and size < min(_LARGEST_COPY, target.limits.buffer_bytes // 32):
+    if ways != [None, None] and all(_can_copy(each, target) for each in problem[:2]):
         copies = problem._replace(a=repacked(problem.a, ways[0]), b=repacked(problem.b, ways[1]))
         yield from (Repacking(plan, (ways[0], ways[1])) for plan in _on_units(copies, target, shape))
+
+
+def _can_copy(operand: Operand, target: Target) -> bool:
+    """Whether a copy is sure to fit, even widened and with either axis padded."""
+    *batch, rows, columns = operand.layout.shape
+    return prod(batch) * (rows + 32) * (columns + 32) <= min(MOST_ELEMENTS, target.limits.buffer_bytes // 8)
 
 
 def _store_lanes(out: Operand, target: Target, most: int) -> int:
@@ -217,4 +223,6 @@ def _direct(problem: Problem, target: Target) -> DirectPlan:
         rows, vectors = 1, 4 if has_simd else 1
     aligned, store_lanes = problem.b.has_vectors(lanes, target), _store_lanes(problem.out, target, lanes)
     items = min(16 if has_simd else 64, target.limits.group_items)
-    return DirectPlan(rows, vectors, lanes, dtype, aligned, has_simd, items, store_lanes)
+    is_reused = problem.out.layout.shape[-2] >= _FEWEST_ROWS_FOR_PANELS
+    in_panels = has_simd and is_reused and _can_copy(problem.b, target)
+    return DirectPlan(rows, vectors, lanes, dtype, aligned, has_simd, items, store_lanes, in_panels)

@@ -6,7 +6,8 @@ from typing import Any
 
 from caulk._kernels.matmul.multipliers import add_outer_product
 from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
-from caulk._kernels.matmul.sink import open_matrices
+from caulk._kernels.matmul.reshaping import unbroadcast
+from caulk._kernels.matmul.sink import matrix_of, open_matrices
 from caulk._lang.builtins.memory import as_vectors, vector
 from caulk._lang.builtins.position import global_id
 from caulk._lang.builtins.python import unrolled
@@ -27,6 +28,7 @@ class DirectPlan:
     rows_first: bool  # whether neighbouring items share columns, as suits items that run one after another
     items: int
     store_lanes: int
+    in_panels: bool  # whether B is first copied so that each block's columns lie together, as a cache likes
 
     @property
     def columns(self) -> int:
@@ -38,12 +40,31 @@ class DirectPlan:
 
     def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
         blocks = count_tiles(out.shape[-2:], self.rows, self.columns)
+        if self.in_panels:
+            b = self._as_panels(b)
         direct_product.over((prod(out.shape[:-2]), blocks), (1, self.items))(
             a, b, out, operands, self, epilogue
         )
 
+    def _as_panels(self, b: Array) -> Array:
+        """Each matrix as a tall one, `columns` wide."""
+        source = b._view(unbroadcast(b._layout))
+        *batch, depth, width = source.shape
+        panels = -(-width // self.columns)
+        copy = b.device.empty((*batch, panels * depth, self.columns), self.dtype)
+        copy_to_panels.over((prod(batch), panels, depth), (1, 1, 64))(source, copy, self)
+        return copy._view(copy._layout.broadcast((*b.shape[:-2], *copy.shape[-2:])))
+
     @func
-    def read(self, b: Buffer, k: Number, column: Number) -> Number:
+    def read_panel(self, b: Buffer, row: Number) -> Any:
+        return tuple(as_vectors(b, b.dtype, self.lanes)[row, at] for at in range(self.vectors))
+
+    @func
+    def read_row(self, b: Buffer, k: Number, column: Number) -> Any:
+        return tuple(self._read(b, k, column + at * self.lanes) for at in range(self.vectors))
+
+    @func
+    def _read(self, b: Buffer, k: Number, column: Number) -> Number:
         """Past the edge it repeats the last column, whose results are then dropped."""
         if self.aligned:
             vectors = as_vectors(b, b.dtype, self.lanes)
@@ -52,17 +73,29 @@ class DirectPlan:
 
 
 @kernel
+def copy_to_panels(b: Buffer, panels: Buffer, plan: Const) -> None:
+    b, panels, panel, k = (
+        matrix_of(b, global_id(0)),
+        matrix_of(panels, global_id(0)),
+        global_id(1),
+        global_id(2),
+    )
+    for at, values in enumerate(plan.read_row(b, k, panel * plan.columns)):
+        as_vectors(panels, panels.dtype, plan.lanes)[panel * b.shape[0] + k, at] = values
+
+
+@kernel
 def direct_product(a: Buffer, b: Buffer, out: Buffer, operands: Any, plan: Const, epilogue: Const) -> None:
     a, b, sink = open_matrices(a, b, out, epilogue, operands, plan.store_lanes)
     if plan.rows_first:
         across, down = divmod(global_id(1), (a.shape[0] + plan.rows - 1) // plan.rows)
     else:
-        down, across = divmod(global_id(1), (b.shape[1] + plan.columns - 1) // plan.columns)
+        down, across = divmod(global_id(1), (sink.out.shape[1] + plan.columns - 1) // plan.columns)
     row, column = down * plan.rows, across * plan.columns
     lines = tuple(a[min(row + at, a.shape[0] - 1)] for at in range(plan.rows))
     totals: Any = ((vector(*(plan.dtype(0),) * plan.lanes),) * plan.vectors,) * plan.rows
     for k in range(a.shape[1]):
-        right = tuple(plan.read(b, k, column + at * plan.lanes) for at in range(plan.vectors))
+        right = plan.read_panel(b, across * a.shape[1] + k) if plan.in_panels else plan.read_row(b, k, column)
         totals = add_outer_product(tuple(plan.dtype(line[k]) for line in lines), right, totals)
     for at in unrolled(plan.rows):
         sink.write(row + at, column, tuple(value for total in totals[at] for value in total))

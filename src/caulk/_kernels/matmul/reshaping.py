@@ -45,14 +45,14 @@ def repack(source: Buffer, out: Buffer, turns: Const) -> None:
             out[top + down + at * _ROWS_AT_ONCE, left + across] = value
 
 
-def _unbroadcast(layout: Layout) -> Layout:
+def unbroadcast(layout: Layout) -> Layout:
     batch = (size if stride else 1 for size, stride in zip(layout.shape[:-2], layout.strides, strict=False))
     return layout._replace(shape=(*batch, *layout.shape[-2:]))
 
 
 def _padded(operand: Operand) -> Layout:
     """Packed, with each row lengthened to whole 16-byte chunks."""
-    *outer, length = _unbroadcast(operand.layout).shape
+    *outer, length = unbroadcast(operand.layout).shape
     lanes = 16 // operand.dtype.itemsize
     return Layout.packed((*outer, -(-length // lanes) * lanes))
 
@@ -76,7 +76,7 @@ def _repack(array: Array, by_rows: bool | None) -> Array:
     copy = array.device.empty(_padded(operand).shape, array.dtype)
     *batch, rows, columns = copy.shape
     size = prod(batch), -(-rows // _SIDE) * _ROWS_AT_ONCE, -(-columns // _SIDE) * _SIDE
-    source = array._view(_unbroadcast(array._layout))
+    source = array._view(unbroadcast(array._layout))
     repack.over(size, (1, _ROWS_AT_ONCE, _SIDE))(source, copy, not operand.lies_by_rows)
     return copy._view(repacked(operand, True).layout)
 
