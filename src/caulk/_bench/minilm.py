@@ -33,7 +33,7 @@ def measure(device: Device, model: str) -> Iterator[Measurement]:
         name, (expected,) = f"MiniLM {batch}×{_LENGTH}", reference.run(None, feeds)
         check(name, session.run(None, feeds)[0], expected, 1e-5)
         peers = _pytorch(torch, feeds) or {"onnxruntime on the CPU": partial(reference.run, None, feeds)}
-        clocks = list(map(host_clock, (partial(session.run, None, feeds), *peers.values())))
+        clocks = [host_clock(partial(session.run, None, feeds)), *map(host_clock, peers.values())]
         seconds, *others = compare(*(clocks if is_large else map(after_rest, clocks)))
         for peer, peer_seconds in zip(peers, others, strict=True):
             yield Measurement(name, seconds, peer=peer, peer_seconds=peer_seconds)

@@ -23,9 +23,9 @@ _RUN_ON_A_CPU = 128
 
 
 class Axis(NamedTuple):
-    """`count` windows of `taps` elements each, of which the first starts `before` the image does."""
+    """So many `windows` of `taps` elements each, of which the first starts `before` the image does."""
 
-    count: int
+    windows: int
     taps: int = 1
     stride: int = 1
     dilation: int = 1
@@ -33,7 +33,7 @@ class Axis(NamedTuple):
 
     @property
     def extent(self) -> int:
-        return (self.count - 1) * self.stride + (self.taps - 1) * self.dilation + 1 if self.count else 0
+        return (self.windows - 1) * self.stride + (self.taps - 1) * self.dilation + 1 if self.windows else 0
 
 
 def _slides(axes: Sequence[Axis]) -> tuple[kernels.Slide, ...]:
@@ -41,7 +41,7 @@ def _slides(axes: Sequence[Axis]) -> tuple[kernels.Slide, ...]:
 
 
 def _window_shape(axes: Sequence[Axis]) -> Sizes:
-    return *(each.taps for each in axes), *(each.count for each in axes)
+    return *(each.taps for each in axes), *(each.windows for each in axes)
 
 
 def _is_inside(x: Tensor, axes: Sequence[Axis]) -> bool:
@@ -82,7 +82,7 @@ def pad(x: Tensor, befores: Sequence[int], sizes: Sequence[int], fill: Any = 0) 
     axes = [Axis(size, before=before) for size, before in zip(sizes, befores, strict=True)]
     shape = *x.shape[: x.ndim - len(axes)], *sizes
     if _is_inside(x, axes):
-        return x[(..., *(slice(-each.before, each.count - each.before) for each in axes))]
+        return x[(..., *(slice(-each.before, each.windows - each.before) for each in axes))]
     while axes[0] == Axis(x.shape[-len(axes)]):
         del axes[0]
     return ops.reshape(unfold(x, axes, fill), shape)
@@ -93,7 +93,7 @@ def slide(x: Tensor, axes: Sequence[Axis], fill: Any = 0) -> Tensor:
     padded = pad(x, [each.before for each in axes], [each.extent for each in axes], fill)
     (shape, strides, offset), rank = padded.layout, len(axes)
     steps = list(zip(axes, strides[-rank:], strict=True))
-    shape = *shape[:-rank], *(each.count for each in axes), *(each.taps for each in axes)
+    shape = *shape[:-rank], *(each.windows for each in axes), *(each.taps for each in axes)
     strides = (
         *strides[:-rank],
         *(a.stride * step for a, step in steps),
@@ -107,7 +107,7 @@ def convolve(x: Tensor, weights: Tensor, axes: Sequence[Axis], groups: int, mult
     (batch, channels), outputs = x.shape[:2], weights.shape[0]
     if channels != weights.shape[1] * groups or outputs % groups:
         raise ValueError(f"weights {weights.shape} do not suit {channels} channels in {groups} group(s)")
-    counts, depth = [each.count for each in axes], prod(weights.shape[1:])
+    counts, depth = [each.windows for each in axes], prod(weights.shape[1:])
     if groups > 1 and channels == groups:
         return _depthwise(x, weights, axes)
     if (
@@ -125,9 +125,9 @@ def convolve(x: Tensor, weights: Tensor, axes: Sequence[Axis], groups: int, mult
 def _in_halves(x: Tensor, axes: Sequence[Axis], work: Callable[[Tensor, Sequence[Axis]], Tensor]) -> Tensor:
     if x.shape[0] > 1:
         return ops.concat([work(x[: x.shape[0] // 2], axes), work(x[x.shape[0] // 2 :], axes)])
-    first, half = axes[0], axes[0].count // 2
-    second = first._replace(count=first.count - half, before=first.before - half * first.stride)
-    return ops.concat([work(x, [each, *axes[1:]]) for each in (first._replace(count=half), second)], 2)
+    first, half = axes[0], axes[0].windows // 2
+    second = first._replace(windows=first.windows - half, before=first.before - half * first.stride)
+    return ops.concat([work(x, [each, *axes[1:]]) for each in (first._replace(windows=half), second)], 2)
 
 
 def _depthwise(x: Tensor, weights: Tensor, axes: Sequence[Axis]) -> Tensor:

@@ -251,7 +251,8 @@ def _attend(inputs: Any, out: Buffer, scale: float, plan: Const) -> None:
     sums: Any = (_Sums(plan.dtype(-math.inf), plan.dtype(0), plan.zeros(1)),) * plan.each
     sources: Any = inputs.keys, inputs.values
     if plan.has_key_mask:
-        sources, inputs = (*sources, inputs.mask[0]), Inputs(*inputs[:3], None, inputs.log_totals)
+        sources = (*sources, inputs.mask[0])
+        inputs = Inputs(inputs.queries, inputs.keys, inputs.values, None, inputs.log_totals)
     for start in range(0, plan.last_key(inputs, (block + 1) * plan.rows), plan.tile or _WHOLE):
         passing = plan.passing(tiles, sources, int32(start))
         for first in range(passing.start, min(plan.last_key(inputs, below), passing.end), plan.unroll):
@@ -261,11 +262,11 @@ def _attend(inputs: Any, out: Buffer, scale: float, plan: Const) -> None:
             for at, of_key in zip(steps, scores, strict=True):
                 value = plan.passing_row(passing, 1, at)
                 sums = tuple(sums[row].adding(of_key[row], value) for row in range(plan.each))
-    for at, (highest, total, result) in enumerate(sums):
-        if wanted + at < out.shape[0]:
-            plan.write(out, rows[at], result, 1 / total if total != 0 else plan.dtype(0))
+    for row, (highest, total, result) in enumerate(sums):
+        if wanted + row < out.shape[0]:
+            plan.write(out, rows[row], result, 1 / total if total != 0 else plan.dtype(0))
             if split(local_id(0), plan.team)[1] == 0:
-                inputs.log_totals[rows[at]] = highest + math.log(total) if total != 0 else math.inf
+                inputs.log_totals[rows[row]] = highest + math.log(total) if total != 0 else math.inf
 
 
 @kernel

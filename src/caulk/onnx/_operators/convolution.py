@@ -86,7 +86,7 @@ def transposed_convolution(
         axis = Axis(x.shape[2 + at], weights.shape[2 + at], stride, dilation)
         whole = axis.extent + (output_padding[at] if output_padding else 0)
         if output_shape or automatic in ("before", "after"):
-            total = whole - (output_shape[at + 2 - x.ndim] if output_shape else axis.count * stride)
+            total = whole - (output_shape[at + 2 - x.ndim] if output_shape else axis.windows * stride)
             before = max(total // 2 if automatic == "after" else total - total // 2, 0)
             after = total - before
         axes.append(axis._replace(before=before))
@@ -100,7 +100,7 @@ def transposed_convolution(
 def columns_to_image(call: Call, x: Tensor, image_shape: Ints, block_shape: Ints) -> Tensor:
     axes, _ = padded_axes(call, as_shape(image_shape), block_shape)
     batch, channels = x.shape[0], x.shape[1] // prod(block_shape)
-    blocks = ops.reshape(ops.widened(x), (batch * channels, *block_shape, *(each.count for each in axes)))
+    blocks = ops.reshape(ops.widened(x), (batch * channels, *block_shape, *(each.windows for each in axes)))
     images = windows.fold(blocks, axes, tuple(image_shape))
     return ops.astype(ops.reshape(images, (batch, channels, *image_shape)), x.dtype)
 

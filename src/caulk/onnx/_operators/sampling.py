@@ -103,7 +103,7 @@ def deformable_convolution(
     offset_group: int = 1,
 ) -> Tensor:
     axes, _ = padded_axes(call, x.shape[2:], weights.shape[2:])
-    batch, rank, counts = x.shape[0], len(axes), [each.count for each in axes]
+    batch, rank, counts = x.shape[0], len(axes), [each.windows for each in axes]
     shape = batch, offset_group, 1, *weights.shape[2:], *counts
     shifts = ops.moveaxis(ops.reshape(ops.widened(offsets), (*shape[:-rank], rank, *counts)), -rank - 1, 0)
     taps = []
