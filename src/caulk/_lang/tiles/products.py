@@ -7,11 +7,11 @@ from numpy import int32, uint32
 
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.maths import fma
-from caulk._lang.builtins.memory import shared_barrier, vector
+from caulk._lang.builtins.memory import private, shared_barrier, vector
 from caulk._lang.builtins.position import item_in_group
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.builtins.subgroups import subgroup_index
-from caulk._lang.dtypes import DType, is_integer
+from caulk._lang.dtypes import FLOAT64, DType, is_integer
 from caulk._lang.source import func
 from caulk._lang.tiles.layouts import TileLayout
 from caulk._lang.tiles.scratch import room_for, scratch
@@ -86,6 +86,25 @@ class Product:
             pairs = tuple((x, y) for x in lefts for y in rights)
             totals = tuple(fma(*pair, total) for pair, total in zip(pairs, totals, strict=True))
         return totals
+
+
+@dataclass(frozen=True)
+class _RolledProduct(Product):
+    """For emulated float64, where each `fma` in the code is hundreds of instructions for the driver."""
+
+    @func
+    def accumulate(self, cells: Buffer, totals: Any) -> Any:
+        (row, column), rows, columns = self.layout.starts(), self.layout.rows, self.layout.columns
+        held = private(len(totals), self.accumulator)
+        for at, total in enumerate(totals):
+            held[at] = total
+        for at in range(len(totals)):
+            down, across = divmod(at, len(columns.steps))
+            left = min(row + down * rows.teams, rows.size - 1) * self.pitch
+            right = (rows.size + min(column + across * columns.teams, columns.size - 1)) * self.pitch
+            for k in range(self.window):
+                held[at] = fma(cells[left + k], cells[right + k], held[at])
+        return tuple(held[at] for at in range(len(totals)))
 
 
 @dataclass(frozen=True)
@@ -190,4 +209,5 @@ def choose_product(
         if is_native and is_aligned and fits:
             return product
     one = MatrixShape(1, 1, 1, accumulator.name, accumulator.name)
-    return Product(layout, depth, accumulator, accumulator, target, one)
+    is_emulated = accumulator == FLOAT64 and Feature.FLOAT64 not in target.features and not layout.by_warps
+    return (_RolledProduct if is_emulated else Product)(layout, depth, accumulator, accumulator, target, one)
