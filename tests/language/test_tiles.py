@@ -52,6 +52,7 @@ def test_the_product_in_every_type(device, kind):
 
 @pytest.mark.parametrize("profile", ["pi5", "pi4", "intel-tgl", "rx6600", "rx7900"])
 def test_the_product_under_every_profile(spec, profile):
+    """One type for each pair, or all of them with CAULK_TEST_EVERYTHING=1."""
     kinds = list(KINDS)
     for kind in (
         kinds if os.environ.get("CAULK_TEST_EVERYTHING") else [kinds[len(spec + profile) % len(kinds)]]

@@ -8,6 +8,9 @@ import pytest
 from foreign_modules import MODULES, VALIDATION, build, disassemble, invoke, on, optional_capabilities, run
 
 from caulk._cli.clspv import main
+from caulk._spirv.binary import decode
+from caulk._spirv.exporter import export_module
+from caulk._spirv.importer import import_module
 
 STAND_IN = """#!/bin/sh
 echo "arguments: $*"; echo "a warning" >&2
@@ -32,9 +35,12 @@ def clspv(tmp_path, monkeypatch, capfd):
     return lambda *arguments: invoke(main, monkeypatch, capfd, *arguments)
 
 
-@pytest.fixture
-def execute(clspv, tmp_path):
+@pytest.fixture(params=["lowered", "imported and exported"])
+def execute(clspv, tmp_path, request):
     def execute(name, arrays, *options):
+        if request.param != "lowered":
+            code = export_module(import_module(decode(build(f"clspv/{name}.spv"))))
+            return run(on("lavapipe"), code, arrays, "--entry", name, *options, kinds="sss")[0]
         assert clspv(MODULES / f"clspv/{name}.spv", "-o", "out.spv")[0] == 0
         code = (tmp_path / "out.spv").read_bytes()
         assert not optional_capabilities(code)
