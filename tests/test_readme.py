@@ -30,5 +30,6 @@ def test_the_product_block(any_device, tmp_path):
 
 def test_every_link_leads_somewhere():
     for page in (support.ROOT / "README.md", *(support.ROOT / "docs").glob("*.md")):
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+        prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
