@@ -10,13 +10,13 @@ from caulk._graph import ops
 from caulk._graph.execution import evaluate, overlap
 from caulk._graph.tensor import Tensor
 from caulk._graph.traced import Trace, Traced, fitted
+from caulk._kernels.matmul.problem import check_precision
 from caulk._lang.dtypes import as_dtype
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.driver import Copy
 from caulk._runtime.function_tracing import current_trace
 
-_PRECISIONS = (None, "tf32")
 _MOST_BYTES_BY_DRIVER = 1 << 20  # a GPU's copy engine can be several times slower than a kernel
 _OPERANDS = (Array, Traced, np.ndarray, np.generic, int, float, list, tuple)
 
@@ -145,8 +145,7 @@ def matmul(a: Any, b: Any, out: Any = None, precision: str | None = None) -> Any
     Operands are Caulk or NumPy arrays. The result is `out` if that is given, and otherwise a new Caulk array
     with NumPy's dtype. `precision="tf32"` allows, but does not require, float32 operands to be rounded.
     """
-    if precision not in _PRECISIONS:
-        raise ValueError(f"precision must be None or 'tf32', not {precision!r}")
+    check_precision(precision)
     for name, given in (("a", a), ("b", b), ("out", a if out is None else out)):
         if not isinstance(given, Array | Traced | np.ndarray):
             raise TypeError(f"{name} must be an array, not {type(given).__name__}")

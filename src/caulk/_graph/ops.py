@@ -265,7 +265,7 @@ def matmul(a: Tensor, b: Tensor, dtype: DType | None = None, precision: str | No
     known_to_numpy = (FLOAT32 if each.dtype == dtypes.BFLOAT16 else each.dtype for each in (a, b))
     promoted = a.dtype if a.dtype == b.dtype else dtypes.as_dtype(np.result_type(*known_to_numpy))
     dtype = promoted if dtype is None else dtype
-    accumulator = promoted if promoted.itemsize >= 4 else FLOAT32 if dtypes.is_float(promoted) else INT32
+    accumulator = dtypes.at_least_32_bits(promoted)
     if dtype.itemsize > accumulator.itemsize and dtypes.is_float(dtype) == dtypes.is_float(accumulator):
         accumulator = dtype
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])

@@ -146,7 +146,7 @@ class Opaque(Type, metaclass=Interned):
 
 
 VOID, BOOL = Void(), Bool()
-U8, U16, U32, U64 = Int(8), Int(16), Int(32), Int(64)
+U16, U32, U64 = Int(16), Int(32), Int(64)
 F16, BF16, F32, F64 = Float(16), Float(16, 0), Float(32), Float(64)
 PAIR = Vector(U32, 2)
 

@@ -100,6 +100,11 @@ def float_for(dtype: DType) -> DType:
     return FLOAT64 if dtype.itemsize == 8 else FLOAT32
 
 
+def at_least_32_bits(dtype: DType) -> DType:
+    """A dtype that holds the same numbers, and is no narrower than a word."""
+    return dtype if dtype.itemsize >= 4 else FLOAT32 if is_float(dtype) else INT32
+
+
 def float_bits(value: float, dtype: DType) -> int:
     with np.errstate(over="ignore"):
         return int(np.array(float(value)).astype(dtype).view(f"u{dtype.itemsize}"))

@@ -20,7 +20,7 @@ from caulk._lang import dtypes
 from caulk._lang.buffers import view_of
 from caulk._lang.context import Context
 from caulk._lang.convert import cast, to_typed
-from caulk._lang.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType
+from caulk._lang.dtypes import BOOL, FLOAT64, DType
 from caulk._lang.values import ArrayRef, Fragment, Host, RunTime, Text, Typed, describe, is_weak_float
 
 CURSOR = 255  # the word that counts the log's words; the fault comes before it and the log after
@@ -40,7 +40,7 @@ class Field(NamedTuple):
         return 2 if self.dtype.itemsize == 8 else 1
 
     def text(self, words: Sequence[int]) -> str:
-        number = np.array(words, np.uint32).view(_carrier(self.dtype)).astype(self.dtype)[0]
+        number = np.array(words, np.uint32).view(dtypes.at_least_32_bits(self.dtype)).astype(self.dtype)[0]
         if not self.format:
             return str(number)
         return format(float(number) if dtypes.is_float(self.dtype) else number.item(), self.format)
@@ -101,14 +101,10 @@ def report_line(context: Context, parts: Iterable[Part]) -> None:
 
 
 def words_of(context: Context, number: Typed) -> list[Value]:
-    value = cast(context, number, _carrier(number.dtype)).value
+    value = cast(context, number, dtypes.at_least_32_bits(number.dtype)).value
     if number.dtype.itemsize == 8:
         return context.builder.lanes(context.builder.bitcast(value, PAIR))
     return [context.builder.bitcast(value, U32)]
-
-
-def _carrier(dtype: DType) -> DType:
-    return dtype if dtype.itemsize >= 4 else FLOAT32 if dtypes.is_float(dtype) else INT32
 
 
 def _prepare(context: Context, parts: Iterable[Part], item: list[Value] | None) -> list[Value]:

@@ -10,7 +10,7 @@ from caulk._errors import CompileError, UnsupportedError
 from caulk._kernels.matmul.candidates import staged_plans
 from caulk._kernels.matmul.feed import Feed
 from caulk._kernels.matmul.mainloop import StagedPlan, multiply_tile
-from caulk._kernels.matmul.problem import Operand, Problem
+from caulk._kernels.matmul.problem import Operand, Problem, check_precision
 from caulk._lang import dtypes, operators
 from caulk._lang.builtins.memory import shared_barrier
 from caulk._lang.context import Builtin, Context
@@ -105,14 +105,10 @@ def product_block(a: Array, b: Array, precision: str | None = None) -> ProductBl
         raise TypeError("a product block is chosen for two arrays on a device")
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0] or a.device is not b.device:
         raise ValueError(f"{a} and {b} cannot be multiplied as matrices")
-    if precision not in (None, "tf32"):
-        raise ValueError(f"precision must be None or 'tf32', not {precision!r}")
-    widest, target = dtypes.promote(a.dtype, b.dtype), a.device.target
-    accumulator = (
-        widest if widest.itemsize >= 4 else dtypes.FLOAT32 if dtypes.is_float(widest) else dtypes.INT32
-    )
+    check_precision(precision)
+    accumulator, target = dtypes.at_least_32_bits(dtypes.promote(a.dtype, b.dtype)), a.device.target
     out = Operand(accumulator, Layout.packed((a.shape[0], b.shape[1])))
-    problem = Problem(Operand(a.dtype, a._layout), Operand(b.dtype, b._layout), out, accumulator, precision)
+    problem = Problem(Operand.of(a), Operand.of(b), out, accumulator, precision)
     plan = min(staged_plans(problem, target), key=lambda each: each.clocks(problem, target), default=None)
     if plan is None:
         raise UnsupportedError(f"{target.name} has too little shared memory for a block of {accumulator}")

@@ -24,8 +24,7 @@ def multiply(
     precision: str | None = None,
 ) -> None:
     """`out` overlaps neither factor nor the epilogue's `operands`."""
-    arrays = Operand(a.dtype, a._layout), Operand(b.dtype, b._layout), Operand(out.dtype, out._layout)
-    problem = Problem(*arrays, accumulator, precision)
+    problem = Problem(Operand.of(a), Operand.of(b), Operand.of(out), accumulator, precision)
 
     def attempt(plan: Plan) -> None:
         plan.launch(a, b, out, Plain(), ())

@@ -17,6 +17,10 @@ class Operand(NamedTuple):
     dtype: DType
     layout: Layout
 
+    @staticmethod
+    def of(array: Array) -> "Operand":
+        return Operand(array.dtype, array._layout)
+
     @property
     def transposed(self) -> "Operand":
         return Operand(self.dtype, self.layout.swapped())
@@ -68,6 +72,11 @@ class Problem(NamedTuple):
 
     def count_tiles(self, rows: int, columns: int) -> int:
         return count_tiles(self.out.layout.shape, rows, columns)
+
+
+def check_precision(precision: str | None) -> None:
+    if precision not in (None, "tf32"):
+        raise ValueError(f"precision must be None or 'tf32', not {precision!r}")
 
 
 def count_tiles(shape: tuple[int, ...], rows: int, columns: int) -> int:

@@ -72,7 +72,7 @@ def _repack(array: Array, by_rows: bool | None) -> Array:
         return array
     if not by_rows:
         return _repack(array.mT, True).mT
-    operand = Operand(array.dtype, array._layout)
+    operand = Operand.of(array)
     copy = array.device.empty(_padded(operand).shape, array.dtype)
     *batch, rows, columns = copy.shape
     size = prod(batch), -(-rows // _SIDE) * _ROWS_AT_ONCE, -(-columns // _SIDE) * _SIDE
@@ -139,10 +139,10 @@ class Splitting:
         return self.inner.clocks(split_problem(problem, self.parts), target) + adding
 
     def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
-        whole = Operand(a.dtype, a._layout), Operand(b.dtype, b._layout), Operand(out.dtype, out._layout)
-        split = split_problem(Problem(*whole, self.accumulator), self.parts)
+        whole = Problem(Operand.of(a), Operand.of(b), Operand.of(out), self.accumulator)
+        split = split_problem(whole, self.parts)
         parts = out.device.empty(split.out.layout.shape, self.accumulator)
         self.inner.launch(a._view(split.a.layout), b._view(split.b.layout), parts, Plain(), ())
-        has_vectors = self.accumulator.itemsize == 4 and whole[2].has_vectors(4, out.device.target)
+        has_vectors = self.accumulator.itemsize == 4 and whole.out.has_vectors(4, out.device.target)
         lanes = 4 if has_vectors else 1
         add_parts.over(out.size // lanes)(parts.reshape(self.parts, -1), out, operands, epilogue, lanes)

@@ -11,7 +11,7 @@ from caulk._ir.types import U32, Type, Vector
 from caulk._lang import dtypes
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import cast, to_typed
-from caulk._lang.dtypes import BOOL, FLOAT32, INT32, UINT32
+from caulk._lang.dtypes import BOOL, INT32, UINT32
 from caulk._lang.values import Typed
 from caulk._target import Feature, Target
 
@@ -36,9 +36,7 @@ def _across(context: Context, op: str, type: Type, *operands: Any) -> Value:
 def _widened(context: Context, x: Any) -> tuple[Typed, Any]:
     """The value in at least 32 bits, and its own dtype."""
     value = to_typed(context, x)
-    if value.dtype.itemsize >= 4:
-        return value, value.dtype
-    return cast(context, value, FLOAT32 if dtypes.is_float(value.dtype) else INT32), value.dtype
+    return cast(context, value, dtypes.at_least_32_bits(value.dtype)), value.dtype
 
 
 def _reduce(context: Context, name: str, x: Any) -> Typed:

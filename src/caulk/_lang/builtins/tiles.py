@@ -91,7 +91,7 @@ def _working_dtype(operand: DType, total: DType) -> DType:
             f"a product of {operand} tiles cannot be added to a tile of {total}",
             hint="Accumulate in the operands' dtype, or in a wider one of the same kind.",
         )
-    return movement.exchanged_as(total)  # type: ignore[no-any-return]
+    return dtypes.at_least_32_bits(total)
 
 
 @Builtin

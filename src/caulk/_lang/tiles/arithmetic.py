@@ -8,11 +8,12 @@ from caulk._errors import CompileError
 from caulk._lang import dtypes
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import cast, checked_dtype, to_typed
+from caulk._lang.library.groups import add
 from caulk._lang.tiles import movement
 from caulk._lang.tiles.layouts import layout_for
 from caulk._lang.values import Tile
 
-_REDUCTIONS = {"sum": movement.add, "min": min, "max": max}
+_REDUCTIONS = {"sum": add, "min": min, "max": max}
 
 
 def elementwise(context: Context, operation: Callable[..., Any], *operands: Any) -> Any:
@@ -51,7 +52,7 @@ def _reduced(name: str, tile: Tile, context: Context, axis: Any, keepdims: Any =
         raise CompileError("a tile always has two dimensions, so the reduced one is kept")
     rows, columns = tile.layout.shape
     layout = layout_for(context, (rows, 1) if axis % 2 else (1, columns))
-    wide = converted(context, tile, movement.exchanged_as(tile.dtype))
+    wide = converted(context, tile, dtypes.at_least_32_bits(tile.dtype))
     values = context.call(movement.reduce, tile.layout, wide.values, layout, axis % 2, _REDUCTIONS[name])
     keeps_width = name == "sum" and not dtypes.is_float(tile.dtype)
     return Tile(layout, values) if keeps_width else converted(context, Tile(layout, values), tile.dtype)

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from numpy import float32, int32, uint32
+from numpy import int32, uint32
 
 from caulk._lang.builtins.memory import shared_barrier
 from caulk._lang.builtins.position import current_target
 from caulk._lang.builtins.python import unrolled
-from caulk._lang.dtypes import DType, is_float
+from caulk._lang.dtypes import at_least_32_bits
 from caulk._lang.source import func
 from caulk._lang.tiles.layouts import TileLayout
 from caulk._lang.tiles.scratch import room_for, scratch
-from caulk._lang.values import Buffer, Number
+from caulk._lang.values import Buffer
 
 
 @func
@@ -39,17 +39,12 @@ def indices(layout: TileLayout) -> Any:
     return tuple(tuple(int32(cell[axis]) for cell in layout.cells()) for axis in range(2))
 
 
-def exchanged_as(dtype: DType) -> Any:
-    """A dtype that holds the same numbers, and that every device has in shared memory."""
-    return dtype if dtype.itemsize >= 4 else (float32(0) if is_float(dtype) else int32(0)).dtype
-
-
 @func
 def rearrange(source: TileLayout, values: Any, layout: TileLayout, strides: Any) -> Any:
     """A tile whose element (i, j) is the source's number i × strides[0] + j × strides[1], by rows."""
     dtype, size = values[0].dtype, source.shape[0] * source.shape[1]
-    window = min(size, room_for(current_target(), exchanged_as(dtype)))
-    cells, results = scratch(window, exchanged_as(dtype)), (dtype(0),) * layout.held
+    window = min(size, room_for(current_target(), at_least_32_bits(dtype)))
+    cells, results = scratch(window, at_least_32_bits(dtype)), (dtype(0),) * layout.held
     for start in (0,) if window == size else range(0, size, window):
         for (row, column, inside), value in zip(source.cells(), values, strict=True):
             place = row * source.shape[1] + column - start
@@ -95,8 +90,3 @@ def reduce(source: TileLayout, values: Any, layout: TileLayout, axis: int, combi
     shared_barrier()
     repeats = layout.held // len(results)
     return tuple(each for each in results for _ in range(repeats)) if axis == 1 else results * repeats
-
-
-@func
-def add(a: Number, b: Number) -> Number:
-    return a + b
