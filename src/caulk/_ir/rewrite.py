@@ -137,16 +137,16 @@ class Rewriter:
         for parameter in old.parameters:
             new.parameters.append(Parameter(self.type(parameter.type), parameter.name, parameter.decorations))
             self.values[parameter] = new.parameters[-1]
-        self._nodes(old.body)
+        self.nodes(old.body)
         self.builder = outer
         return new
 
     def block(self, old: Block) -> Block:
         with self.builder.inside([]) as new:
-            self._nodes(old)
+            self.nodes(old)
         return new
 
-    def _nodes(self, nodes: Block) -> None:
+    def nodes(self, nodes: Block) -> None:
         builder = self.builder
         for node in nodes:
             if isinstance(node, Instruction):
@@ -184,3 +184,17 @@ class Rewriter:
         )
         self.builder.block.append(new)
         return new
+
+
+class Copier(Rewriter):
+    """Copies nodes within a module. Any value that `values` does not replace stays itself."""
+
+    def __init__(self, builder: Builder | None = None) -> None:
+        super().__init__()
+        self.builder = builder or self.builder
+
+    def type(self, type: Type) -> Type:
+        return type
+
+    def value(self, value: Value) -> Any:
+        return self.values.get(value, value)

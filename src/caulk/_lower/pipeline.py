@@ -23,6 +23,7 @@ from caulk._lower.matrices import MatrixLowering, is_matrix_of
 from caulk._lower.multiply_high import MultiplyHighLowering
 from caulk._lower.narrow_integers import NarrowIntegerLowering
 from caulk._lower.narrow_storage import NarrowStorageLowering, variables_to_retype
+from caulk._lower.rolling import Rolling, needs_rolling
 from caulk._lower.subgroups import SubgroupLowering, lacks_subgroup_operation
 from caulk._lower.vulkan_rules import MemoryModelUpgrade, with_float_modes
 from caulk._target import Feature, Target
@@ -71,6 +72,8 @@ class Lowering:
             if any(is_matrix_of(type, floats) for type in self.contents.types):
                 self._apply(MatrixLowering(floats))
         if Feature.FLOAT64 in self.missing:
+            if needs_rolling(self.module, self.target):
+                self._apply(Rolling())
             self._apply(Float64Lowering(favours_speed=self.target.schedule == "large"))
         if variables := variables_to_retype(self.contents, self.target):
             self._apply(NarrowStorageLowering(variables))
