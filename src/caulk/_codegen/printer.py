@@ -20,6 +20,7 @@ from caulk._ir.nodes import (
     Module,
     Value,
     Variable,
+    is_local,
     pointer_type,
     root_of,
 )
@@ -249,7 +250,7 @@ class CPrinter(ABC):
         for node in block:
             if isinstance(node, Instruction):
                 first = node.operands[0] if node.operands else None
-                if isinstance(first, Variable) and first.type.storage == "Function":
+                if is_local(first):
                     used[first] = None
                 if statement := self._statement(node):
                     yield indent + statement

@@ -11,6 +11,7 @@ from caulk._ir.nodes import (
     Value,
     Variable,
     blocks_of,
+    is_local,
     operands_of,
     root_of,
     walk,
@@ -25,7 +26,7 @@ def remove_dead_code(function: Function) -> None:
     for node in walk(function.body):
         if not isinstance(node, Instruction):
             pending.append(node)
-        elif node.op == "Store" and _is_local(root := root_of(node.operands[0])):
+        elif node.op == "Store" and is_local(root := root_of(node.operands[0])):
             stores[root].append(node)
         elif node.op != "FunctionCall" and not is_removable(node.op):
             pending.append(node)
@@ -41,10 +42,6 @@ def remove_dead_code(function: Function) -> None:
         elif isinstance(item, Instruction) or not isinstance(item, Value):
             pending += (each for each in operands_of(item) if isinstance(each, Instruction | Variable))
     _sweep(function.body, live)
-
-
-def _is_local(value: Value) -> bool:
-    return isinstance(value, Variable) and value.type.storage == "Function"
 
 
 def _sweep(block: Block, live: set[Node | Value]) -> None:

@@ -7,9 +7,9 @@ travels through a function-local variable. Variables, constants and callees are 
 belong to whatever mentions them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from caulk._errors import Location
 from caulk._ir.types import BOOL, VOID, Decoration, Int, Interned, Pointer, Type, decoration
@@ -180,6 +180,16 @@ def walk(block: Block) -> Iterator[Node]:
                 break
         else:
             stack.pop()
+
+
+def mentioned_in(block: Block, skipping: Container[Node] = ()) -> list[Value]:
+    """The values that the nodes take as operands, each once."""
+    operands = (each for node in walk(block) if node not in skipping for each in operands_of(node))
+    return [each for each in dict.fromkeys(operands) if isinstance(each, Value)]
+
+
+def is_local(value: Any) -> TypeGuard[Variable]:
+    return isinstance(value, Variable) and value.type.storage == "Function"
 
 
 def pointer_type(value: Value) -> Pointer:

@@ -8,9 +8,8 @@ turns one into steps, and `loop` builds the code that runs them.
 from itertools import groupby
 
 from caulk._ir.contents import Contents
-from caulk._ir.nodes import Block, Function, Module, Value, operands_of, walk
-from caulk._ir.rewrite import Rewriter
-from caulk._lower.rolling.cells import is_address, is_view
+from caulk._ir.nodes import Block, Function, Module, mentioned_in, root_of, walk
+from caulk._ir.rewrite import Copier, Rewriter
 from caulk._lower.rolling.loop import LoopBuilder
 from caulk._lower.rolling.program import Program
 from caulk._lower.rolling.survey import Survey
@@ -28,40 +27,36 @@ def needs_rolling(module: Module, target: Target) -> bool:
 
 
 class Rolling(Rewriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self._survey = Survey()
-        self._body: Block = []
-
     def run(self, module: Module, contents: Contents) -> Module:
-        return super().run(module, Contents())  # a function is reached only if a call to it is left
+        """Callers come first, since a function that has become part of their loops is no longer called."""
+        module = super().run(module, contents)  # a copy, whose functions can be changed in place
+        survey, called = Survey(), {entry.function for entry in module.entry_points}
+        for function in map(self.value, reversed(contents.functions)):
+            if function in called and survey.of_function(function).cost:
+                function.body = _BodyRolling(function.body, survey).block(function.body)
+                called.update(each for each in mentioned_in(function.body) if isinstance(each, Function))
+        return module
 
-    def function(self, old: Function) -> Function:
-        outer, self._body = self._body, old.body
-        new = super().function(old)
-        self._body = outer
-        return new
+
+class _BodyRolling(Copier):
+    def __init__(self, body: Block, survey: Survey) -> None:
+        super().__init__()
+        self._body, self._survey = body, survey
 
     def nodes(self, nodes: Block) -> None:
         for can_roll, group in groupby(nodes, self._survey.can_roll):
             stretch = list(group)
-            if not (can_roll and self._survey.of_block(stretch).shrinks):
+            if can_roll and self._survey.of_block(stretch).shrinks:
+                self._roll(stretch)
+            else:
                 super().nodes(stretch)
-                continue
-            loop = LoopBuilder(Program(stretch, self._survey), self._mentioned_outside(stretch))
-            self._copy_without_rolling(loop.block)
-            self.values |= {old: self.value(new) for old, new in loop.results.items()}
 
-    def _mentioned_outside(self, stretch: Block) -> set[Value]:
-        """With what addresses and views are made from, since another loop may make them again."""
-        inside, found = set(walk(stretch)), set()
-        pending = [each for node in walk(self._body) if node not in inside for each in operands_of(node)]
-        while pending:
-            if isinstance(value := pending.pop(), Value) and value not in found:
-                found.add(value)
-                pending += value.operands if is_address(value) or is_view(value) else ()
-        return found
-
-    def _copy_without_rolling(self, block: Block) -> None:
-        self._survey.exempt(block)
-        super().nodes(block)
+    def _roll(self, stretch: Block) -> None:
+        copier = Copier()
+        copier.values = self.values
+        program, inside = Program(copier.block(stretch), self._survey), set(walk(stretch))
+        outside = mentioned_in(self._body, skipping=inside)
+        needed = [each for each in outside if each in inside]
+        loop = LoopBuilder(program, list(map(self.value, needed)), set(map(root_of, outside)))
+        self.builder.block += loop.code
+        self.values |= zip(needed, loop.results, strict=True)

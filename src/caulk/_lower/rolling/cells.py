@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any, NamedTuple, TypeGuard
 
-from caulk._ir.nodes import Constant, Instruction, Value, Variable, pointer_type, root_of
+from caulk._ir.nodes import Constant, Instruction, Value, Variable, is_local, pointer_type, root_of
 from caulk._ir.opcodes import ACCESS_CHAINS
 from caulk._ir.types import BOOL, Array, Pointer, Sequence, Struct, Type, lanes_of, part_of, width_of
 
@@ -88,7 +88,7 @@ def cell_of(value: Value, path: Path = ()) -> Cell:
 def cells_behind(pointer: Any) -> list[Cell]:
     """Those of a small local variable that an operand may point to."""
     variable = root_of(pointer)
-    if not isinstance(variable, Variable) or variable.type.storage != "Function":
+    if not is_local(variable):
         return []
     indexes: tuple[Value, ...] = ()
     while pointer is not variable:

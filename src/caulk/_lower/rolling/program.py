@@ -15,8 +15,8 @@ from caulk._ir.nodes import (
     Switch,
     Value,
     Variable,
-    operands_of,
-    walk,
+    is_local,
+    mentioned_in,
 )
 from caulk._ir.opcodes import JUMPS, is_pure
 from caulk._ir.rewrite import Copier
@@ -79,10 +79,7 @@ class _Subroutine(NamedTuple):
 
 
 class Program:
-    """After a step comes the next, unless it stores to `counter`.
-
-    The steps are made from a copy of the stretch, and `copies` gives each value's counterpart there.
-    """
+    """After a step comes the next, unless it stores to `counter`. The steps take over the stretch's nodes."""
 
     def __init__(self, stretch: Block, survey: Survey) -> None:
         self.steps: list[Step] = []
@@ -91,10 +88,8 @@ class Program:
         self._pending: Block = []
         self._subroutines: dict[tuple[Value, ...], _Subroutine] = {}
         self._falls_through = True
-        copier = Copier()
-        self._nodes(copier.block(stretch), {})
+        self._nodes(stretch, {})
         self._flush()
-        self.copies = copier.values
 
     def _nodes(self, nodes: Block, targets: dict[str, Any]) -> None:
         """`targets` has the label that each kind of jump leads to, and under "Return" the subroutine."""
@@ -204,7 +199,7 @@ class Program:
         copier.values |= pointers
         for parameter, variable in subroutine.inputs.items():
             copier.values[parameter] = self._emit("Load", parameter.type, variable)
-        for variable in _locals_of(function):
+        for variable in filter(is_local, mentioned_in(function.body)):
             copier.values[variable] = replace(variable, initializer=None)
             if variable.initializer:
                 self._store(copier.values[variable], variable.initializer)
@@ -247,11 +242,6 @@ def _can_pass(argument: Value) -> bool:
     return bool(paths_in(argument.type)) or (
         isinstance(argument, Variable | Parameter) and isinstance(argument.type, Pointer)
     )
-
-
-def _locals_of(function: Function) -> list[Variable]:
-    operands = dict.fromkeys(each for node in walk(function.body) for each in operands_of(node))
-    return [each for each in operands if isinstance(each, Variable) and each.type.storage == "Function"]
 
 
 def _rows(node: Instruction) -> list[Row]:

@@ -43,6 +43,13 @@ class Slots:
         else:
             self._builder.store(self._narrow.setdefault(cell, local_variable(cell.type)), value)
 
+    def save(self, cell: Cell) -> None:
+        """Copies from the variable that owns the cell, as `restore` does to it."""
+        self.write(cell, self._builder.load(self._builder.access(cell.owner, *cell.path)))
+
+    def restore(self, cell: Cell) -> None:
+        self._builder.store(self._builder.access(cell.owner, *cell.path), self.read(cell))
+
 
 def to_words(builder: Builder, value: Value) -> Value:
     if value.type is PAIR or width_of(value.type) == 64:

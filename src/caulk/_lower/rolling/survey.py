@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from caulk._ir.nodes import Block, Function, If, Instruction, Loop, Node, Switch, Value, blocks_of, walk
+from caulk._ir.nodes import Block, Function, If, Instruction, Loop, Node, Switch, Value, blocks_of
 from caulk._ir.opcodes import JUMPS, names
 from caulk._ir.types import F64, VOID, lanes_of, scalar_of
 from caulk._lower.rolling.cells import is_address, paths_in
@@ -53,10 +53,6 @@ def _joined(parts: Iterable[Facts]) -> Facts:
 class Survey:
     def __init__(self) -> None:
         self._known: dict[Node | Function, Facts] = {}
-
-    def exempt(self, block: Block) -> None:
-        """Keeps code that has been rolled from being rolled again."""
-        self._known |= dict.fromkeys(walk(block), Facts(is_pinned=True))
 
     def can_roll(self, node: Node) -> bool:
         facts = self.of(node)
