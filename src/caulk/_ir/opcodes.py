@@ -6,6 +6,7 @@ Caulk's own opcodes:
     BreakSwitch               leave the innermost switch
     Argument                  a value that the front end has yet to place; never seen by a pass
     MultiplyHigh              the high word of the product of two unsigned words
+    Polynomial                of its first operand, with the rest as coefficients, lowest power first
     Warp…, Async…, Tensor…    NVIDIA's matrix units and copy engines, which `_codegen/ptx.py` describes
 """
 
@@ -32,7 +33,7 @@ CHEAP = INTEGER_COMPARISONS | names("""
     CompositeConstruct CompositeExtract CompositeInsert CopyObject BitCount AccessChain GLSL.FAbs GLSL.Fma
 """)
 
-_PURE = CHEAP | names("UDiv SDiv UMod SRem SMod FDiv MultiplyHigh Argument")
+_PURE = CHEAP | names("UDiv SDiv UMod SRem SMod FDiv MultiplyHigh Polynomial Argument")
 _WRITE_THROUGH_POINTER = names("GLSL.Modf GLSL.Frexp")
 _READS = names("Load CooperativeMatrixLoadKHR")
 

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from caulk._ir.builder import local_variable, word
 from caulk._ir.needs import arithmetic_feature
-from caulk._ir.nodes import Instruction
+from caulk._ir.nodes import Instruction, Value
 from caulk._ir.rewrite import Rewriter
-from caulk._ir.types import F32, scalar_of
+from caulk._ir.types import F32, F64, U32, scalar_of
 from caulk._lang.dtypes import FLOAT32, FLOAT64
 from caulk._lang.functions import routine_function
+from caulk._lower.rolling import can_roll_for
 from caulk._lower.routines.elementary import BY_NAME
 from caulk._target import Feature, Target
 
@@ -25,6 +27,8 @@ class MathLowering(Rewriter):
         self._target = target
 
     def instruction(self, old: Instruction) -> Any:
+        if old.op == "Polynomial":
+            return self._polynomial(*self.operands(old.operands))
         if not lacks_math(old, self._target):
             return self.copy(old)
         dtype = FLOAT32 if scalar_of(old.type) is F32 else FLOAT64
@@ -33,3 +37,25 @@ class MathLowering(Rewriter):
         columns = map(self.builder.lanes, self.operands(old.operands))
         lanes = [self.builder.call(function, *arguments) for arguments in zip(*columns, strict=True)]
         return lanes[0] if len(lanes) == 1 else self.builder.construct(old.type, *lanes)
+
+    def _polynomial(self, x: Value, *coefficients: Value) -> Value:
+        """Horner's way. Each emulated multiply-add is hundreds of instructions, unless they get rolled."""
+        total, *lower = reversed(coefficients)
+        if x.type is F64 and Feature.FLOAT64 not in self._target.features and not can_roll_for(self._target):
+            return self._looped_polynomial(x, total, lower)
+        for coefficient in lower:
+            total = self.builder.apply("GLSL.Fma", total, x, coefficient)
+        return total
+
+    def _looped_polynomial(self, x: Value, highest: Value, lower: list[Value]) -> Value:
+        builder, total, counter = self.builder, local_variable(x.type), local_variable(U32)
+        builder.store(total, highest)
+        builder.store(counter, word(0))
+        with builder.loop():
+            place, coefficient = builder.load(counter), lower[0]
+            builder.break_if(builder.test("IEqual", place, len(lower)))
+            for index, each in enumerate(lower[1:], 1):
+                coefficient = builder.select(builder.test("IEqual", place, index), each, coefficient)
+            builder.store(total, builder.apply("GLSL.Fma", builder.load(total), x, coefficient))
+            builder.store(counter, builder.add(place, word(1)))
+        return builder.load(total)

@@ -15,15 +15,18 @@ from caulk._lower.rolling.program import Program
 from caulk._lower.rolling.survey import Survey
 from caulk._target import Feature, Target
 
-_AFFORDABLE = 2500  # instructions of emulated float64 in one kernel
+_AFFORDABLE = 2000  # instructions of emulated float64 in one kernel
+
+
+def can_roll_for(target: Target) -> bool:
+    """Only without 64-bit integers is the code so long. A driver that cuts loops short would cut this."""
+    features = target.features
+    return target.language == "spirv" and Feature.INT64 not in features and Feature.LONG_LOOPS in features
 
 
 def needs_rolling(module: Module, target: Target) -> bool:
-    """Only without 64-bit integers is the code so long. A driver that cuts loops short would cut this."""
-    if target.language != "spirv" or Feature.INT64 in target.features:
-        return False
     costs = (Survey().of_function(entry.function).cost for entry in module.entry_points)
-    return Feature.LONG_LOOPS in target.features and any(cost > _AFFORDABLE for cost in costs)
+    return can_roll_for(target) and any(cost > _AFFORDABLE for cost in costs)
 
 
 class Rolling(Rewriter):

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from numpy import float32, int32, uint32
 
-from caulk._lang.builtins.bits import bitcast
+from caulk._lang.builtins.bits import bitcast, instruction
 from caulk._lang.builtins.maths import fma
 from caulk._lang.dtypes import FLOAT32, DType
 from caulk._lang.source import func
@@ -119,17 +119,7 @@ def entry(table: Table, like: Number) -> Any:
 
 @func
 def polynomial(table: Table, x: Number) -> Number:
-    coefficients = entry(table, x)
-    if x.dtype is float32:
-        total = coefficients[-1]
-        for coefficient in coefficients[-2::-1]:
-            total = fma(total, x, coefficient)
-    else:  # a real loop, since each emulated multiply-add is hundreds of instructions for a driver to compile
-        typed = tuple(x.dtype(each) for each in coefficients)
-        total = typed[-1]
-        for power in range(len(typed) - 2, -1, -1):
-            total = fma(total, x, typed[power])
-    return total
+    return instruction("Polynomial", x.dtype, x, *(x.dtype(each) for each in entry(table, x)))
 
 
 @func

@@ -15,7 +15,9 @@ from caulk._lower.routines.elementary.tables import HALF_PI, HALF_PI_PIECES, TWO
 from caulk._lower.routines.elementary.wide import Wide, ordered_sum, product
 
 _LEADING_ZEROS = 2  # words of 2/π before the point
-_PLACES = tuple(map(uint32, (0,) * _LEADING_ZEROS + TWO_OVER_PI + (0,) * 32))  # padded for `_window` to halve
+_PLACES = tuple(
+    map(uint32, (0,) * _LEADING_ZEROS + TWO_OVER_PI + (0,) * 7)
+)  # padded to fill `_window`'s rows
 
 
 @func
@@ -34,10 +36,15 @@ def _moderate(size: Number) -> Any:
 
 
 @func
-def _window(start: Number, length: int, strides: tuple[int, ...]) -> Any:
-    """`length` words of 2/π from bit `start`, lowest first. Each bit of the index halves the candidates."""
-    words = _PLACES
-    for stride in strides:
+def _window(start: Number, length: int, rows: int) -> Any:
+    """`length` words of 2/π from bit `start`, lowest first.
+
+    They begin in one of `rows` rows of eight. Then each bit of the index halves the candidates.
+    """
+    words = _PLACES[: 8 + length]
+    for row in unrolled(1, rows):
+        words = _PLACES[8 * row : 8 * row + 8 + length] if start >= 256 * row else words
+    for stride in (4, 2, 1):
         later, earlier = words[stride : 2 * stride + length], words[: stride + length]
         words = later if start & 32 * stride else earlier
     shift = start & 31
@@ -68,9 +75,9 @@ def _huge(size: Number) -> Any:
     start = exponent + (32 * _LEADING_ZEROS - 2)
     leading = high_word(size) & (1 << format.place) - 1 | 1 << format.place
     if dtype is float32:
-        turns = _add_product((uint32(0),) * 3, _window(start, 3, (4, 2, 1)), leading)
+        turns = _add_product((uint32(0),) * 3, _window(start, 3, 1), leading)
     else:
-        window = _window(start, 6, (32, 16, 8, 4, 2, 1))
+        window = _window(start, 6, 5)
         turns = _add_product((uint32(0),) * 6, window, low_word(size))
         turns = turns[:1] + _add_product(turns[1:], window, leading)
     # The top two bits count quarter turns. Reading what follows as signed rounds the count to nearest.
