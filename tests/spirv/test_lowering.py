@@ -30,7 +30,6 @@ from caulk._spirv.binary import decode
 from caulk._spirv.exporter import export_module
 from caulk._spirv.importer import import_module
 
-SLOW_TO_COMPILE = ("float64_matrices.comp", "int64_aggregates.comp", "int64_narrow.comp", "int64_image.comp")
 BINARIES = sorted(path.relative_to(MODULES).as_posix() for path in MODULES.glob("*/*.spv"))
 OUTPUT = "layout(binding = 0) buffer Out { int64_t dst[]; };"
 
@@ -55,9 +54,7 @@ def test_a_module_keeps_its_results(name):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_an_optimised_module_keeps_its_results_and_compiles_for_the_pi(name):
-    lowered = assert_lowers_rightly(name, build(name, "vulkan1.2", True))
-    if name not in SLOW_TO_COMPILE:
-        vendor_compile("pi5", scratch_file(lowered))
+    vendor_compile("pi5", scratch_file(assert_lowers_rightly(name, build(name, "vulkan1.2", True))))
 
 
 @pytest.mark.parametrize("name", ["int64_aggregates.comp", "int64_specialised.comp", "int64_tangle.comp"])

@@ -1,6 +1,7 @@
 """Flattens a stretch of structured code, and the functions that it calls, into numbered steps."""
 
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from caulk._ir.builder import local_variable
@@ -35,6 +36,7 @@ from caulk._lower.rolling.survey import Survey, cost_of
 
 MOST_SOURCES = 3
 _LONGEST_TABLED = 4  # a longer sequence of cheap instructions runs faster as it is
+_MOST_CONSTANTS = 32  # in a block, since the Pi's compiler would give each a register for the whole loop
 
 
 class Operation(NamedTuple):
@@ -232,10 +234,18 @@ class Program:
     def _flush(self) -> None:
         pending, self._pending = self._pending, []
         tabled = [_rows(node) if isinstance(node, Instruction) else [] for node in pending]
-        if all(tabled) and sum(map(len, tabled)) <= _LONGEST_TABLED:
-            self.steps += (row for rows in tabled for row in rows)
-        else:
+        is_short = all(tabled) and sum(map(len, tabled)) <= _LONGEST_TABLED
+        if (
+            not is_short
+            and sum(isinstance(each, Constant) for each in mentioned_in(pending)) <= _MOST_CONSTANTS
+        ):
             self.steps.append(pending)
+            return
+        for has_rows, group in groupby(zip(pending, tabled, strict=True), lambda pair: bool(pair[1])):
+            if has_rows:
+                self.steps += (row for _, rows in group for row in rows)
+            else:
+                self.steps.append([node for node, _ in group])
 
 
 def _can_pass(argument: Value) -> bool:

@@ -30,8 +30,8 @@ def _small_cosine(r: Wide) -> Any:
     return ordered_sum(1.0, fma(square, polynomial(COS, square), -r.head * r.tail))
 
 
-@func
-def _sine(size: Number, lead: int) -> Number:
+@routine
+def _sine(size: Number, lead: Number) -> Number:
     """sin(size + lead·π/2)."""
     count, rest = quarter_turns(size)
     count += lead
