@@ -12,7 +12,7 @@ from caulk._lower.routines.elementary import BY_NAME
 
 accuracy = runpy.run_path(str(ROOT / "tools/measure_math.py"))
 NAMES, measure = accuracy["NAMES"], accuracy["measure"]
-COMMONEST = ["sin", "cos", "pow", "tanh", "erf"]
+COMMONEST = ["exp", "log", "sin", "cos", "pow", "tanh", "erf"]
 SAMPLES = 3000  # for two arguments, about half are pairs of edge values
 
 
@@ -30,22 +30,17 @@ def test_float32_is_within_4_ulp(device):
     assert_accurate(device, NAMES, np.float32)
 
 
-def test_float64_is_within_4_ulp(native):
-    """Software float64 is slow to compile, so tools/measure_math.py covers the rest of its functions."""
-    assert_accurate(native, NAMES if "float64" in native.features else ["exp", "log"], np.float64)
+@pytest.mark.parametrize("name", NAMES)
+def test_float64_is_within_4_ulp(native, name):
+    assert_accurate(native, [name], np.float64)
 
 
 @pytest.mark.parametrize("name", COMMONEST)
-def test_software_float64_is_within_4_ulp(name):
+def test_software_float64_on_native_int64_is_within_4_ulp(name):
     assert_accurate(ck.device(require_device(SOFTWARE["lavapipe"]), "intel-tgl"), [name], np.float64)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_rolled_float64_is_within_4_ulp(name):
-    assert_accurate(ck.device(require_device(SOFTWARE["lavapipe"]), "pi5"), [name], np.float64)
-
-
-@pytest.mark.parametrize("name", ["exp", "log", *COMMONEST])
+@pytest.mark.parametrize("name", COMMONEST)
 def test_the_pi_compiles_software_float64(name, tmp_path):
     """Its compiler's time grows with the square of the length."""
     module, row = tmp_path / "function.spv", np.zeros((1, 1))

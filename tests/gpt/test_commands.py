@@ -91,6 +91,7 @@ def test_sampling(trained, capsys):
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 @pytest.mark.parametrize("ending", ["SIGKILL", "SIGINT"])
 def test_a_stopped_run_resumes_as_if_unbroken(text, tmp_path, ending):
+    support.require_device(DRIVER)
     with subprocess.Popen(as_process(training(text, tmp_path / "a", 10**6)), stdout=subprocess.PIPE) as child:
         for line in child.stdout:
             if line.split()[:2] == [b"step", b"20"]:

@@ -1,5 +1,6 @@
 """What each emulation costs, against the same device with the feature left on."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -53,6 +54,11 @@ def multiply_add(out: Buffer, x: Buffer) -> None:
     for _ in range(_MULTIPLY_ADDS):
         total = fma(total, value, value)
     out[global_id(0)] = total
+
+
+@kernel
+def sine(out: Buffer, x: Buffer) -> None:
+    out[global_id(0)] = math.sin(x[global_id(0)])
 
 
 @kernel
@@ -113,6 +119,8 @@ def measure(device: Device) -> Iterator[Measurement]:
     yield _against_native("subgroup sum", device, ("subgroup_arithmetic",), subgroup_mean, (ones,), ones, 0)
 
     x = random.uniform(-0.9, 0.9, size // 16)
+    for name, lacking in (("float64 sine", ("float64",)), ("float64 sine, no int64", ("float64", "int64"))):
+        yield _against_native(name, device, lacking, sine, (x * 10,), np.sin(x * 10), 1e-14)
     limit = x / (1 - x)  # what the repeated multiply-add converges to
     emulated = _clock(
         "float64", _without(device, lambda feature: "float64" in feature), multiply_add, (x,), limit, 1e-10

@@ -20,8 +20,8 @@ _AFFORDABLE = 2000  # instructions of emulated float64 in one kernel
 
 def can_roll_for(target: Target) -> bool:
     """Only without 64-bit integers is the code so long. A driver that cuts loops short would cut this."""
-    features = target.features
-    return target.language == "spirv" and Feature.INT64 not in features and Feature.LONG_LOOPS in features
+    features, inlines_calls = target.features, target.language == "spirv" and not target.interpreted
+    return inlines_calls and Feature.INT64 not in features and Feature.LONG_LOOPS in features
 
 
 def needs_rolling(module: Module, target: Target) -> bool:
