@@ -81,10 +81,9 @@ def test_a_bad_command_gets_one_message(arguments, status, message):
     assert "Traceback" not in done.stderr
 
 
-def test_a_compiler_is_needed_on_first_use_only(tmp_path):
-    without_compiler = {name: os.environ[name] for name in os.environ.keys() - {"CC"}} | {
-        "PATH": str(tmp_path)
-    }
+def test_a_compiler_is_needed_on_first_use_only(tmp_path, monkeypatch):
+    monkeypatch.delenv("CC", raising=False)
+    without_compiler = os.environ | {"PATH": str(tmp_path)}
     first = execute("--", "/bin/true", env=without_compiler | {"CAULK_CACHE_DIR": str(tmp_path)})
     assert first.returncode == 1
     assert "needs a C compiler on first use" in first.stderr
