@@ -49,6 +49,26 @@ def test_no_identity_is_assumed_and_roundings_hold_at_every_size(native, dtype):
 
 
 @ck.kernel
+def known_to_the_driver(out, value: ck.Const):
+    cell = ck.private(1, out.dtype)
+    cell[0] = value  # Caulk does not see through the cell, but a driver's optimiser does
+    a = cell[0]
+    for row, result in enumerate((math.floor(a), math.ceil(a), math.trunc(a), round(a), a // 1, math.exp(a))):
+        out[row] = result
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("value", [math.nan, -math.inf, 3e9, 2.0**52 - 0.5, -1e20])
+def test_a_constant_beyond_every_integer_is_rounded(native, dtype, value):
+    x, out = dtype(value), np.ones(6, dtype)
+    known_to_the_driver.over(1, device=native)(out, value)
+    with np.errstate(invalid="ignore", over="ignore"):
+        assert_same_floats(
+            out, np.stack([np.floor(x), np.ceil(x), np.trunc(x), np.rint(x), x // 1, np.exp(x)])
+        )
+
+
+@ck.kernel
 def extremes(x, out):
     a = x[ck.global_id(0)]
     for row, result in enumerate((min(0.5, a), max(-2.0, a), min(a, 0.5), 0.5 if a > 0.5 else a)):

@@ -121,8 +121,8 @@ class CudaPrinter(CPrinter):
     def builtin(self, name: str, type: Type) -> str:
         return _BUILTINS[name]
 
-    def math_function(self, name: str, type: Type) -> str:
-        return name + "f" * (type is F32)
+    def math_call(self, name: str, type: Type, arguments: list[str]) -> str:
+        return f"{name}{'f' * (type is F32)}({', '.join(arguments)})"
 
     def atomic(self, instruction: Instruction) -> str:
         element, values = self.atomic_parts(instruction)

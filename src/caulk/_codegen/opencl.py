@@ -6,7 +6,7 @@ from typing import ClassVar
 from caulk._codegen.printer import FLOAT_OPERATORS, CPrinter
 from caulk._ir import opcodes
 from caulk._ir.nodes import Instruction, Variable
-from caulk._ir.types import BOOL, F16, F64, U64, Type, Vector, lanes_of, width_of
+from caulk._ir.types import BOOL, F16, F32, F64, U64, Type, Vector, lanes_of, width_of
 
 _ATOMICS = {
     "IAdd": "add",
@@ -21,6 +21,8 @@ _ATOMICS = {
     "Exchange": "xchg",
     "CompareExchange": "cmpxchg",
 }
+_ROUNDINGS = ("floor", "ceil", "trunc", "rint")
+_ALL_WHOLE_FROM: dict[Type, str] = {F32: "0x1p23f", F64: "0x1p52"}
 _HALF_CONVERSIONS = """
 inline float half_to_float(ushort bits) { return vload_half(0, (const __private half*)&bits); }
 inline ushort float_to_half(float x) { ushort h; vstore_half_rte(x, 0, (__private half*)&h); return h; }
@@ -79,6 +81,13 @@ class OpenCLPrinter(CPrinter):
     def builtin(self, name: str, type: Type) -> str:
         function = {"LocalInvocationId": "get_local_id", "WorkgroupId": "get_group_id"}[name]
         return self.make_vector(type, [f"(uint){function}({axis})" for axis in range(3)])
+
+    def math_call(self, name: str, type: Type, arguments: list[str]) -> str:
+        """PoCL rounds by way of an integer, and drops a whole kernel where it can see that overflow."""
+        call = f"{name}({', '.join(arguments)})"
+        if name in _ROUNDINGS:
+            return f"fabs({arguments[0]}) < {_ALL_WHOLE_FROM[type]} ? {call} : {arguments[0]}"
+        return call
 
     def atomic(self, instruction: Instruction) -> str:
         pointer = instruction.operands[0]

@@ -135,8 +135,8 @@ class CPrinter(ABC):
     def special(self, instruction: Instruction) -> str | None:
         """The dialect's own expression for a whole instruction, or its statement if there is no result."""
 
-    def math_function(self, name: str, type: Type) -> str:
-        return name
+    @abstractmethod
+    def math_call(self, name: str, type: Type, arguments: list[str]) -> str: ...
 
     def type(self, type: Type) -> str:
         if isinstance(type, Vector):
@@ -343,7 +343,7 @@ class CPrinter(ABC):
             return template.format(*texts, type=self.type(type))
         if op.startswith(("GLSL.", "CL.")) and isinstance(type, Float):
             name = op.partition(".")[2]
-            return f"{self.math_function(_MATH_NAMES.get(name, name.lower()), type)}({', '.join(texts)})"
+            return self.math_call(_MATH_NAMES.get(name, name.lower()), type, texts)
         signed = (
             [self.signed(*pair) for pair in zip(operands, texts, strict=True)]
             if not isinstance(source, Float)
