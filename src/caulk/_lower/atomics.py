@@ -17,10 +17,9 @@ from caulk._ir.nodes import (
     Value,
     Variable,
     integer,
-    operands_of,
+    mentioned_in,
     pointer_type,
     root_of,
-    walk,
 )
 from caulk._ir.opcodes import ACCESS_CHAINS, EXCLUSIVE_SCAN, REDUCE, RELAXED, SUBGROUP_SCOPE, is_atomic
 from caulk._ir.types import BOOL, PAIR, U32, U64, VOID, Float, Int, Pointer, Type, width_of
@@ -69,9 +68,7 @@ class AtomicLowering(Retyping):
     def run(self, module: Module, contents: Contents) -> Module:
         is_recent = self._target.language == "spirv" and module.version >= (1, 3)
         self._has_subgroups = is_recent and usable_subgroup_size(self._target) > 1
-        used = {
-            each for owner in contents.functions for node in walk(owner.body) for each in operands_of(node)
-        }
+        used = {each for owner in contents.functions for each in mentioned_in(owner.body)}
         peers: dict[tuple[Value | None, Type], list[Instruction]] = defaultdict(list)
         for each in contents.instructions:
             if is_atomic(each.op):

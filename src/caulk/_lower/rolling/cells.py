@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeGuard
 from caulk._ir.nodes import Constant, Instruction, Value, Variable, is_local, pointer_type, root_of
 from caulk._ir.opcodes import ACCESS_CHAINS
 from caulk._ir.types import BOOL, Array, Pointer, Sequence, Struct, Type, lanes_of, part_of, width_of
+from caulk._lower.memory import part_count
 
 Path = tuple[int, ...]
 _MOST_SCALARS = 16
@@ -25,10 +26,6 @@ class Cell(NamedTuple):
         return type
 
 
-def parts_of(type: Type) -> tuple[Type, ...]:
-    return (type.element,) * type.length if isinstance(type, Sequence) else type.parts()
-
-
 @cache
 def paths_in(type: Type) -> tuple[Path, ...]:
     """Those of its scalars, or none where a type is too large or is not made of numbers."""
@@ -36,7 +33,7 @@ def paths_in(type: Type) -> tuple[Path, ...]:
         return ((),) if type is BOOL or width_of(type) else ()
     if isinstance(type, Array) and not (isinstance(type.length, int) and type.length <= _MOST_SCALARS):
         return ()
-    inner = list(map(paths_in, parts_of(type)))
+    inner = [paths_in(part_of(type, index)) for index in range(part_count(type))]
     paths = tuple((index, *path) for index, each in enumerate(inner) for path in each)
     return paths if all(inner) and len(paths) <= _MOST_SCALARS else ()
 
@@ -70,7 +67,7 @@ def is_view(value: Any) -> TypeGuard[Instruction]:
     if not isinstance(value, Instruction) or not paths_in(value.type):
         return False
     if value.op == "CompositeConstruct":
-        return len(value.operands) == len(parts_of(value.type))
+        return len(value.operands) == part_count(value.type)
     return value.op in ("CompositeExtract", "CopyObject") and bool(paths_in(value.operands[0].type))
 
 

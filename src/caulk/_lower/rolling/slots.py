@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 from caulk._ir.builder import Builder, local_variable, word
 from caulk._ir.nodes import Value, Variable
-from caulk._ir.types import BOOL, PAIR, U32, Array, Pointer, Sequence, Struct, Type, width_of
-from caulk._lower.rolling.cells import Cell, Path, fits_slot, parts_of
+from caulk._ir.types import BOOL, PAIR, U32, Array, Pointer, Sequence, Struct, Type, part_of, width_of
+from caulk._lower.memory import part_count
+from caulk._lower.rolling.cells import Cell, Path, fits_slot
 
 
 class Slots:
@@ -68,5 +69,5 @@ def from_words(builder: Builder, words: Value, type: Type) -> Value:
 def assemble(builder: Builder, type: Type, scalar_at: Callable[[Path], Value], path: Path = ()) -> Value:
     if not isinstance(type, Sequence | Struct):
         return scalar_at(path)
-    parts = enumerate(parts_of(type))
-    return builder.construct(type, *(assemble(builder, part, scalar_at, (*path, at)) for at, part in parts))
+    parts = (assemble(builder, part_of(type, at), scalar_at, (*path, at)) for at in range(part_count(type)))
+    return builder.construct(type, *parts)

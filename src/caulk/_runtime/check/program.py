@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from caulk._ir.contents import contents_of
-from caulk._ir.nodes import Instruction, Loop, Module, Variable, operands_of, walk
+from caulk._ir.nodes import Instruction, Loop, Module, Variable, mentioned_in, walk
 from caulk._ir.opcodes import is_atomic
 from caulk._ir.types import decoration, natural_size
 from caulk._lang.checks import Site
@@ -30,12 +30,7 @@ class Program:
             if each.type.storage in ("Function", "Private", "Input") and each not in indexed
         }
         sites: dict[Storage, list[Site]] = defaultdict(list)
-        used = {
-            each
-            for function in contents.functions
-            for node in walk(function.body)
-            for each in operands_of(node)
-        }
+        used = {each for function in contents.functions for each in mentioned_in(function.body)}
         blind: set[Site] = set()
         for instruction in contents.instructions:
             if instruction.op == "Check.Access":
@@ -75,5 +70,4 @@ def _usage(storage: Storage, sites: list[Site], blind: set[Site]) -> Usage:
 
 
 def _depends_on_atomics(loop: Loop) -> bool:
-    used = (operand for node in walk(loop.body) for operand in operands_of(node))
-    return any(isinstance(each, Instruction) and is_atomic(each.op) for each in used)
+    return any(isinstance(each, Instruction) and is_atomic(each.op) for each in mentioned_in(loop.body))

@@ -15,9 +15,7 @@ from caulk._lower.routines.elementary.tables import HALF_PI, HALF_PI_PIECES, TWO
 from caulk._lower.routines.elementary.wide import Wide, ordered_sum, product
 
 _LEADING_ZEROS = 2  # words of 2/π before the point
-_PLACES = tuple(
-    map(uint32, (0,) * _LEADING_ZEROS + TWO_OVER_PI + (0,) * 7)
-)  # padded to fill `_window`'s rows
+_PLACES = tuple(map(uint32, (0,) * _LEADING_ZEROS + TWO_OVER_PI + (0,) * 7))  # padded for `_window`'s rows
 
 
 @func
