@@ -10,7 +10,7 @@ from numpy import bool, float16, float32, float64, int8, int16, int32, int64, ui
 
 from caulk import ops
 from caulk._errors import CaulkError, CompileError, DeviceError, KernelError, UnsupportedError
-from caulk._graph.eager import matmul
+from caulk._graph.arithmetic import matmul
 from caulk._graph.grad import grad, value_and_grad
 from caulk._graph.jit import jit
 from caulk._kernels.matmul.block import ProductBlock, product_block

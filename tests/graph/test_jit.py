@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import caulk as ck
 from caulk import ops
 from caulk._graph import execution
+from caulk._graph.tensor import Fold
 from caulk._runtime.overlapping import waves
 
 
@@ -149,8 +150,16 @@ def test_independent_launches_may_run_in_any_order(gpu, monkeypatch):
     sizes, record, ones = [], gpu._queue.driver.record, np.ones((2000, 2), np.int32)
     monkeypatch.setenv("CAULK_DEBUG", "0")
     monkeypatch.setattr(gpu._queue.driver, "record", backwards)
-    assert_array_equal(ck.jit(totals, device=gpu)(ones).numpy(), np.repeat(np.arange(5) * 2000, 2))
-    assert (sizes, ones.min(), ones.max()) == ([5, 5, 1], 8001, 8001)
+    jitted, x = ck.jit(totals), gpu.array(ones)
+    for _ in range(2):
+        x[...] = ones
+        assert_array_equal(jitted(x).numpy(), np.repeat(np.arange(5) * 2000, 2))
+        with gpu.record() as recording:
+            sums = jitted(x)
+    x[...] = ones
+    recording.replay()
+    assert_array_equal(sums.numpy(), np.repeat(np.arange(5) * 2000, 2))
+    assert (sizes[-3:], x.numpy().min(), x.numpy().max()) == ([5, 5, 1], 8001, 8001)
 
 
 def test_padding_in_a_product_is_not_taken_for_an_index(gpu):
@@ -167,4 +176,4 @@ def test_many_small_sums_are_joined_before_their_parts_are_added(gpu, launches):
         return xp.concat([*products, *(xp.sum(x * at, axis=0, dtype=np.int32) for at in range(4))], axis=None)
 
     assert_array_equal(ck.jit(statistics, device=gpu)(ops, x).numpy(), statistics(np, x))
-    assert (len(launches), launches[-1].root.kind) == (9, "fold")
+    assert (len(launches), type(launches[-1].root)) == (9, Fold)

@@ -122,6 +122,6 @@ def test_a_quantised_lstm_is_within_quantisation_noise(model_device):
 
 
 def test_an_option_that_would_be_ignored_is_refused(any_device):
-    proto, _ = one_node(f"com.microsoft.{GROUPED}, softcap=30.0>", *[X] * 11)
-    with pytest.raises(ck.UnsupportedError, match=r"with input 10, .*with softcap"):
+    proto, _ = one_node(f"com.microsoft.{GROUPED}, softcap=30.0>", *[X] * 12)
+    with pytest.raises(ck.UnsupportedError, match=r"with input 11, .*with softcap"):
         InferenceSession(proto, device=any_device)

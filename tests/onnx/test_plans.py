@@ -7,36 +7,28 @@ from onnx_support import assert_like_onnxruntime, model, normal, session
 import caulk as ck
 from caulk._runtime.driver import OutOfMemoryError
 from caulk._runtime.observers import Observer, observing
-from caulk.onnx import InferenceSession, _plans, _tracing
-
-
-@pytest.fixture
-def traces(monkeypatch):
-    """Gains an entry whenever a plan is made."""
-    made, finish = [], _tracing.Trace.finish
-    monkeypatch.setattr(_tracing.Trace, "finish", lambda *arguments: made.append(finish(*arguments)))
-    return made
+from caulk.onnx import InferenceSession, _runner, _tracing
 
 
 def launches(of):
-    (plan, _), *_ = of._plans._kept.values()
-    return sum(len(segment.recording._commands) for segment in plan.segments)
+    ((chain,), *_) = of._runner._chains.values()
+    return sum(segment.plan.launches for segment in chain.segments)
 
 
-def test_a_computed_shape_is_checked_at_each_call(model_device, traces):
+def test_a_computed_shape_is_checked_at_each_call(model_device):
     text = """(float[4] x) => (float[n] y, float[4] e) {
         e = Exp(x) big = Greater(e, one) kept = Compress(e, big) y = Add(kept, kept) }"""
     xs = [1, -1, 2, -1], [-1, -1, 3, 0.5], [1, 2, 3, -1], [-1, -1, -1, -1]
-    assert_like_onnxruntime(model_device, model(text, one=np.float32(1)), *({"x": np.float32(x)} for x in xs))
-    assert len(traces) == 3
+    feeds = [{"x": np.float32(x)} for x in xs]
+    ours = assert_like_onnxruntime(model_device, model(text, one=np.float32(1)), *feeds, *feeds)
+    assert (ours.trace_count, ours.resume_count) == (1, 2)
 
 
-def test_an_input_that_is_a_shape_has_a_plan_for_each_value(model_device, traces):
+def test_an_input_that_is_a_shape_has_a_plan_for_each_value(model_device):
     proto = model("(float[6] x, int64[2] shape) => (y) { y = Reshape(x, shape) }")
     shapes = (2, 3), (3, 2), (2, 3), (3, 2)
     feeds = ({"x": normal(6, seed=at), "shape": np.int64(shape)} for at, shape in enumerate(shapes))
-    assert_like_onnxruntime(model_device, proto, *feeds)
-    assert len(traces) == 2
+    assert assert_like_onnxruntime(model_device, proto, *feeds).trace_count == 2
 
 
 HALVING = """(float[2] x) => (float[2] last, float[n, 2] steps) {
@@ -54,7 +46,7 @@ HALVING = """(float[2] x) => (float[2] last, float[n, 2] steps) {
 
 @pytest.mark.parametrize("most_segments", [256, 2])
 def test_a_loop_ends_when_its_data_say_so(model_device, monkeypatch, most_segments):
-    monkeypatch.setattr(_plans, "_MOST_SEGMENTS", most_segments)
+    monkeypatch.setattr(_tracing, "_MOST_SEGMENTS", most_segments)
     proto = model(HALVING, one=np.float32(1), half=np.float32(0.5))
     xs = [9, 3], [8, 2], [40, 1], [2, 0], [0, 0]
     assert_like_onnxruntime(model_device, proto, *({"x": np.float32(x)} for x in xs))
@@ -129,19 +121,19 @@ def test_new_lengths_compile_nothing_and_old_plans_go(model_device):
         for length in range(20, 100):
             rows.run(None, {"x": normal(length, 8)})
     assert len(compiled) <= 2
-    assert len(rows._plans._kept) == _plans._MOST_PLANS
+    assert len(rows._runner._chains) == _runner._MOST_CHAINS
 
 
 def test_the_session_survives_running_out_of_memory(model_device, monkeypatch):
     rows, queue, x = session(model_device, ROWS, w=normal(8, 8)), model_device._queue, normal(3, 8)
-    (expected,), allocate = rows.run(None, {"x": x}), queue.allocate
+    (expected,), allocate = rows.run(None, {"x": x}), queue._pool.allocate
 
-    def scarce(size, granted=iter([True, False] * 2)):  # noqa: B008
+    def scarce(size, granted=iter([True, False, False])):  # noqa: B008
         if size > 1 << 16 and not next(granted):
             raise OutOfMemoryError("out of memory")
         return allocate(size)
 
-    monkeypatch.setattr(queue, "allocate", scarce)
+    monkeypatch.setattr(queue._pool, "allocate", scarce)
     with pytest.raises(ck.DeviceError, match="out of memory"):
         rows.run(None, {"x": normal(5000, 8)})
     np.testing.assert_array_equal(rows.run(None, {"x": x})[0], expected)
@@ -162,7 +154,7 @@ def test_gelu_and_layer_norm_are_recognised(model_device, last, nodes, axis):
     numbers = {"one": np.float32(1), "half": np.float32(0.5), "root": np.float32(2**0.5)}
     proto = model(f"(float[3, 8] x) => (y) {{ {nodes} }}", axes=np.int64([axis]), **numbers)
     spelt = assert_like_onnxruntime(model_device, proto, {"x": normal(3, 8)})
-    assert spelt._graph(("x",), ("y",)).nodes[-1].op == last
+    assert spelt._runner._graph(("x",), ("y",)).nodes[-1].op == last
 
 
 def test_looking_for_attention_ends_soon(model_device):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from caulk._bench.measuring import Measurement
+from caulk._errors import UnsupportedError
 from caulk._runtime.device import Device
 
 DEFAULT_MODEL = "hf:Xenova/all-MiniLM-L6-v2"
@@ -39,9 +40,37 @@ def _memory(settings: Settings) -> Iterator[Measurement]:
 
 
 def _minilm(settings: Settings) -> Iterator[Measurement]:
+    _require_onnx()
     from caulk._bench import minilm
 
     return minilm.measure(settings.device, settings.model)
+
+
+def _eager(settings: Settings) -> Iterator[Measurement]:
+    from caulk._bench import eager
+
+    return eager.measure(settings.device)
+
+
+def _start(settings: Settings) -> Iterator[Measurement]:
+    _require_onnx()
+    from caulk._bench import start
+
+    return start.measure(settings.device, settings.model)
+
+
+def _decode(settings: Settings) -> Iterator[Measurement]:
+    _require_onnx()
+    from caulk._bench import decode
+
+    return decode.measure(settings.device)
+
+
+def _require_onnx() -> None:
+    try:
+        import caulk.onnx  # noqa: F401
+    except ImportError as error:
+        raise UnsupportedError(str(error)) from None
 
 
 def _gpt(settings: Settings) -> Iterator[Measurement]:
@@ -79,8 +108,11 @@ BENCHMARKS: dict[str, Callable[[Settings], Iterator[Measurement]]] = {
     "matmul": _matmul,
     "shapes": _shapes,
     "launch": _launch,
+    "eager": _eager,
     "memory": _memory,
     "minilm": _minilm,
+    "start": _start,
+    "decode": _decode,
     "gpt": _gpt,
     "emulation": _emulation,
     "spirv": _spirv,

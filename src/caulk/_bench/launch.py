@@ -1,12 +1,10 @@
 """The host's time for one warm launch of a small kernel."""
 
-import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from caulk._bench.measuring import Clock, Measurement, check, compare
+from caulk._bench.measuring import Clock, Measurement, check, compare, enqueuing_clock
 from caulk._lang.builtins.position import global_id
 from caulk._lang.values import Buffer, Number
 from caulk._runtime.device import Device
@@ -24,17 +22,6 @@ def scale(x: Buffer, out: Buffer, factor: Number) -> None:
     out[global_id(0)] = x[global_id(0)] * factor
 
 
-def _clock(launch: Callable[[], Any], wait: Callable[[], Any]) -> Clock:
-    def clock(count: int) -> float:
-        wait()
-        start = time.perf_counter()
-        for _ in range(count):
-            launch()
-        return time.perf_counter() - start
-
-    return clock
-
-
 def _raw_kernel_clock(device: Device) -> Clock | None:
     """CuPy's, where it is installed and can use the same GPU through the same interface."""
     try:
@@ -45,7 +32,7 @@ def _raw_kernel_clock(device: Device) -> Clock | None:
         return None
     raw, x, out = cupy.RawKernel(_PEER_SOURCE, "scale"), cupy.ones(_SIZE, "f"), cupy.empty(_SIZE, "f")
     factor, size = np.float32(2), np.int32(_SIZE)
-    return _clock(
+    return enqueuing_clock(
         lambda: raw((_SIZE // 256,), (256,), (x, out, factor, size)), cupy.cuda.Device().synchronize
     )
 
@@ -53,7 +40,7 @@ def _raw_kernel_clock(device: Device) -> Clock | None:
 def measure(device: Device) -> Iterator[Measurement]:
     data = np.random.default_rng(0).random(_SIZE, np.float32)
     x, out = device.array(data), device.zeros(_SIZE)
-    clocks = [_clock(lambda: scale.over(_SIZE)(x, out, 2.0), device.synchronize)]
+    clocks = [enqueuing_clock(lambda: scale.over(_SIZE)(x, out, 2.0), device.synchronize)]
     clocks[0](2)
     check("a launch", out.numpy(), data * 2, 0)
     peer = _raw_kernel_clock(device)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from caulk import ops
 from caulk._bench.measuring import Measurement, after_rest, check, compare, device_clock, host_clock
 from caulk._bench.peers import Torch, torch_on
-from caulk._graph.eager import matmul
+from caulk._graph.arithmetic import matmul
 from caulk._graph.jit import jit
 from caulk._lang.dtypes import FLOAT32
 from caulk._runtime.device import Device

@@ -81,6 +81,16 @@ def host_clock(work: Callable[[], Any]) -> Clock:
     return clock
 
 
+def enqueuing_clock(work: Callable[[], Any], wait: Callable[[], Any]) -> Clock:
+    """The host's time to start the work on an idle device."""
+
+    def clock(count: int) -> float:
+        wait()
+        return host_clock(work)(count)
+
+    return clock
+
+
 def check(name: str, result: NDArray[Any], expected: NDArray[Any], tolerance: float) -> None:
     """`tolerance` bounds ‖result − expected‖ / ‖expected‖; 0 demands equality."""
     if tolerance == 0:

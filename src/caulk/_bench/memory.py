@@ -11,8 +11,10 @@ from caulk._bench.measuring import Measurement, check, compare, device_clock
 from caulk._graph.execution import evaluate
 from caulk._graph.jit import jit
 from caulk._graph.tensor import from_array
+from caulk._graph.updates import update
 from caulk._runtime.device import Device
 from caulk._runtime.driver import Copy
+from caulk._runtime.recording import Step
 
 _BYTES = {"large": 1 << 30, "small": 1 << 26, "cpu": 1 << 26}
 _COLUMNS = 1024
@@ -58,13 +60,13 @@ def measure(device: Device) -> Iterator[Measurement]:
     out = device.empty(x.shape, x.dtype)
 
     def by_kernel() -> None:
-        evaluate(device, [from_array(x)], {0: out})
+        evaluate(device, [], [update(from_array(out), out._layout, from_array(x))])
 
     def by_driver(count: int) -> float:
         """Not recorded, which would slow it on CUDA."""
         with device.timer() as timer:
             for _ in range(count):
-                device._queue.submit(Copy(out._allocation.memory, 0, x._allocation.memory, 0, x.nbytes), ())
+                device._queue.submit(Step(Copy(out._allocation, 0, x._allocation, 0, x.nbytes)))
         return timer.seconds
 
     copies = device_clock(device, by_kernel), by_driver

@@ -8,8 +8,8 @@ import numpy as np
 
 from caulk._bench.measuring import Measurement, after_rest, check, compare, host_clock
 from caulk._bench.peers import Torch, torch_on
-from caulk._errors import UnsupportedError
 from caulk._runtime.device import Device
+from caulk.onnx import InferenceSession, _reference, _sources
 
 _LENGTH = 128
 _CONFIG = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
@@ -17,10 +17,6 @@ Work = Callable[[], Any]
 
 
 def measure(device: Device, model: str) -> Iterator[Measurement]:
-    try:
-        from caulk.onnx import InferenceSession, _reference, _sources
-    except ImportError as error:
-        raise UnsupportedError(str(error)) from None
     path = _sources.ModelSource(model).model_path()
     reference, torch = _reference.reference_session(path), torch_on(device)
     session, is_large = InferenceSession(path, device=device), device.target.schedule == "large"

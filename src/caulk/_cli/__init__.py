@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import caulk
-from caulk._cli import bench, devices, doctor, execute, gpt, run, spirv
+from caulk._cli import bench, cache, devices, doctor, execute, generate, gpt, run, spirv
 from caulk._errors import CaulkError
 
 app = typer.Typer(
@@ -18,7 +18,9 @@ app = typer.Typer(
 app.command("devices")(devices.devices)
 app.command("doctor")(doctor.doctor)
 app.command("run")(run.run)
+app.command("generate")(generate.generate)
 app.command("bench")(bench.bench)
+app.command("cache")(cache.cache)
 app.add_typer(gpt.app, name="gpt")
 app.command("exec", context_settings=execute.SETTINGS)(execute.execute)
 app.add_typer(spirv.app, name="spirv")

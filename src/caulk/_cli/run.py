@@ -1,34 +1,30 @@
 """`caulk run`."""
 
 import os
+import sys
 import time
 import zipfile
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 from numpy.typing import NDArray
-from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from caulk._cli.options import DeviceOption, ProfileOption
+from caulk._cli.answers import answer_lines
+from caulk._cli.options import DeviceOption, PrecisionOption, ProfileOption
+from caulk._cli.terminal import compiling_progress
 from caulk._errors import CaulkError, InputError, UnsupportedError
 from caulk._runtime import tracing
 from caulk._runtime.device import device as open_device
-from caulk._runtime.observers import Observer, observing
 
 Arrays = dict[str, NDArray[Any]]
 
 
-class Precision(StrEnum):
-    TF32 = "tf32"
-    FLOAT16 = "float16"
-
-
 def run(
-    model: Annotated[str, typer.Argument(help="A path, or hf:OWNER/REPO[/FILE].", show_default=False)],
+    model: Annotated[
+        str, typer.Argument(help="A file, its folder, or hf:OWNER/REPO[/FILE].", show_default=False)
+    ],
     inputs: Annotated[
         list[str] | None, typer.Option("--input", metavar="NAME=FILE.npy", help="An input. Repeatable.")
     ] = None,
@@ -38,9 +34,7 @@ def run(
     ] = None,
     output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Save the outputs.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Compare with onnxruntime.")] = False,
-    precision: Annotated[
-        Precision | None, typer.Option(help="Let float32 products round their operands.")
-    ] = None,
+    precision: PrecisionOption = None,
     slowest: Annotated[
         int, typer.Option(metavar="N", min=0, help="List the N kernels that take the device longest.")
     ] = 0,
@@ -49,7 +43,7 @@ def run(
 ) -> None:
     """Run an ONNX model."""
     try:
-        from caulk.onnx import InferenceSession, _sources
+        from caulk.onnx import InferenceSession, _sources, _text
     except ImportError as error:
         raise UnsupportedError(str(error)) from None
     feeds = _read_inputs(inputs or [])
@@ -60,26 +54,16 @@ def run(
     source = _sources.ModelSource(model)
     path, tokenizer = source.model_path(), source.tokenizer_path() if texts else None
 
-    columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-    errors = Console(stderr=True)
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
-        task, compiled = progress.add_task("Loading", total=None), list[Any]()
-
-        def on_compiled(kernel: Any) -> None:
-            compiled.append(kernel)
-            progress.update(task, description=f"Compiling: {len(compiled)} kernels")
-
+    with compiling_progress() as observer:
         session, loading = _timed(
             InferenceSession, path, device=opened, precision=precision and precision.value
         )
         if texts and tokenizer:
-            from_text, cut = _sources.text_feeds(tokenizer, texts, session.get_inputs())
+            from_text, cut = _text.text_feeds(tokenizer, texts, session.get_inputs())
             feeds = from_text | feeds
             for position in cut:
-                errors.print(f"caulk: text {position + 1} was cut to the tokenizer's limit", highlight=False)
-        with observing(Observer(on_compiled)) as observer:
-            results, first = _timed(session.run, None, feeds)
-        progress.update(task, description="Timing")
+                print(f"caulk: text {position + 1} was cut to the tokenizer's limit", file=sys.stderr)
+        results, first = _timed(session.run, None, feeds)
         if trace:
             trace.take_kernel_times()  # the first run's include the driver's own warming up
         again = _timed(session.run, None, feeds)[1]
@@ -87,7 +71,7 @@ def run(
 
     _line("device", f"{opened.spec}  {opened.target.name}")
     _line("emulated", ", ".join(sorted(observer.emulated)) or "nothing")
-    first_run = f"first run {first:.2f} s, compiling {len(compiled)} kernels"
+    first_run = f"first run {first:.2f} s, compiling {observer.compiled} kernels"
     _line("timings", f"load {loading:.2f} s; {first_run}; next run {again * 1e3:,.2f} ms")
     if trace:
         _list_slowest(trace.take_kernel_times(), slowest)
@@ -99,6 +83,8 @@ def run(
     if output is not None:
         _save(output, outputs)
         _line("saved", str(output))
+    for label, text in answer_lines(source, texts or (), feeds, outputs):
+        _line(label, text)
     if verify:
         _verify(path, feeds, outputs, is_rounded=precision is not None)
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 from caulk._codegen.printer import FLOAT_OPERATORS, CPrinter
 from caulk._ir import opcodes
 from caulk._ir.nodes import Instruction, Variable
-from caulk._ir.types import BOOL, F16, F32, F64, U64, Type, Vector, lanes_of, width_of
+from caulk._ir.types import BOOL, F16, F32, F64, U64, Type, Vector, lanes_of, scalar_of, width_of
 
 _ATOMICS = {
     "IAdd": "add",
@@ -21,6 +21,7 @@ _ATOMICS = {
     "Exchange": "xchg",
     "CompareExchange": "cmpxchg",
 }
+_ON_VECTORS = {**FLOAT_OPERATORS, "BitwiseAnd": "&", "BitwiseOr": "|", "ShiftRightLogical": ">>"}
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 _ALL_WHOLE_FROM: dict[Type, str] = {F32: "0x1p23f", F64: "0x1p52"}
 _HALF_CONVERSIONS = """
@@ -105,8 +106,12 @@ class OpenCLPrinter(CPrinter):
                 operands[-1].bits & opcodes.BUFFER_MEMORY
             )
             return f"{'barrier' if op == 'ControlBarrier' else 'mem_fence'}({flags})"
-        if lanes_of(instruction.type) > 1 and op in FLOAT_OPERATORS:
-            return f" {FLOAT_OPERATORS[op]} ".join(map(self.text, operands))
+        if lanes_of(instruction.type) > 1 and op in _ON_VECTORS:
+            return f" {_ON_VECTORS[op]} ".join(map(self.text, operands))
+        if lanes_of(instruction.type) > 1 and op == "FConvert" and isinstance(operands[0], Instruction):
+            halves = f"(const __private half*)&{self.text(operands[0])}"
+            is_widening = (scalar_of(operands[0].type), scalar_of(instruction.type)) == (F16, F32)
+            return f"vload_half{lanes_of(instruction.type)}(0, {halves})" if is_widening else None
         if lanes_of(instruction.type) > 1 and op == "GLSL.Fma":  # a true fma() is slow where it is not native
             return "{} * {} + {}".format(*map(self.text, operands))
         return None

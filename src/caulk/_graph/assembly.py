@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from caulk._graph.fusion import Cluster, Grid
-from caulk._graph.tensor import Tensor
+from caulk._graph.tensor import Gather, Map, Product, Range, Reduction, Scalar, Scatter, Tensor
 from caulk._kernels import fused
 from caulk._kernels.fused import LANES, Expression, Operands, Place, Term
 from caulk._runtime.array import Array
@@ -39,15 +39,19 @@ class Assembly:
         self._arrays: list[Array] = []
         self._numbers: list[Any] = []
         self._known: dict[Any, int] = {}
-        self._step_for(cluster.root)
-        stores = tuple(
-            fused.Store((self._known[node],), *self._located(array), self._is_per_row(node))
-            for node, array in stored.items()
-        )
+        if not isinstance(cluster.root, Scatter):  # which has no value of its own
+            self._step_for(cluster.root)
+        stores = tuple(self._store(node, array) for node, array in stored.items())
         self.expression = Expression(
             tuple(self._steps), stores, tuple(self._per_row), self.columns % LANES == 0
         )
         self.operands = Operands(tuple(self._arrays), tuple(self._numbers), self.columns)
+
+    def _store(self, node: Tensor, array: Array) -> fused.Store:
+        if not isinstance(node, Scatter):
+            return fused.Store((self._known[node],), *self._located(array), self._is_per_row(node))
+        inputs, axis = tuple(map(self._step_for, node.inputs)), map(self._number, (node.length, node.stride))
+        return fused.Scatter(inputs, *self._located(array), False, *axis)
 
     def _is_per_row(self, tensor: Tensor) -> bool:
         return tensor.size != self.rows * self.columns
@@ -97,31 +101,34 @@ class Assembly:
 
     def _step_for(self, tensor: Tensor) -> int:
         node = tensor.base
-        is_inside = node in self._cluster.nodes or node.kind == "scalar"
+        is_inside = node in self._cluster.nodes or isinstance(node, Scalar)
         key = node if is_inside else (node, tensor.layout)
         if key not in self._known:
             step = self._computed(node) if is_inside else self._fetched(tensor)
-            if node.kind != "scalar" and self._is_per_row(node if is_inside else tensor):
+            if not isinstance(node, Scalar) and self._is_per_row(node if is_inside else tensor):
                 self._per_row.append(len(self._steps))
             self._known[key] = len(self._steps)
             self._steps.append(step)
         return self._known[key]
 
     def _fetched(self, tensor: Tensor) -> fused.Step:
-        if tensor.base.kind == "range":
+        if isinstance(tensor.base, Range):
             return fused.Position((), self._place(tensor.layout), self._number(tensor.layout.offset))
         return fused.Load((), *self._located(self._array_of(tensor)))
 
     def _computed(self, node: Tensor) -> fused.Step:
-        if node.kind == "scalar":
-            return fused.Scalar((), self._number(node.detail))
-        if node.kind == "matmul":
+        if isinstance(node, Scalar):
+            return fused.Scalar((), self._number(node.value))
+        if isinstance(node, Product):
             return fused.Product((), node.dtype)
-        if node.kind == "gather":
+        if isinstance(node, Gather):
             table, indexes = node.inputs
             located = self._located(self._array_of(table))
-            return fused.Gather((self._step_for(indexes),), *located, *map(self._number, node.detail))
+            return fused.Gather(
+                (self._step_for(indexes),), *located, *map(self._number, (node.length, node.stride))
+            )
         inputs = tuple(map(self._step_for, node.inputs))
-        if node.kind == "map":
-            return fused.Apply(inputs, node.detail, node.dtype)
-        return fused.Reduce(inputs, node.detail)
+        if isinstance(node, Map):
+            return fused.Apply(inputs, node.function, node.dtype)
+        assert isinstance(node, Reduction)
+        return fused.Reduce(inputs, node.combine)

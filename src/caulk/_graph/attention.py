@@ -17,6 +17,7 @@ from caulk._graph.origins import with_gradient
 from caulk._graph.tensor import Tensor
 from caulk._kernels.attention import Inputs, Slopes, WalkingPlan
 from caulk._kernels.matmul.problem import Operand
+from caulk._kernels.split_attention import SplitPlan
 from caulk._kernels.warp_attention import WarpPlan
 from caulk._lang import dtypes
 from caulk._lang.builtins.subgroups import usable_subgroup_size
@@ -28,6 +29,9 @@ _DEEPEST = 256  # more than this does not fit an item's registers
 _DEEPEST_ON_UNITS = 128
 _LONGEST = 65535  # some drivers end a loop after so many iterations
 _ENOUGH_ITEMS = 1 << 16  # to fill a large GPU
+_FEWEST_FOR_ROWS = 4  # with no more queries than this, the items divide the keys instead
+_FEWEST_KEYS_TO_SPLIT = 16
+_KEYS_IN_PART = 1024  # fewer take a group less time than a second launch would
 _TILE_BYTES = 16384
 _BY_POSITION = (0, 2, 1, 3)
 
@@ -40,35 +44,88 @@ def attention(
     *,
     causal: bool = False,
     scale: float | None = None,
+    lengths: Tensor | None = None,
+    starts: Tensor | None = None,
+    grouped: bool = False,
 ) -> Tensor:
     """softmax(queries @ keys.mT * scale + mask) @ values, for operands of (…, position, depth).
 
     A mask of bools keeps the pairs that are true. With `causal`, query i sees keys 0 to i. A query that sees
     no key gives zeros. The result lies in memory with the axis before the positions after them.
+
+    `lengths` and `starts` are integers that broadcast with the leading axes. Keys past the length are never
+    read, and with `causal` query i sees keys 0 to start + i: by default the queries are the last keys.
+    If `grouped`, the axis before the positions counts heads, and neighbouring ones share keys and values.
     """
     shapes = [each.shape for each in (queries, keys, values)]
     if min(map(len, shapes)) < 2 or queries.shape[-1] != keys.shape[-1] or keys.shape[-2] != values.shape[-2]:
         raise ValueError(f"the shapes {shapes} do not fit together as queries, keys and values")
     dtype = dtypes.float_for(ops.result_type(queries, keys, values))
-    heads = np.broadcast_shapes(*(shape[:-2] for shape in shapes))
+    group = _group_size(queries, keys, values) if grouped else 1
+    leading = [(*shape[:-3], shape[-3] * group) if group > 1 else shape[:-2] for shape in shapes[1:]]
+    heads = np.broadcast_shapes(queries.shape[:-2], *leading)
     (length, depth), result_shape = queries.shape[-2:], (*heads, queries.shape[-2], values.shape[-1])
     scale = 1 / math.sqrt(max(depth, 1)) if scale is None else float(scale)
 
-    def by_head(x: Tensor, matrix: Sequence[int]) -> Tensor:
-        whole = ops.broadcast_to(x, (*heads, *matrix))
-        return ops.reshape(whole, (math.prod(heads[:-1]), math.prod(heads[-1:]), *matrix))
+    def by_head(x: Tensor, matrix: Sequence[int], sharers: int = 1) -> Tensor:
+        count = math.prod(heads[-1:]) // sharers
+        whole = ops.broadcast_to(x, (*heads[:-1], *[count] * bool(heads), *matrix))
+        return ops.reshape(whole, (math.prod(heads[:-1]), count, *matrix))
 
-    operands = [by_head(ops.astype(each, dtype), each.shape[-2:]) for each in (queries, keys, values)]
+    operands = [by_head(ops.astype(queries, dtype), queries.shape[-2:])]
+    operands += [by_head(ops.astype(each, dtype), each.shape[-2:], group) for each in (keys, values)]
     if mask is not None:
         additive = ops.where(mask, 0.0, -math.inf) if mask.dtype == dtypes.BOOL else mask
         operands.append(by_head(additive, (length, keys.shape[-2])))
     if not keys.shape[-2] or not math.prod(result_shape):
         return ops.full(result_shape, 0, dtype)
-    if 0 < depth <= _DEEPEST >= values.shape[-1] and max(length, keys.shape[-2]) <= _LONGEST:
-        result = _fused(operands, causal, scale)
+    bounds = []
+    if lengths is not None:
+        bounds.append(by_head(lengths := _as_positions(lengths, keys.shape[-2]), ()))
+        if causal:
+            bounds.append(by_head(lengths - length if starts is None else starts, ()))
+    is_short = length <= _FEWEST_FOR_ROWS or max(length, keys.shape[-2]) <= _LONGEST
+    if 0 < depth <= _DEEPEST >= values.shape[-1] and is_short:
+        result = _fused(operands, bounds, causal, scale)
     else:
-        result = ops.matmul(_weights(operands, causal, scale), widened(operands[2]), dtype)
+        plain, is_causal = _spelt_out(operands, bounds), causal and not bounds
+        result = ops.matmul(_weights(plain, is_causal, scale), widened(plain[2]), dtype)
     return ops.reshape(result, result_shape)
+
+
+def _group_size(queries: Tensor, keys: Tensor, values: Tensor) -> int:
+    if not keys.shape[-3] or keys.shape[-3] != values.shape[-3] or queries.shape[-3] % keys.shape[-3]:
+        raise ValueError(f"{queries.shape[-3]} heads of queries cannot share {keys.shape[-3]} of keys")
+    return queries.shape[-3] // keys.shape[-3]
+
+
+def _as_positions(lengths: Tensor, keys: int) -> Tensor:
+    if not dtypes.is_integer(lengths.dtype):
+        raise TypeError(f"a key length must be an integer, not {lengths.dtype}")
+    if lengths.dtype.itemsize < 4 or lengths.dtype == dtypes.INT32:
+        return ops.astype(lengths, dtypes.INT32)
+    return ops.astype(ops.apply("minimum", ops.apply("maximum", lengths, 0), keys), dtypes.INT32)
+
+
+def _spelt_out(operands: list[Tensor], bounds: list[Tensor]) -> list[Tensor]:
+    """Operands that mean the same with no shared heads, and with the bounds in the mask."""
+    queries, keys, values, *mask = operands
+    batch, heads, length, _ = queries.shape
+
+    def repeated(x: Tensor) -> Tensor:
+        copies = ops.broadcast_to(x[:, :, None], (batch, x.shape[1], heads // x.shape[1], *x.shape[2:]))
+        return ops.reshape(copies, (batch, heads, *x.shape[2:]))
+
+    keys, values, at = repeated(keys), repeated(values), ops.arange(keys.shape[2])
+    if not bounds:
+        return [queries, keys, values, *mask]
+    counts = at < bounds[0][..., None]
+    keys, values = (ops.where(counts[..., None], each, 0) for each in (keys, values))
+    is_seen = counts[:, :, None]
+    if bounds[1:]:
+        is_seen = is_seen & (at <= bounds[1][..., None, None] + ops.arange(length)[:, None])
+    additive = ops.where(is_seen, mask[0] if mask else 0.0, -math.inf)
+    return [queries, keys, values, ops.broadcast_to(additive, (batch, heads, length, at.size))]
 
 
 def _weights(operands: list[Tensor], causal: bool, scale: float) -> Tensor:
@@ -86,15 +143,18 @@ def _by_position(x: Tensor) -> tuple[tuple[int, ...], Any]:
     return tuple(x.shape[axis] for axis in _BY_POSITION), x.dtype
 
 
-def _fused(operands: list[Tensor], causal: bool, scale: float) -> Tensor:
-    queries, _, values, *mask = operands
+def _fused(operands: list[Tensor], bounds: list[Tensor], causal: bool, scale: float) -> Tensor:
+    queries, _, values = operands[:3]
     batch, heads, length, _ = queries.shape
     outputs = [
         ((batch, heads, length), widened(queries).dtype),
         ((batch, length, heads, values.shape[-1]), values.dtype),
     ]
-    log_totals, stored = call(partial(_launch_forward, causal, scale), operands, outputs, takes_views=True)
+    launch = partial(_launch_forward, causal, scale, len(operands))
+    log_totals, stored = call(launch, [*operands, *bounds], outputs, takes_views=True)
     result = ops.permute_dims(stored, _BY_POSITION)
+    if bounds or queries.shape[1] != values.shape[1]:  # which the backward kernels do not take
+        operands, causal = _spelt_out(operands, bounds), causal and not bounds
 
     def backward(slope: Tensor) -> list[Tensor]:
         products = widened(ops.permute_dims(slope, _BY_POSITION)) * widened(stored)
@@ -107,8 +167,8 @@ def _fused(operands: list[Tensor], causal: bool, scale: float) -> Tensor:
             name="the gradient of attention",
         )
         slopes = [ops.permute_dims(each, _BY_POSITION) for each in found]
-        if mask:
-            changes = widened(slope) @ ops.moveaxis(widened(values), -1, -2) - alignments[..., None]
+        if operands[3:]:
+            changes = widened(slope) @ ops.moveaxis(widened(operands[2]), -1, -2) - alignments[..., None]
             slopes.append(_weights(operands, causal, scale) * changes)
         return slopes
 
@@ -120,9 +180,37 @@ def _inputs(arrays: Sequence[Array]) -> Inputs:
     return Inputs(queries, keys, values, mask[0] if mask else None, log_totals)
 
 
-def _launch_forward(causal: bool, scale: float, *arrays: Array) -> None:
-    inputs, out = _inputs(arrays[:-1]), arrays[-1].transpose(_BY_POSITION)
-    _plan(inputs, [out], causal, is_backward=False).forward(inputs, out, scale)
+def _launch_forward(causal: bool, scale: float, operands: int, *arrays: Array) -> None:
+    *given, log_totals, stored = arrays
+    inputs = Inputs(*_inputs([*given[:operands], log_totals])[:5], *given[operands:])
+    out = stored.transpose(_BY_POSITION)
+    plan = _split(inputs, causal) or _plan(inputs, [out], causal, is_backward=False)
+    plan.forward(inputs, out, scale)
+
+
+def _split(inputs: Inputs, causal: bool) -> SplitPlan | None:
+    """Where the queries alone are too few to occupy the device, or to fill the rows of its groups."""
+    target, dtype = inputs.keys.device.target, inputs.log_totals.dtype
+    (*_, length, _), keys = inputs.queries.shape, inputs.keys.shape[2]
+    if length > _FEWEST_FOR_ROWS or keys < _FEWEST_KEYS_TO_SPLIT:
+        return None
+    walk, subgroup = _walking(inputs, [], causal, is_backward=False), usable_subgroup_size(target)
+    shortest = -(-keys // _LONGEST)
+    if target.schedule == "cpu":
+        return SplitPlan(replace(walk, rows=1, each=1, tile=0, unroll=4, has_key_mask=False), shortest)
+    runs = math.gcd(*walk.depths) // walk.lanes
+    team = math.gcd(runs // 2 if runs % 2 == 0 and target.schedule == "large" else runs, subgroup)
+    items = min(
+        512 if target.schedule == "large" and team > 1 else 64, power_of_two_below(target.limits.group_items)
+    )
+    fitting = target.limits.shared_bytes // 2 // ((walk.depths[1] + 1) * dtype.itemsize)
+    teams = min(max(items, subgroup) // team, power_of_two_below(fitting))
+    if team > 1 and teams * team < subgroup:
+        return None
+    unroll = 4 if target.schedule == "large" and max(walk.depths) <= 16 * team else 1
+    walk = replace(walk, team=team, rows=teams, each=1, tile=0, unroll=unroll, has_key_mask=False)
+    idle = 2 * target._processors // math.prod(inputs.queries.shape[:-1]) if target.schedule == "large" else 1
+    return SplitPlan(walk, max(min(idle, keys // _KEYS_IN_PART), shortest))
 
 
 def _launch_backward(causal: bool, scale: float, *arrays: Array) -> None:

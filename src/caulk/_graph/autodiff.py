@@ -7,11 +7,10 @@ unless the view has an `Origin`: then they go to that origin's rule.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from caulk._errors import UnsupportedError
 from caulk._graph import ops
-from caulk._graph.derivatives import SLOPES_OF_INPUTS, slope_of_table, whole_table
+from caulk._graph.derivatives import slopes_of_inputs
 from caulk._graph.origins import Origin, Rule
-from caulk._graph.tensor import Tensor
+from caulk._graph.tensor import Call, Gather, Tensor
 from caulk._graph.view_slopes import slope_of_base
 from caulk._lang.dtypes import is_float
 from caulk._runtime.layout import Layout
@@ -30,7 +29,7 @@ def _between(result: Tensor, variables: set[Vertex]) -> list[Vertex]:
     pending = [(_vertex(result), False)]
     while pending:
         vertex, is_ready = pending.pop()
-        sources = [_vertex(each) for each in vertex.inputs if is_float(each.dtype) or each.kind == "call"]
+        sources = [_vertex(each) for each in vertex.inputs if is_float(each.dtype) or isinstance(each, Call)]
         if is_ready and not affected.isdisjoint(sources):
             affected.add(vertex)
             ordered.append(vertex)
@@ -86,14 +85,10 @@ def gradients(result: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
             found = vertex.backward(*_or_zeros(given, vertex.outputs)) if any(given) else []
         elif (slope := slopes.of_node(vertex)) is None:
             continue
-        elif vertex.kind == "part":
-            name = vertex.inputs[0].detail.name
-            raise UnsupportedError(f"{name} has no gradient", hint="Give it one with ops.custom_gradient.")
-        elif vertex.kind == "gather":
-            inputs = (whole_table(vertex),)
-            found = [ops.reshape(slope_of_table(vertex, slope), inputs[0].shape)]
         else:
-            found = SLOPES_OF_INPUTS[vertex.kind](vertex, slope)
+            found = slopes_of_inputs(vertex, slope)
+            if isinstance(vertex, Gather):
+                inputs = (inputs[0].viewed(Layout.packed((inputs[0].base.size,))),)
         for x, each in zip(inputs, found, strict=False):
             if each is not None and is_float(x.dtype) and _vertex(x) in affected:
                 slopes.add(x, each)

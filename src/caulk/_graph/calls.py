@@ -1,21 +1,12 @@
 """Nodes that run kernels of their own, rather than fused expressions."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from caulk._graph import ops
-from caulk._graph.origins import with_gradient
-from caulk._graph.tensor import Tensor
+from caulk._graph.tensor import Call, Part, Tensor
 from caulk._lang.dtypes import BOOL, as_dtype
-from caulk._runtime.array import Array
-from caulk._runtime.layout import Layout, as_shape
-
-
-class Call(NamedTuple):
-    launch: Callable[..., Any]
-    outputs: list[Tensor]
-    takes_views: bool
-    name: str  # for messages
+from caulk._runtime.layout import as_shape
 
 
 def call(
@@ -25,36 +16,15 @@ def call(
     *,
     takes_views: bool = False,
     name: str = "this operation",
+    is_users: bool = False,
 ) -> tuple[Tensor, ...]:
-    """The results of `launch(*inputs, *outputs)`, which is given arrays when the graph runs.
+    """The results of `launch(*inputs, *outputs)`, which is given arrays when the graph is planned.
 
     `outputs` has each result's shape and dtype. `launch` must write every element of them, and may allocate
     and launch but not wait, because it may be recorded. It is not called if no element is needed. The arrays
     are packed, unless `takes_views` says that any strides will do, for inputs and outputs alike.
     """
     given = tuple(each if takes_views or each.layout.is_packed else ops.copy(each) for each in inputs)
-    node = Tensor("call", (), BOOL, given, Call(launch, [], takes_views, name))
-    parts = tuple(Tensor("part", as_shape(shape), as_dtype(dtype), (node,)) for shape, dtype in outputs)
-    node.detail.outputs.extend(parts)
-    return parts
-
-
-def overwritten(x: Tensor, layout: Layout, values: Tensor) -> Tensor:
-    """`x`, except for `values` where the layout says, counting x's elements in order."""
-    if layout.is_packed and values.size == x.size:
-        return ops.reshape(values, x.shape)
-
-    def launch(old: Array, new: Array, flat: Array) -> None:
-        flat[...] = old.reshape(-1)
-        step = flat._strides[0]
-        strides = tuple(stride * step for stride in layout.strides)
-        flat._view(Layout(layout.shape, strides, flat._offset + layout.offset * step))[...] = new
-
-    def backward(slope: Tensor) -> list[Tensor]:
-        return [
-            overwritten(slope, layout, ops.full(values.shape, 0, x.dtype)),
-            ops.copy(slope).viewed(layout),
-        ]
-
-    (flat,) = call(launch, [x, values], [((x.size,), x.dtype)], takes_views=True)
-    return with_gradient(ops.reshape(flat, x.shape), [x, values], backward)
+    results = tuple((as_shape(shape), as_dtype(dtype)) for shape, dtype in outputs)
+    node = Call((), BOOL, given, launch, results, takes_views, name, is_users)
+    return tuple(Part(shape, dtype, (node,), at) for at, (shape, dtype) in enumerate(results))

@@ -1,14 +1,16 @@
-"""For each kind of node, the slopes of its inputs, given its own."""
+"""For each class of node, the slopes of its inputs, given its own."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import singledispatch
 from typing import Any
 
 from caulk._errors import UnsupportedError
 from caulk._graph import elementwise, ops
 from caulk._graph.calls import call
 from caulk._graph.ops import apply, where
-from caulk._graph.tensor import Tensor
+from caulk._graph.tensor import Concat, Gather, Map, Part, Product, Reduction, Scatter, Tensor, Update
+from caulk._graph.updates import Selection, overwritten
 from caulk._kernels.fused import checked_index
 from caulk._lang.builtins.atomics import atomic_add
 from caulk._lang.builtins.memory import as_flat
@@ -84,22 +86,35 @@ _BY_FUNCTION: dict[Any, Callable[..., Slopes]] = {
 }
 
 
-def _of_map(node: Tensor, slope: Tensor) -> Slopes:
-    if node.detail not in _BY_FUNCTION:
-        raise UnsupportedError(f"{node.detail.__name__} has no gradient")
-    return _BY_FUNCTION[node.detail](slope, node, *node.inputs)
+@singledispatch
+def slopes_of_inputs(node: Tensor, slope: Tensor) -> Slopes:
+    """That of a gather's first input is for all of the input's base."""
+    raise NotImplementedError(type(node))
 
 
-def _of_reduction(node: Tensor, slope: Tensor) -> Slopes:
-    x, axis = node.inputs[0], -1 if node.kind == "reduce" else 1
-    result, slope = (node, slope) if node.kind == "reduce" else (node[:, None], slope[:, None])
+@slopes_of_inputs.register
+def _of_part(node: Part, slope: Tensor) -> Slopes:
+    raise UnsupportedError(f"{node.call.name} has no gradient", hint="Give it one with ops.custom_gradient.")
+
+
+@slopes_of_inputs.register
+def _of_map(node: Map, slope: Tensor) -> Slopes:
+    if node.function not in _BY_FUNCTION:
+        raise UnsupportedError(f"{node.function.__name__} has no gradient")
+    return _BY_FUNCTION[node.function](slope, node, *node.inputs)
+
+
+@slopes_of_inputs.register
+def _of_reduction(node: Reduction, slope: Tensor) -> Slopes:
+    x, axis = node.inputs[0], node.axis
+    result, slope = (node, slope) if axis == -1 else (node[:, None], slope[:, None])
 
     def total(name: str, values: Tensor) -> Tensor:
         return ops.reduce_axes(name, values, axis, keepdims=True)
 
-    if node.detail is elementwise.add:
+    if node.combine is elementwise.add:
         return [ops.broadcast_to(slope, x.shape)]
-    if node.detail is elementwise.multiply:  # the product of the others, without dividing by zero
+    if node.combine is elementwise.multiply:  # the product of the others, without dividing by zero
         is_zero = apply("equal", x, 0)
         factors, zeros = where(is_zero, 1, x), ops.astype(is_zero, INT32)
         has_other_zero = apply("greater", total("add", zeros), zeros)
@@ -112,8 +127,9 @@ def _transposed(x: Tensor) -> Tensor:
     return ops.moveaxis(x, -1, -2)
 
 
-def _of_product(node: Tensor, slope: Tensor) -> Slopes:
-    (a, b), precision = node.inputs, node.detail[1]
+@slopes_of_inputs.register
+def _of_product(node: Product, slope: Tensor) -> Slopes:
+    (a, b), precision = node.inputs, node.precision
     if b.layout.strides[-2] == 1 and b.layout.strides[-1] != 1:  # so that the slope lies as b's base does
         by_b = _transposed(ops.matmul(_transposed(slope), a, b.dtype, precision))
     else:
@@ -121,9 +137,27 @@ def _of_product(node: Tensor, slope: Tensor) -> Slopes:
     return ops.matmul(slope, _transposed(b), a.dtype, precision), by_b
 
 
-def _of_concat(node: Tensor, slope: Tensor) -> Slopes:
+@slopes_of_inputs.register
+def _of_concat(node: Concat, slope: Tensor) -> Slopes:
     packed = slope if slope.is_reshape else ops.copy(slope)
-    return [packed.viewed(place) for place in node.detail]
+    return [packed.viewed(place) for place in node.places]
+
+
+@slopes_of_inputs.register
+def _of_update(node: Update, slope: Tensor) -> Slopes:
+    packed, piece = slope if slope.is_reshape else ops.copy(slope), node.inputs[1]
+    zeros, own = ops.full(piece.shape, 0, node.dtype), packed.viewed(node.place)
+    if not isinstance(piece, Scatter):
+        return overwritten(packed, node.place, zeros), own
+    chosen = Selection(node.place, piece.inputs[1], piece.length, piece.stride)
+    return overwritten(packed, chosen, zeros), Gather(
+        own.shape, own.dtype, (own, chosen.indexes), *chosen[2:]
+    )
+
+
+@slopes_of_inputs.register
+def _of_scatter(node: Scatter, slope: Tensor) -> Slopes:
+    return [slope]
 
 
 @kernel
@@ -134,9 +168,13 @@ def _scatter_add(
     atomic_add(as_flat(out), starts[at] + checked_index(indexes[at], size) * stride, values[at])
 
 
-def slope_of_table(node: Tensor, slope: Tensor) -> Tensor:
-    """For a gather: the slope of all of the table's base."""
-    (table, indexes), (size, stride) = node.inputs, node.detail
+@slopes_of_inputs.register
+def _of_gather(node: Gather, slope: Tensor) -> Slopes:
+    return [ops.reshape(_slope_of_table(node, slope), (node.inputs[0].base.size,))]
+
+
+def _slope_of_table(node: Gather, slope: Tensor) -> Tensor:
+    (table, indexes), size, stride = node.inputs, node.length, node.stride
     base, runs = table.base, table.layout.runs()
     lookups = node.size // max(stride, 1)
     takes_rows = (size * stride, table.layout.offset) == (base.size, 0) and runs == [
@@ -144,7 +182,7 @@ def slope_of_table(node: Tensor, slope: Tensor) -> Tensor:
         (stride, 1),
     ]
     index_runs = indexes.layout.runs()
-    if takes_rows and index_runs[-1] == (stride, 0) and size <= _MOST_ROWS_BY_PRODUCT:
+    if takes_rows and index_runs[-1:] == [(stride, 0)] and size <= _MOST_ROWS_BY_PRODUCT:
         # A few rows that many elements share: a product is faster than atomics, and repeatable.
         sizes, strides = zip(*index_runs[:-1], (1, 0), strict=True)
         chosen, each = indexes.viewed(Layout(sizes, strides, indexes.layout.offset)), ops.arange(size)
@@ -160,17 +198,3 @@ def slope_of_table(node: Tensor, slope: Tensor) -> Tensor:
     starts, values = ops.copy(ops.arange(base.size).viewed(table.layout)), ops.widened(slope)
     flat = [ops.reshape(each, (node.size,)) for each in (starts, indexes, values)]
     return call(launch, flat, [((base.size,), values.dtype)], name="the gradient of a gather")[0]
-
-
-def whole_table(node: Tensor) -> Tensor:
-    table = node.inputs[0]
-    return table.viewed(Layout.packed((table.base.size,)))
-
-
-SLOPES_OF_INPUTS: dict[str, Callable[[Tensor, Tensor], Slopes]] = {
-    "map": _of_map,
-    "reduce": _of_reduction,
-    "fold": _of_reduction,
-    "matmul": _of_product,
-    "concat": _of_concat,
-}

@@ -1,24 +1,32 @@
-"""Operations on arrays: each builds a small graph, and runs it at once unless a function is being traced."""
+"""Operations on arrays. In a trace each adds to the graph; elsewhere it runs a plan of its own.
 
-from collections.abc import Callable
+That plan is found by the function that builds it, with the values that this encloses, and by the kinds of the
+operands. So a builder must depend on nothing else, and must pass an operand that is a number on untouched.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from caulk._graph import ops
-from caulk._graph.execution import evaluate, overlap
-from caulk._graph.tensor import Tensor
-from caulk._graph.traced import Trace, Traced, fitted
-from caulk._kernels.matmul.problem import check_precision
+from caulk._graph.execution import evaluate, make_plan
+from caulk._graph.tensor import Scalar, Tensor
+from caulk._graph.traced import Trace, Traced, as_data
 from caulk._lang.dtypes import as_dtype
+from caulk._runtime import tuner
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
-from caulk._runtime.driver import Copy
+from caulk._runtime.device import device as open_device
 from caulk._runtime.function_tracing import current_trace
+from caulk._runtime.plan import Plan, Plans
+from caulk._runtime.slots import sharing_groups, sharing_key, slots_for
 
-_MOST_BYTES_BY_DRIVER = 1 << 20  # a GPU's copy engine can be several times slower than a kernel
-_OPERANDS = (Array, Traced, np.ndarray, np.generic, int, float, list, tuple)
+Effect = Callable[..., Any]  # takes a trace and the operands, and gives None, a tensor or a sequence of them
+_PLAIN = frozenset({int, str, bool, type(None), type, type(lambda: None)})
+_plans: Plans[tuple[Plan, bool]] = Plans(2048)  # each with whether it gives a single array
+tuner.on_start.append(_plans.clear)
 
 
 def operate(
@@ -26,143 +34,172 @@ def operate(
     *operands: Any,
     weak: bool = False,
     optional: int = 0,
-    as_view: bool = False,
     device: Device | None = None,
 ) -> Any:
     """What `build` makes of the operands as tensors: an array, or a tuple of them.
 
     An operand of None stays so if it is among the last `optional`; with `weak`, so does a Python number.
-    With `as_view`, a result that only rearranges an array shares its memory.
     """
-    trace = current_trace.get() or Trace()
-    if device is not None:
-        trace.use(device)
-    lift = trace.operand if weak else trace.tensor
-    required = len(operands) - optional
-    built = build(
+    return perform(identity_of(build), partial(_lifted, build, weak, optional), operands, device)
+
+
+def operate_once(build: Callable[..., Any], *operands: Any) -> Any:
+    """The same with no plan, for a builder that brings a user's code with it."""
+    if current_trace.get() is not None:
+        return operate(build, *operands)
+    trace = Trace()
+    tensors = _lifted(build, False, 0, trace, *operands)
+    return tuple(evaluate(trace.device, list(tensors)))
+
+
+def _lifted(build: Callable[..., Any], weak: bool, optional: int, trace: Trace, *operands: Any) -> Any:
+    lift, required = trace.operand if weak else trace.tensor, len(operands) - optional
+    return build(
         *(None if each is None and at >= required else lift(each) for at, each in enumerate(operands))
     )
-    tensors = [built] if isinstance(built, Tensor) else list(built)
-    if current_trace.get():
-        results: list[Any] = [Traced(trace, each) for each in tensors]
-    elif as_view and all(each.base.kind == "array" for each in tensors):
-        trace.finish()
-        results = [_as_array(each) for each in tensors]
-    else:
-        results = evaluate(trace.finish(), tensors)
-    return results[0] if isinstance(built, Tensor) else tuple(results)
 
 
-def _as_array(view: Tensor) -> Array:
-    whole: Array = view.base.detail
-    return whole._view(view.layout._replace(offset=whole._offset + view.layout.offset))
+def identity_of(function: Any) -> Hashable:
+    """Equal for closures and partial applications that do the same."""
+    if type(function) is partial:
+        return function.func, _frozen(function.args), _frozen(function.keywords)
+    key = [function.__code__]
+    for cell in function.__closure__ or ():
+        value = cell.cell_contents
+        key.append(value if type(value) in _PLAIN else _frozen(value))
+    return tuple(key)
 
 
-def _store(destination: Any, build: Callable[..., Tensor], *operands: Any) -> None:
-    trace = current_trace.get() or Trace()
-    trace.tensor(destination)
-    if (
-        isinstance(destination, Array)
-        and destination.size
-        and any(not step for _, step in destination._layout.runs())
-    ):
-        raise ValueError("a broadcast array cannot be assigned to, because its elements share memory")
-    value = fitted(build(*map(trace.operand, operands)), destination.shape, destination.dtype)
-    if isinstance(destination, Traced):
-        destination._assign(value)
-    elif current_trace.get():
-        trace.write(destination, value)
-    else:
-        evaluate(trace.finish(), [value], {0: destination})
+def _frozen(value: Any) -> Any:
+    """It tells apart what Python's equality does not, such as 1 and 1.0."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_frozen, value))
+    if isinstance(value, dict):
+        return _frozen(tuple(value.items()))
+    if isinstance(value, slice):
+        return slice, value.start, value.stop, value.step
+    return repr(value) if isinstance(value, float | np.generic) else (type(value), value)
 
 
-def _assign(destination: Any, value: Any) -> None:
-    if isinstance(value, Array) and not current_trace.get() and _is_plain_copy(destination, value):
-        to, source, width = destination._allocation, value._allocation, value.dtype.itemsize
-        command = Copy(
-            to.memory, destination._offset * width, source.memory, value._offset * width, value.nbytes
-        )
-        value.device._queue.submit(command, (to, source))
-    else:
-        is_on_device = isinstance(value, Array | Traced)
-        _store(destination, lambda x: x, value if is_on_device else np.asarray(value, destination.dtype)[()])
+def perform(
+    name: Hashable,
+    effect: Effect,
+    operands: Sequence[Any],
+    device: Device | None = None,
+    writes: bool = False,
+) -> Any:
+    """Does what `effect` traces. `name` identifies that. One that `writes` changes an operand."""
+    if (trace := current_trace.get()) is not None:
+        if device is not None:
+            trace.use(device)
+        built = effect(trace, *operands)
+        if built is None or isinstance(built, Tensor):
+            return built and trace.result(built)
+        return tuple(map(trace.result, built))
+    key: list[Any] = [name, device]
+    arrays, numbers = [], []
+    for each in operands:
+        kind = type(each)
+        if kind is Array:
+            key.append(each._kind)
+            arrays.append(each)
+        elif kind is float:
+            key.append(float if each != 2 else "square")  # which a power looks for
+            numbers.append(each)
+        elif (number := _kind_of_number(each)) is not None:
+            key.append(number)
+            numbers.append(each)
+        elif each is None or kind is bool or kind is np.bool:
+            key.append((kind, each))
+        else:
+            return perform(name, effect, _uploaded(operands, device), device, writes)
+    if not arrays and device is None:
+        key[1] = device = open_device()
+    groups = sharing_groups(arrays) if writes else []
+    if groups:
+        key.append(sharing_key(arrays, groups))
+    try:
+        found, wanted = _plans.find(wanted := tuple(key)), wanted
+    except TypeError:  # an argument that cannot be a key, which is most likely a mistake
+        found, wanted = None, ()
+    if found is None:
+        found = _planned(effect, operands, slots_for(arrays, groups), device)
+        if wanted:
+            _plans.keep(wanted, found)
+    results = found[0].run(arrays, numbers)
+    return results[0] if found[1] else tuple(results)
 
 
-def _converted(array: Array, dtype: Any) -> Any:
-    if current_trace.get():
-        return operate(lambda x: ops.astype(x, dtype), array)
-    result = array.device.empty(array.shape, as_dtype(dtype))
-    _assign(result, array)
-    return result
+def _kind_of_number(number: Any) -> Any:
+    """For an integer, all that says which dtypes it fits."""
+    if isinstance(number, bool | np.bool):
+        return None
+    if isinstance(number, np.generic):
+        return type(number)
+    if isinstance(number, int):
+        return int, (number if number >= 0 else ~number).bit_length(), number < 0, number == 2
+    return (float if number != 2 else "square") if isinstance(number, float) else None
 
 
-def _is_plain_copy(a: Any, b: Array) -> bool:
-    is_alike = isinstance(a, Array) and (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
-    is_quick = b.device.target.schedule == "cpu" or b.nbytes <= _MOST_BYTES_BY_DRIVER
-    return (
-        is_alike
-        and is_quick
-        and b.size > 0
-        and a._layout.is_packed
-        and b._layout.is_packed
-        and not overlap(a, b)
+def _uploaded(operands: Sequence[Any], device: Device | None) -> list[Any]:
+    device = (
+        device or next((each.device for each in operands if isinstance(each, Array)), None) or open_device()
     )
 
+    def on_device(operand: Any) -> Any:
+        if operand is None or isinstance(operand, int | float | np.generic):
+            return operand
+        if isinstance(operand, Array):
+            return operand._view(operand._layout)
+        if isinstance(operand, Traced):
+            return Trace().stand_in(operand)  # which says that its own trace has ended
+        return device.array(as_data(operand))
 
-def _in_place(name: str, destination: Tensor, other: Any) -> Tensor:
-    result = ops.apply(name, destination, other)
-    if result.shape != destination.shape:
-        raise ValueError(f"a result of shape {result.shape} cannot be stored in place in {destination.shape}")
-    if _rank(result.dtype) > _rank(destination.dtype):
-        raise TypeError(
-            f"a result of {result.dtype} cannot be stored in place in an array of {destination.dtype}"
-        )
-    return result
-
-
-def _rank(dtype: np.dtype[Any]) -> int:
-    return {"b": 0, "u": 1, "i": 1}.get(dtype.kind, 2)
+    return list(map(on_device, operands))
 
 
-def compute(name: str, *operands: Any) -> Any:
-    """What `Array`'s operators call. "assign" and "update" write to their first operand."""
-    if name == "assign":
-        return _assign(*operands)
-    if name == "astype":
-        return _converted(*operands)
-    if not all(isinstance(each, _OPERANDS) for each in (operands[0], operands[-1])):
-        return NotImplemented
-    if name != "update":
-        return operate(partial(ops.apply, name), *operands, weak=True)
-    destination, name, other = operands
-    _store(destination, partial(_in_place, name), destination, other)
-    return destination
+def _planned(
+    effect: Effect, operands: Sequence[Any], slots: list[Any], device: Device | None
+) -> tuple[Plan, bool]:
+    trace, remaining, stand_ins, count = Trace(device), iter(slots), [], 0
+    inputs: list[Array] = []
+    for each in operands:
+        if isinstance(each, Array):
+            slot, layout = next(remaining)
+            inputs.append(each := Array(each.device, slot, each.dtype, layout))
+        elif _kind_of_number(each) is not None:
+            if isinstance(each, np.generic):
+                each = Scalar((), as_dtype(each.dtype), (), each.dtype.type(each.item()), count)
+            else:
+                each = ops.bindable(each, count)
+            count += 1
+        stand_ins.append(each)
+    built = effect(trace, *stand_ins)
+    outputs = [] if built is None else [built] if isinstance(built, Tensor) else list(built)
+    plan = make_plan(trace.device, inputs, outputs, list(trace.writes().values()), lasting=False)
+    return plan, isinstance(built, Tensor)
 
 
-def matmul(a: Any, b: Any, out: Any = None, precision: str | None = None) -> Any:
-    """The matrix product, batched and broadcast as in NumPy, and summed in at least float32 or int32.
-
-    Operands are Caulk or NumPy arrays. The result is `out` if that is given, and otherwise a new Caulk array
-    with NumPy's dtype. `precision="tf32"` allows, but does not require, float32 operands to be rounded.
-    """
-    check_precision(precision)
-    for name, given in (("a", a), ("b", b), ("out", a if out is None else out)):
-        if not isinstance(given, Array | Traced | np.ndarray):
-            raise TypeError(f"{name} must be an array, not {type(given).__name__}")
-
-    def build(left: Tensor, right: Tensor) -> Tensor:
-        product = ops.matmul(left, right, None if out is None else as_dtype(out.dtype), precision)
-        if out is not None and out.shape != product.shape:
-            raise ValueError(f"the product has shape {product.shape}, but out has {out.shape}")
-        return product
-
-    if out is None:
-        return operate(build, a, b)
-    if isinstance(out, np.ndarray):
-        out[...] = operate(build, a, b).numpy()
-    else:
-        _store(out, build, a, b)
-    return out
+def rearrange(build: Callable[..., Any], *operands: Any) -> Any:
+    """Like `operate`, but a result that only rearranges an operand shares its memory."""
+    trace = current_trace.get()
+    arrays = [_as_array(trace, each) for each in operands]
+    bases = {Tensor((1,), each.dtype, ()): each for each in arrays}
+    built = build(*(ops.view(base, each._layout) for base, each in bases.items()))
+    tensors = [built] if isinstance(built, Tensor) else list(built)
+    if not all(each.base in bases for each in tensors):
+        return operate(build, *arrays)
+    results = tuple(bases[each.base]._view(each.layout) for each in tensors)
+    return results[0] if isinstance(built, Tensor) else results
 
 
-Array._compute = staticmethod(compute)
+def _as_array(trace: Trace | None, operand: Any) -> Any:
+    if trace is not None:
+        return operand if isinstance(operand, Array) else trace.stand_in(operand)
+    if isinstance(operand, Array):
+        return operand
+    return (
+        _uploaded([operand], None)[0]
+        if isinstance(operand, np.ndarray | list)
+        else operate(ops.copy, operand)
+    )

@@ -11,15 +11,34 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from caulk._graph.elementwise import identity
-from caulk._graph.tensor import Tensor, in_order
+from caulk._graph.tensor import (
+    Call,
+    Concat,
+    Constant,
+    Fold,
+    Gather,
+    Map,
+    Part,
+    Product,
+    Range,
+    Reduce,
+    Reduction,
+    Scalar,
+    Scatter,
+    Source,
+    Tensor,
+    Update,
+    in_order,
+)
+from caulk._graph.versions import Versions
 
 Grid = tuple[int, int]
 Use = tuple[Tensor, int]  # a node, and the position of one of its inputs
 _MOST_NODES = 64
 _LARGE_PRODUCT = 1 << 22  # elements
-_WITHOUT_MEMORY = ("scalar", "range")
-_NEVER_INLINED = ("concat", "call", "part", "fold")
-_NEED_INPUTS_IN_MEMORY = ("matmul", "concat", "call", "part")
+_WITHOUT_MEMORY = Scalar | Range
+_NEVER_INLINED = Concat | Update | Call | Part | Fold
+_NEED_INPUTS_IN_MEMORY = Product | Concat | Update | Call | Part
 
 
 @dataclass(eq=False)
@@ -29,7 +48,7 @@ class Cluster:
     stored: list[Tensor] = field(default_factory=list)  # its nodes that are needed outside it
     reads: set[Tensor] = field(default_factory=set)  # what its nodes use that is outside it
     grid: Grid | None = None  # until a product or a reduction fixes it
-    product: Tensor | None = None
+    product: Product | None = None
 
     @staticmethod
     def of(root: Tensor) -> "Cluster":
@@ -42,12 +61,12 @@ class Cluster:
         self.stored += [node] * is_stored
         self.reads = self.reads_with(node)
         self.grid = grid
-        if node.kind == "matmul":
+        if isinstance(node, Product):
             self.product = node
 
     def reads_with(self, node: Tensor) -> set[Tensor]:
         bases = {each.base for each in node.inputs}
-        return (self.reads - {node}) | {base for base in bases if base.kind not in _WITHOUT_MEMORY}
+        return (self.reads - {node}) | {base for base in bases if not isinstance(base, _WITHOUT_MEMORY)}
 
     def has_room(self, node: Tensor, most_arrays: int, *, is_stored: bool) -> bool:
         arrays = len(self.reads_with(node)) + len(self.stored) + is_stored
@@ -58,27 +77,31 @@ class Cluster:
     def suits(self, node: Tensor, grids: set[Grid]) -> bool:
         if not grids:
             return True
-        if len(grids) > 1 or self.product is not None or self.root.kind == "fold":
+        if len(grids) > 1 or self.product is not None or isinstance(self.root, Fold | Scatter):
             return False
-        return self.grid is None or (node.kind != "matmul" and self.grid in grids)
+        return self.grid is None or (not isinstance(node, Product) and self.grid in grids)
 
 
 def _own_grid(node: Tensor) -> Grid | None:
-    if node.kind not in ("reduce", "fold", "matmul"):
+    if not isinstance(node, Reduction | Product):
         return None
-    cells = node if node.kind == "matmul" else node.inputs[0]
+    cells = node if isinstance(node, Product) else node.inputs[0]
     return cells.size // cells.shape[-1], cells.shape[-1]
 
 
-def find_clusters(outputs: list[Tensor], most_arrays: int, has_matrix_units: bool) -> list[Cluster]:
+def find_clusters(
+    outputs: list[Tensor], versions: Versions, most_arrays: int, has_matrix_units: bool
+) -> list[Cluster]:
     """In an order in which they can run. No cluster has more than `most_arrays`, unless one node does."""
     nodes = [node for node in in_order(outputs) if node.size]
     reduced_from: dict[Tensor, Grid | None] = {}  # for a node with one value a row, the rows' grid
     for node in nodes:
         inherited = (
-            reduced_from.get(each.base) for each in node.inputs if each.is_reshape and node.kind == "map"
+            reduced_from.get(each.base) for each in node.inputs if each.is_reshape and isinstance(node, Map)
         )
-        reduced_from[node] = _own_grid(node) if node.kind == "reduce" else next(filter(None, inherited), None)
+        reduced_from[node] = (
+            _own_grid(node) if isinstance(node, Reduce) else next(filter(None, inherited), None)
+        )
 
     results = {output.base for output in outputs}
     clusters: list[Cluster] = []  # the last to run comes first
@@ -88,12 +111,14 @@ def find_clusters(outputs: list[Tensor], most_arrays: int, has_matrix_units: boo
         grids, cluster = _grids_needed(node, uses[node][home], reduced_from[node]), clusters[home]
         fits = grids is not None and cluster.suits(node, grids)
         fits = fits and not (has_matrix_units and _would_stall_units(node, cluster, is_stored))
+        fits = fits and not _gathers_from_destination(node, cluster, versions)
         return grids if fits and cluster.has_room(node, most_arrays, is_stored=is_stored) else None
 
     for node in reversed(nodes):
-        if node.kind == "array" or node.kind in _WITHOUT_MEMORY:
+        if isinstance(node, Source | Constant | _WITHOUT_MEMORY):
             continue
-        users = [] if node.kind in _NEVER_INLINED else sorted(uses[node])
+        stands_alone = isinstance(node, _NEVER_INLINED) or node in versions.overwritten
+        users = [] if stands_alone else sorted(uses[node])
         is_repeated = _widens(node) and all(grids_in(home, node, False) is not None for home in users)
         is_stored = node in results or (len(users) > 1 and not is_repeated)
         homes = []
@@ -111,15 +136,24 @@ def find_clusters(outputs: list[Tensor], most_arrays: int, has_matrix_units: boo
 
 def _would_stall_units(node: Tensor, epilogue: Cluster, is_stored: bool) -> bool:
     """Matrix units wait while an epilogue reads or writes a second large array; another pass is faster."""
-    if node.kind != "matmul" or node.size < _LARGE_PRODUCT or node.inputs[0].dtype.itemsize > 2:
+    if not isinstance(node, Product) or node.size < _LARGE_PRODUCT or node.inputs[0].dtype.itemsize > 2:
         return False
     reads_another = any(each is not node and each.size >= node.size for each in epilogue.reads)
     return is_stored or len(epilogue.stored) > 1 or reads_another
 
 
+def _gathers_from_destination(node: Tensor, cluster: Cluster, versions: Versions) -> bool:
+    """Such a gather is cheaper to finish first than its table is to save."""
+    update = versions.updates.get(cluster.root)
+    if update is None or not isinstance(node, Gather):
+        return False
+    return versions.memory_of(node.inputs[0].base) is versions.memory_of(update)
+
+
 def _widens(node: Tensor) -> bool:
     """Such a conversion is cheaper to repeat in each cluster than to store."""
-    return node.detail is identity and node.dtype.itemsize > node.inputs[0].dtype.itemsize
+    is_conversion = isinstance(node, Map) and node.function is identity
+    return is_conversion and node.dtype.itemsize > node.inputs[0].dtype.itemsize
 
 
 def _grids_needed(node: Tensor, uses: list[Use], reduced_from: Grid | None) -> set[Grid] | None:
@@ -127,7 +161,7 @@ def _grids_needed(node: Tensor, uses: list[Use], reduced_from: Grid | None) -> s
     grids = {_own_grid(node)}
     for user, position in uses:
         seen_as = user.inputs[position]
-        if user.kind in _NEED_INPUTS_IN_MEMORY or (user.kind, position) == ("gather", 0):
+        if isinstance(user, _NEED_INPUTS_IN_MEMORY) or (isinstance(user, Gather) and not position):
             return None
         if not seen_as.is_reshape:
             if reduced_from is None or not _spreads_rows(seen_as, reduced_from):

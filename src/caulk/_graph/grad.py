@@ -9,7 +9,7 @@ from caulk._graph.execution import evaluate
 from caulk._graph.nests import leaves, with_leaves
 from caulk._graph.origins import variable
 from caulk._graph.tensor import Tensor
-from caulk._graph.traced import Trace, Traced
+from caulk._graph.traced import Trace
 from caulk._lang.dtypes import FLOAT32, is_float
 from caulk._runtime.function_tracing import current_trace
 
@@ -18,7 +18,7 @@ def _differentiate(trace: Trace, function: Callable[[Any], Any], first: Any) -> 
     variables = [variable(trace.tensor(each)) for each in leaves(first)]
     if others := [each.dtype for each in variables if not is_float(each.dtype)]:
         raise TypeError(f"a gradient is taken with respect to floats, not {others[0]}")
-    returned = function(with_leaves(first, (Traced(trace, each) for each in variables)))
+    returned = function(with_leaves(first, map(trace.result, variables)))
     if returned is None or isinstance(returned, tuple | list | dict):
         raise TypeError(
             f"a gradient is taken of a single number, but the function gave {type(returned).__name__}"
@@ -46,11 +46,9 @@ def value_and_grad(function: Callable[..., Any]) -> Callable[..., tuple[Any, Any
         with trace.active():
             tensors = _differentiate(trace, lambda x: function(x, *args, **kwargs), first)
         if outer:
-            results: list[Any] = [Traced(trace, each) for each in tensors]
+            results: list[Any] = list(map(trace.result, tensors))
         else:
-            writes = trace.lasting_writes()
-            into = {at: array for at, (array, _) in enumerate(writes, len(tensors))}
-            results = evaluate(trace.finish(), [*tensors, *(value for _, value in writes)], into)
+            results = evaluate(trace.device, tensors, list(trace.writes().values()))
         return results[0], with_leaves(first, results[1:])
 
     return differentiated

@@ -1,97 +1,121 @@
-"""`jit`: traces a function once for each kind of arguments, and replays its fused kernels."""
+"""`jit`: traces a function once for each kind of arguments, and binds that plan at every call."""
 
 import functools
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from types import MethodType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from caulk._graph.execution import Schedule
+from caulk._graph.execution import make_plan
 from caulk._graph.nests import leaves, map_leaves, structure
-from caulk._graph.tensor import Tensor
-from caulk._graph.traced import Trace, Traced, placeholder
+from caulk._graph.tensor import Source, Tensor, rewritten
+from caulk._graph.traced import Trace, Traced
 from caulk._lang.dtypes import as_dtype
+from caulk._runtime import staging
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
 from caulk._runtime.function_tracing import current_trace
-from caulk._runtime.queue import Recording
+from caulk._runtime.layout import Layout
+from caulk._runtime.plan import Plan, Plans
+from caulk._runtime.pool import Allocation
+from caulk._runtime.recording import Slot
+from caulk._runtime.slots import Group, sharing_groups, sharing_key, slots_for
 
-_MOST_PLANS = 16
-_BYTES_A_LAUNCH = {"cpu": 1 << 20, "small": 1 << 20, "large": 64 << 20}  # copied while the host makes one
+_MOST_TRACES = 16
+_MOST_ALIGNMENTS = 64  # plans for one trace
 _DATA = (Array, np.ndarray, np.generic)
+_RESULT = object()
 
 
-class _Plan:
-    """A trace of the function, for arguments of certain shapes and dtypes."""
+class _Aliasing(NamedTuple):
+    """How arguments share memory: with each other, and with arrays that the function encloses."""
 
-    def __init__(self, function: Callable[..., Any], arguments: Any, device: Device | None) -> None:
-        trace, given = Trace(device), [each for each in leaves(arguments) if isinstance(each, _DATA)]
-        for array in (each for each in given if isinstance(each, Array)):
+    groups: list[Group]
+    enclosed: tuple[int, ...]
+
+
+class _Traced:
+    """A trace of the function, for arguments of certain shapes and strides, and its plans."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: Any,
+        data: list[Any],
+        device: Device | None,
+        shared: _Aliasing,
+    ) -> None:
+        trace, self._shared = Trace(device), shared
+        arrays = {at: each for at, each in enumerate(data) if isinstance(each, Array)}
+        for array in arrays.values():
             trace.use(array.device)
-        self._inputs = [placeholder(each.shape, as_dtype(each.dtype)) for each in given]
-        stand_ins = [Traced(trace, node) for node in self._inputs]
-        remaining = iter(stand_ins)
+        slots = dict(zip(arrays, slots_for(list(arrays.values()), shared.groups, tight=True), strict=True))
+        self._places: list[tuple[Allocation, Layout]] = [
+            slots.get(at) or (Slot(each.nbytes), Layout.packed(each.shape)) for at, each in enumerate(data)
+        ]
+        for at in shared.enclosed:
+            self._places[at] = data[at]._allocation, data[at]._layout
+        pairs = zip(self._places, data, strict=True)
+        stand_ins = (trace.view_of(slot, as_dtype(each.dtype), layout) for (slot, layout), each in pairs)
         args, kwargs = map_leaves(
-            lambda each: next(remaining) if isinstance(each, _DATA) else each, arguments
+            lambda each: next(stand_ins) if isinstance(each, _DATA) else each, arguments
         )
         with trace.active():
             returned = function(*args, **kwargs)
-        self._returned = map_leaves(
-            lambda x: trace.tensor(x) if isinstance(x, Traced | Array) else x, returned
-        )
-        results = [each for each in leaves(self._returned) if isinstance(each, Tensor)]
-        writes = trace.lasting_writes()
-        self._changed = [at for at, each in enumerate(stand_ins) if each._value is not self._inputs[at]]
-        self._written, self._result_count = [array for array, _ in writes], len(results)
-        outputs = [*results, *(value for _, value in writes), *(stand_ins[at]._value for at in self._changed)]
-        self._device = trace.finish()
-        self._schedule = Schedule(self._device, outputs)
-        # A recording has arrays of its own, so it pays only if it saves more than the copies cost.
-        copies = [*self._inputs, *results]
-        copied_bytes = sum(each.size * each.dtype.itemsize for each in copies)
-        cost = len(copies) / 4 + copied_bytes / _BYTES_A_LAUNCH[self._device.target.schedule]
-        self._wants_recording = len(self._schedule.clusters) > cost
-        self._recording: Recording | None = None
+        self._results = [trace.tensor(each) for each in leaves(returned) if isinstance(each, Traced | Array)]
+        self._returned = map_leaves(lambda x: _RESULT if isinstance(x, Traced | Array) else x, returned)
+        self._writes, self.device = trace.writes(), trace.device
+        self._enclosed = trace.touched.difference(slot for slot, _ in self._places)
+        self._plans: Plans[Plan] = Plans(_MOST_ALIGNMENTS)
+        self.changed = [at for at, (slot, _) in enumerate(self._places) if slot in self._writes]
 
-    def _launch(self, inputs: list[Array], changed: list[Array]) -> list[Array]:
-        into = dict(enumerate([*self._written, *changed], self._result_count))
-        return self._schedule.run(into, dict(zip(self._inputs, inputs, strict=True)))[: self._result_count]
+    def aliasing(self, arrays: Sequence[Array]) -> _Aliasing | None:
+        """Sharing matters only where one of the sharers is written."""
+        if not self._writes:
+            return None
+        written = {*self._writes, *(arrays[at]._allocation for at in self.changed)}
+        groups = [group for group in sharing_groups(arrays) if arrays[group[0]]._allocation in written]
+        contested = self._enclosed & written
+        enclosed = tuple(at for at, each in enumerate(arrays) if each._allocation in contested)
+        return _Aliasing(groups, enclosed) if groups or enclosed else None
 
-    def _replay(self, given: list[Any]) -> list[Array]:
-        if self._recording is None:
-            self._held = [self._device.empty(node.shape, node.dtype) for node in self._inputs]
-            with self._device.record() as recording:
-                self._results = self._launch(self._held, [self._held[at] for at in self._changed])
-            self._recording = recording
-        for held, each in zip(self._held, given, strict=True):
-            held[...] = each
-        self._recording.replay()
-        return [each.copy() for each in self._results]
+    def run(self, arrays: Sequence[Array]) -> Any:
+        kinds = tuple([each._kind for each in arrays])
+        plan = self._plans.find(kinds)
+        results = iter((self._plans.keep(kinds, self._plan(arrays)) if plan is None else plan).run(arrays))
+        return map_leaves(lambda each: next(results) if each is _RESULT else each, self._returned)
 
-    def run(self, given: list[Any]) -> Any:
-        if self._wants_recording and self._device._queue.recording is None:
-            results, inputs = self._replay(given), self._held
-        else:
-            inputs = [self._packed(each) for each in given]
-            results = self._launch(inputs, [inputs[at] for at in self._changed])
-        for at in self._changed:
-            if inputs[at] is not given[at] and not isinstance(given[at], np.generic):
-                given[at][...] = inputs[at]
-        remaining = iter(results)
-        return map_leaves(lambda each: next(remaining) if isinstance(each, Tensor) else each, self._returned)
+    def _plan(self, arrays: Sequence[Array]) -> Plan:
+        """The graph was traced with each argument at the start of its slot, which these need not be."""
+        slots = slots_for(arrays, self._shared.groups)
+        moves = {
+            old: (slot, layout.offset - traced.offset)
+            for (old, traced), (slot, layout) in zip(self._places, slots, strict=True)
+            if isinstance(old, Slot)
+        }
 
-    def _packed(self, given: Any) -> Array:
-        if isinstance(given, Array):
-            return given if given._layout.is_packed else given.copy()
-        return self._device.array(given)
+        def moved(_: Tensor, node: Tensor) -> Tensor:
+            if not isinstance(node, Source) or node.allocation not in moves:
+                return node
+            slot, shift = moves[node.allocation]
+            return replace(node, allocation=slot, offset=node.offset + shift)
+
+        wanted, count = rewritten([*self._results, *self._writes.values()], moved), len(self._results)
+        inputs = [
+            Array(self.device, slot, x.dtype, layout) for x, (slot, layout) in zip(arrays, slots, strict=True)
+        ]
+        return make_plan(self.device, inputs, wanted[:count], wanted[count:])
 
 
 def _kind(leaf: Any) -> Hashable:
+    if isinstance(leaf, Array):
+        return leaf.shape, leaf.dtype, leaf.device, leaf._type.layout == "packed" or leaf._strides
     if isinstance(leaf, _DATA):
-        return leaf.shape, leaf.dtype, leaf.device if isinstance(leaf, Array) else None
+        return leaf.shape, leaf.dtype
     if not isinstance(leaf, Hashable):
         raise TypeError(
             f"an argument of a jit function must be an array or hashable, not {type(leaf).__name__}"
@@ -99,30 +123,68 @@ def _kind(leaf: Any) -> Hashable:
     return type(leaf), repr(leaf) if isinstance(leaf, float) else leaf
 
 
-def jit(function: Callable[..., Any], *, device: Device | str | None = None) -> Callable[..., Any]:
+def _on_device(data: list[Any], device: Device, *, keeping_overlaps: bool) -> list[Array]:
+    uploads = staging.upload_host_arrays(device, data) if keeping_overlaps else {}
+    return [
+        each if isinstance(each, Array) else uploads[id(each)] if id(each) in uploads else device.array(each)
+        for each in data
+    ]
+
+
+class Jitted:
+    """A function that `jit` made. `trace_count` says how often it has been traced."""
+
+    def __init__(self, function: Callable[..., Any], device: Device | str | None) -> None:
+        functools.update_wrapper(
+            self, function, updated=() if isinstance(function, Jitted) else ("__dict__",)
+        )
+        self._function, self._device = function, device
+        self._plans: Plans[_Traced] = Plans(_MOST_TRACES)
+        self._lock = threading.RLock()
+        self.trace_count = 0
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        """Copied and pickled by name, like a function."""
+        return str(getattr(self._function, "__qualname__", "jitted"))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if current_trace.get() is not None:
+            return self._function(*args, **kwargs)
+        arguments = args, kwargs
+        given = leaves(arguments)
+        data = [each for each in given if isinstance(each, _DATA)]
+        key: Hashable = structure(arguments), *map(_kind, given)
+        with self._lock:
+            traced = self._traced(key, arguments, data, _Aliasing([], ()))
+            arrays = _on_device(data, traced.device, keeping_overlaps=bool(traced.changed))
+            if (shared := traced.aliasing(arrays)) is not None:
+                fixed = [(arrays[at]._allocation, arrays[at]._offset) for at in shared.enclosed]
+                key = key, sharing_key(arrays, shared.groups), shared.enclosed, *fixed, *map(_kind, arrays)
+                traced = self._traced(key, arguments, arrays, shared)
+        results = traced.run(arrays)
+        for at in traced.changed:
+            if isinstance(original := data[at], np.ndarray):
+                original[...] = arrays[at].numpy()
+        return results
+
+    def _traced(self, key: Hashable, arguments: Any, data: list[Any], shared: _Aliasing) -> _Traced:
+        if (found := self._plans.find(key)) is None:
+            self.trace_count += 1
+            device = None if self._device is None else open_device(self._device)
+            found = self._plans.keep(key, _Traced(self._function, arguments, data, device, shared))
+        return found
+
+
+def jit(function: Callable[..., Any], *, device: Device | str | None = None) -> Jitted:
     """A function that does what `function` does with arrays, in fused kernels and with one replay a call.
 
-    `function` itself runs once for each set of shapes and dtypes, and of values for arguments that are not
-    arrays. Caulk arrays from its enclosing scope are read and written in place at every call.
+    `function` itself runs once for each set of shapes, strides and dtypes, and of values for arguments that
+    are not arrays; `trace_count` counts those runs. Caulk arrays from its enclosing scope are read and
+    written in place at every call.
     """
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
-    plans: OrderedDict[Hashable, _Plan] = OrderedDict()
-    lock = threading.RLock()
-
-    @functools.wraps(function)
-    def jitted(*args: Any, **kwargs: Any) -> Any:
-        if current_trace.get() is not None:
-            return function(*args, **kwargs)
-        arguments = args, kwargs
-        given = leaves(arguments)
-        key = structure(arguments), tuple(map(_kind, given))
-        with lock:
-            if key not in plans:
-                plans[key] = _Plan(function, arguments, None if device is None else open_device(device))
-            plans.move_to_end(key)
-            if len(plans) > _MOST_PLANS:
-                plans.popitem(last=False)
-            return plans[key].run([each for each in given if isinstance(each, _DATA)])
-
-    return jitted
+    return Jitted(function, device)

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from caulk._graph.assembly import ArrayOf, Assembly
 from caulk._graph.fusion import Cluster
-from caulk._graph.tensor import Tensor, from_array
+from caulk._graph.tensor import Fold, Reduce, Tensor, from_array
 from caulk._kernels.fused import LANES
 from caulk._kernels.fused_loops import Block, Team, fold_columns, map_cells, map_rows
+from caulk._kernels.matmul.packed import PackedMatrix
 from caulk._kernels.matmul.planner import multiply
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._runtime.array import Array
@@ -24,11 +25,11 @@ _MOST_FOLDED_BY_ONE_ITEM = 256  # which keeps the sums accurate
 
 def launch_cluster(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
     """`stored` has an array, perhaps strided, for each result. `array_of` gives what the cluster reads."""
-    if cluster.product is not None or cluster.root.kind == "fold":
+    if cluster.product is not None or isinstance(cluster.root, Fold):
         others = {node: array for node, array in stored.items() if node is not cluster.root}
         launch = _launch_fold if cluster.product is None else _launch_product
         launch(cluster, stored[cluster.root], others, array_of)
-    elif any(node.kind == "reduce" for node in cluster.nodes):
+    elif any(isinstance(node, Reduce) for node in cluster.nodes):
         _launch_rows(cluster, stored, array_of)
     else:
         _launch_cells(cluster, stored, array_of)
@@ -122,9 +123,8 @@ def _launch_fold(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], a
         _deliver(result, out)
         return
     partial, root = result.reshape(outer, pieces, columns), cluster.root
-    rest = Cluster.of(
-        Tensor("fold", root.shape, root.dtype, (from_array(partial), root.inputs[1]), root.detail)
-    )
+    assert isinstance(root, Fold)
+    rest = Cluster.of(Fold.of(from_array(partial), root.inputs[1], root.combine))
     _launch_fold(rest, out, {}, lambda _: partial)
 
 
@@ -140,10 +140,12 @@ def _launch_product(cluster: Cluster, out: Array, others: Mapping[Tensor, Array]
     product = cluster.product
     assert product is not None and cluster.grid is not None
     result = _reshaped_or_scratch(out, product.shape)
-    (a, b), (accumulator, precision) = map(array_of, product.inputs), product.detail
+    a, first, *rest = map(array_of, product.inputs)
+    b = PackedMatrix(first, rest[0], rest[1] if rest[1:] else None) if product.packing else first
+    accumulator, precision, packing = product.accumulator, product.precision, product.packing
     if not others and all(node is product or node.is_copy for node in cluster.nodes):
-        multiply(a, b, result, accumulator, precision=precision)
+        multiply(a, b, result, accumulator, precision=precision, packing=packing)
     else:
         parts = Assembly(cluster, cluster.grid, others, array_of)
-        multiply(a, b, result, accumulator, parts.expression, parts.operands, precision)
+        multiply(a, b, result, accumulator, parts.expression, parts.operands, precision, packing)
     _deliver(result, out)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from caulk._graph import elementwise
-from caulk._graph.tensor import Tensor
+from caulk._graph.tensor import Concat, Fold, Gather, Map, Product, Range, Reduce, Scalar, Tensor, View
+from caulk._kernels.matmul.packed import Packing
 from caulk._lang import dtypes
 from caulk._lang.dtypes import BOOL, FLOAT32, INT32, DType
 from caulk._lang.operators import PYTHON_COMPARISONS
@@ -32,16 +33,50 @@ _SYMBOLS = {
 _common_shape = lru_cache(1024)(np.broadcast_shapes)
 
 
+class _Bindable:
+    """A Python number that a plan takes anew at each run. Nothing may be computed from it on the host."""
+
+    slot: int
+
+
+class _BindableInt(_Bindable, int):
+    pass
+
+
+class _BindableFloat(_Bindable, float):
+    pass
+
+
+def bindable(number: int | float, slot: int) -> int | float:
+    stand_in = _BindableInt(number) if isinstance(number, int) else _BindableFloat(number)
+    stand_in.slot = slot
+    return stand_in
+
+
+def as_weak(number: int | float) -> int | float:
+    """Without the class that it may have, such as an enumeration's."""
+    if isinstance(number, bool | _Bindable):
+        return number
+    return int(number) if isinstance(number, int) else float(number)
+
+
 def full(shape: Sizes, value: Any, dtype: DType) -> Tensor:
     if dtypes.is_integer(dtype) and isinstance(value, int) and not dtypes.fits(dtype, value, value):
         raise ValueError(f"{value:,} does not fit in {dtype}")
     with np.errstate(over="ignore"):
-        return broadcast_to(Tensor("scalar", (), dtype, (), np.array(value, dtype)[()]), shape)
+        number = np.array(value, dtype)[()]
+    return broadcast_to(
+        Scalar((), dtype, (), number, value.slot if isinstance(value, _Bindable) else None), shape
+    )
 
 
 def arange(count: int) -> Tensor:
     """The int32s from 0, which take no memory however they are viewed."""
-    return Tensor("range", (count,), INT32)
+    return Range((count,), INT32, ())
+
+
+def view(base: Tensor, layout: Layout) -> Tensor:
+    return View.of(base, layout)
 
 
 def broadcast_to(x: Tensor, shape: Sizes) -> Tensor:
@@ -59,7 +94,7 @@ def moveaxis(x: Tensor, source: int, destination: int) -> Tensor:
 
 
 def copy(x: Tensor) -> Tensor:
-    return Tensor("map", x.shape, x.dtype, (x,), elementwise.identity)
+    return Map.conversion(x, x.dtype)
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -70,16 +105,16 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 def astype(x: Tensor, dtype: Any) -> Tensor:
     dtype = dtypes.as_dtype(dtype)
-    return x if dtype == x.dtype else Tensor("map", x.shape, dtype, (x,), elementwise.identity)
+    return x if dtype == x.dtype else Map.conversion(x, dtype)
 
 
 def result_type(*operands: Any) -> DType:
     found = [dtypes.as_dtype(each.dtype) for each in operands if isinstance(each, Tensor | np.generic)]
     dtype = reduce(dtypes.promote, found, BOOL)
-    weak = {type(each) for each in operands if not isinstance(each, Tensor | np.generic)}
-    if float in weak and not dtypes.is_float(dtype):
+    weak = [each for each in operands if not isinstance(each, Tensor | np.generic | bool)]
+    if any(isinstance(each, float) for each in weak) and not dtypes.is_float(dtype):
         return FLOAT32
-    return INT32 if int in weak and dtype == BOOL else dtype
+    return INT32 if dtype == BOOL and any(isinstance(each, int) for each in weak) else dtype
 
 
 def _as(operand: Any, dtype: DType) -> Tensor:
@@ -89,7 +124,7 @@ def _as(operand: Any, dtype: DType) -> Tensor:
 def map_elements(function: Any, dtype: DType, *inputs: Tensor) -> Tensor:
     """Applies a `@func` to the inputs' elements, broadcast together, and converts its result to `dtype`."""
     shape = _common_shape(*[each.shape for each in inputs])
-    return Tensor("map", shape, dtype, tuple(broadcast_to(each, shape) for each in inputs), function)
+    return Map(shape, dtype, tuple(broadcast_to(each, shape) for each in inputs), function)
 
 
 def apply(name: str, *operands: Any) -> Tensor:
@@ -99,11 +134,11 @@ def apply(name: str, *operands: Any) -> Tensor:
             raise ValueError("a number cannot be multiplied as a matrix; use *")
         return matmul(*operands)
     dtype = result_type(*operands)
-    if name == "pow" and type(operands[1]) in (int, float) and operands[1] == 2:
+    if name == "pow" and isinstance(operands[1], int | float) and operands[1] == 2:
         name, operands = "square", operands[:1]
     if name in _SYMBOLS and dtypes.is_integer(dtype):
         numbers = [
-            each if type(each) is int and not dtypes.fits(dtype, each, each) else 0 for each in operands
+            each if isinstance(each, int) and not dtypes.fits(dtype, each, each) else 0 for each in operands
         ]
         if any(numbers):  # it lies beyond every element, so the answer is the same as for 0
             shape = np.broadcast_shapes(*(getattr(each, "shape", ()) for each in operands))
@@ -115,11 +150,18 @@ def apply(name: str, *operands: Any) -> Tensor:
     function = elementwise.FUNCTIONS[name]
     inputs = [_as(each, dtype) for each in operands]
     result = map_elements(function, BOOL if name in elementwise.PREDICATES else dtype, *inputs)
-    are_constants = all(each.base.kind == "scalar" and each.origin is None for each in inputs)
-    if are_constants and name in _EXACT_ON_HOST and dtypes.is_float(dtype):
-        with np.errstate(all="ignore"):
-            return full(result.shape, _EXACT_ON_HOST[name](*(each.base.detail for each in inputs)), dtype)
+    if name in _EXACT_ON_HOST and dtypes.is_float(dtype):
+        values = list(map(known_value, inputs))
+        if all(each is not None for each in values):
+            with np.errstate(all="ignore"):
+                return full(result.shape, _EXACT_ON_HOST[name](*values), dtype)
     return result
+
+
+def known_value(x: Tensor) -> Any:
+    """The NumPy scalar that every element of `x` is, if that is known while tracing."""
+    base = x.base
+    return base.value if isinstance(base, Scalar) and base.slot is None and x.origin is None else None
 
 
 Tensor._apply = staticmethod(apply)
@@ -161,7 +203,7 @@ def _reduce_rows(name: str, x: Tensor) -> Tensor:
     if length <= 1:
         return x if length else broadcast_to(start, (*outer, 1))
     if length <= _LONGEST_ROW:
-        return Tensor("reduce", (*outer, 1), x.dtype, (x, start), elementwise.ARITHMETIC[name])
+        return Reduce.of(x, start, elementwise.ARITHMETIC[name])
     # A piece that divides the row leaves no remainder to reduce separately, and lets the row's source fuse.
     piece = next((size for size in range(_PIECE, 256, -4) if length % size == 0), _PIECE)
     pieces = length // piece
@@ -197,27 +239,24 @@ def _reduce(name: str, x: Tensor, axes: list[int]) -> Tensor:
         and are_neighbours
         and (layout := x.layout.reshaped((x.size // length // inner, length, inner)))
     ):
-        inputs = x.viewed(layout), neutral(name, x.dtype)
-        return Tensor("fold", (layout.shape[0], inner), x.dtype, inputs, elementwise.ARITHMETIC[name])
+        return Fold.of(x.viewed(layout), neutral(name, x.dtype), elementwise.ARITHMETIC[name])
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     rows = reshape(permute_dims(x, kept + axes), (*(x.shape[axis] for axis in kept), length))
     return _reduce_rows(name, rows)
 
 
-def _gather(table: Tensor, indexes: Tensor, axis: int, strides: Sizes) -> Tensor:
+def as_indexes(indexes: Tensor, length: int) -> Tensor:
     if not dtypes.is_integer(indexes.dtype):
         raise TypeError(f"indexes must be integers, not {indexes.dtype}")
-    if indexes.size and not table.shape[axis]:
-        raise ValueError("nothing can be gathered from an axis of size 0")
-    start = table.viewed(Layout(indexes.shape, strides, table.layout.offset))
-    indexes = astype(indexes, INT32) if indexes.dtype.itemsize < 4 else indexes
-    return Tensor(
-        "gather",
-        indexes.shape,
-        table.dtype,
-        (start, indexes),
-        (table.shape[axis], table.layout.strides[axis]),
-    )
+    if indexes.size and not length:
+        raise ValueError("an axis of size 0 cannot be indexed")
+    return astype(indexes, INT32) if indexes.dtype.itemsize < 4 else indexes
+
+
+def _gather(table: Tensor, indexes: Tensor, axis: int, strides: Sizes) -> Tensor:
+    start, length = table.viewed(Layout(indexes.shape, strides, table.layout.offset)), table.shape[axis]
+    inputs = start, as_indexes(indexes, length)
+    return Gather(indexes.shape, table.dtype, inputs, length, table.layout.strides[axis])
 
 
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -251,7 +290,17 @@ def concat(arrays: Sequence[Tensor], axis: int = 0) -> Tensor:
             Layout.packed(shape).indexed((*(slice(None),) * axis, slice(start, start + each.shape[axis])))
         )
         start += each.shape[axis]
-    return Tensor("concat", shape, dtype, tuple(pieces), tuple(places))
+    return Concat(shape, dtype, tuple(pieces), tuple(places))
+
+
+def packed_matmul(a: Tensor, packing: Packing, parts: Sequence[Tensor], dtype: DType) -> Tensor:
+    """Rows of floats times the `PackedMatrix` that has these `parts`. Its depth is whole blocks."""
+    rows, (columns, blocks) = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1])), parts[1].shape
+    if a.shape[-1] != blocks * packing.block or parts[0].shape != (columns, a.shape[-1] * packing.bits // 32):
+        raise ValueError(f"rows of {a.shape[-1]} do not suit {blocks} blocks of {packing.block} codes")
+    stored = (each if each.is_reshape else copy(each) for each in parts)
+    product = Product((rows.shape[0], columns), dtype, (rows, *stored), FLOAT32, None, packing)
+    return reshape(product, (*a.shape[:-1], columns))
 
 
 def matmul(a: Tensor, b: Tensor, dtype: DType | None = None, precision: str | None = None) -> Tensor:
@@ -286,7 +335,4 @@ def matmul(a: Tensor, b: Tensor, dtype: DType | None = None, precision: str | No
         )  # one large product is faster than many small ones
     else:
         operands = broadcast_to(a, (*batch, *a.shape[-2:])), broadcast_to(b, (*batch, *b.shape[-2:]))
-    product = Tensor(
-        "matmul", (*operands[0].shape[:-1], shape[-1]), dtype, operands, (accumulator, precision)
-    )
-    return reshape(product, shape)
+    return reshape(Product.of(*operands, dtype, accumulator, precision), shape)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from caulk._graph import ops
-from caulk._graph.tensor import Tensor
+from caulk._graph.tensor import Tensor, View
 
 Backward = Callable[..., Sequence[Tensor | None]]
 
@@ -33,8 +33,7 @@ def with_gradients(outputs: Sequence[Tensor], inputs: Sequence[Tensor], backward
     rule = Rule(tuple(inputs), backward)
     rule.outputs = [each if _is_rearranged(each) else ops.copy(each) for each in outputs]
     return [
-        Tensor("view", each.shape, each.dtype, (each.base,), each.layout, Origin(rule, position))
-        for position, each in enumerate(rule.outputs)
+        View.of(each.base, each.layout, Origin(rule, position)) for position, each in enumerate(rule.outputs)
     ]
 
 
@@ -55,4 +54,4 @@ def variable(x: Tensor) -> Tensor:
 
 def constant(x: Tensor) -> Tensor:
     """`x`, through which no gradient flows."""
-    return Tensor("view", x.shape, x.dtype, (x.base,), x.layout, Origin(Rule((), lambda _: []), 0))
+    return View.of(x.base, x.layout, Origin(Rule((), lambda _: []), 0))

@@ -64,7 +64,7 @@ def _launch(name: str, x: Array, out: Array) -> None:
         if group == 1
         else scan_pieces.over(-(-teams * scanner.size // group) * group, group)
     )
-    others = ops.neutral(name, x.dtype).detail, step * steps, teams, scanner
+    others = ops.known_value(ops.neutral(name, x.dtype)), step * steps, teams, scanner
     scanned = None
     if pieces > 1:
         totals, scanned = (x.device.empty((outer, pieces, inner), x.dtype) for _ in range(2))

@@ -1,47 +1,34 @@
 """What a function under `jit` or `grad` works on: stand-ins for arrays, and the trace that they belong to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from caulk._graph import ops
-from caulk._graph.calls import overwritten
-from caulk._graph.execution import overlap
-from caulk._graph.tensor import Tensor, from_array
+from caulk._errors import UnsupportedError
+from caulk._graph import ops, origins
+from caulk._graph.memory import Buffer, Memory
+from caulk._graph.tensor import Constant, Source, Tensor
 from caulk._lang.dtypes import DType, as_dtype
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
 from caulk._runtime.function_tracing import current_trace
-from caulk._runtime.layout import Layout, Sizes
-from caulk._runtime.operators import Operators
+from caulk._runtime.layout import MOST_ELEMENTS, Layout, Sizes, resolve_shape
+from caulk._runtime.operators import Operators, has_index_array
 from caulk._runtime.pool import Allocation
 
 
-def placeholder(shape: Sizes, dtype: DType) -> Tensor:
-    """An array that is supplied later."""
-    return Tensor("array", shape, dtype)
-
-
-def fitted(value: Tensor, shape: Sizes, dtype: DType) -> Tensor:
-    """`value` as an assignment would store it."""
-    while value.ndim > len(shape) and value.shape[0] == 1:
-        value = value[0]
-    return ops.broadcast_to(ops.astype(value, dtype), shape)
-
-
 class Trace:
-    """Turns operands into tensors. Assignments to arrays are kept in `writes`, which never overlap."""
+    """Turns operands into tensors, and follows what is written to the memory behind them."""
 
     def __init__(self, device: Device | None = None) -> None:
-        self.created: set[Allocation] = set()  # by the traced function, so not to be changed by a replay
-        self.writes: list[tuple[Array, Tensor]] = []
+        self.created: dict[Allocation, int] = {}  # with their bytes; a replay must not change these
         self._device = device
-        self._reads: dict[Any, Tensor] = {}
-        self._constants: list[tuple[Tensor, NDArray[Any]]] = []
+        self._memories: dict[tuple[Allocation, DType], Memory] = {}
 
     @property
     def device(self) -> Device:
@@ -63,111 +50,106 @@ class Trace:
         finally:
             current_trace.reset(token)
 
-    def finish(self) -> Device:
-        """Uploads the constants, now that the device is known."""
-        for node, data in self._constants:
-            node.detail = self.device.array(data)
-        self._constants.clear()
-        return self.device
-
     def operand(self, given: Any) -> Any:
         """A tensor, unless it is a Python number, which stays weak."""
         if isinstance(given, int | float) and not isinstance(given, np.generic):
-            return (
-                bool(given)
-                if isinstance(given, bool)
-                else int(given)
-                if isinstance(given, int)
-                else float(given)
-            )
+            return ops.as_weak(given)
         return self.tensor(given)
 
     def tensor(self, given: Any) -> Tensor:
-        if isinstance(given, Traced):
-            if given._trace is not self:
-                raise TypeError(
-                    "this value belongs to a call of ck.jit or ck.grad that has ended; return it instead"
-                )
-            return given._tensor
-        if isinstance(given, Array):
-            return self._read(given)
+        if isinstance(given, Tensor):
+            return given
+        if isinstance(given, Traced | Array):
+            return self.stand_in(given)._tensor
         if isinstance(given, np.generic):
             return ops.full((), given, as_dtype(given.dtype))
         if isinstance(given, int | float):
             return ops.full((), given, ops.result_type(self.operand(given)))
-        if not isinstance(given, np.ndarray | list | tuple):
-            name = "None" if given is None else type(given).__name__
-            raise TypeError(f"an array or a number is needed, not {name}")
-        data = np.array(given)
-        self._constants.append((placeholder(data.shape, as_dtype(data.dtype)), data))
-        return self._constants[-1][0]
+        data = as_data(given)
+        return Constant(data.shape, as_dtype(data.dtype), (), data.copy())
 
-    def _read(self, array: Array) -> Tensor:
-        self.use(array.device)
-        if earlier := [write for write in self.writes if overlap(write[0], array)]:
-            if (earlier[0][0]._layout, earlier[0][0].dtype) == (array._layout, array.dtype):
-                return earlier[0][1]
-            span, contents = _merged(array, earlier)
-            return ops.copy(contents).viewed(_within(span, array))
-        key = array._allocation, array._layout, array.dtype
-        return self._reads.setdefault(key, from_array(array))
+    def stand_in(self, given: Any) -> "Traced":
+        if isinstance(given, Array):
+            self.use(given.device)
+            return self.view_of(given._allocation, given.dtype, given._layout)
+        if not isinstance(given, Traced):
+            return self.result(self.tensor(given))
+        if given._trace is not self:
+            raise TypeError(
+                "this value belongs to a call of ck.jit or ck.grad that has ended; return it instead"
+            )
+        return given
 
-    def write(self, array: Array, value: Tensor) -> None:
-        self.use(array.device)
-        earlier = [write for write in self.writes if overlap(write[0], array)]
-        self.writes = [write for write in self.writes if not overlap(write[0], array)]
-        if any(other._layout != array._layout for other, _ in earlier):
-            array, value = _merged(array, [*earlier, (array, value)])
-        self.writes.append((array, value))
+    def result(self, value: Tensor) -> "Traced":
+        return Traced(self, Memory(value), Layout.packed(value.shape))
 
-    def lasting_writes(self) -> list[tuple[Array, Tensor]]:
-        return [write for write in self.writes if write[0]._allocation not in self.created]
+    def view_of(self, allocation: Allocation, dtype: DType, layout: Layout) -> "Traced":
+        if (allocation, dtype) not in self._memories:
+            size = min(self.created.get(allocation, allocation.size) // dtype.itemsize, MOST_ELEMENTS)
+            self._memories[allocation, dtype] = (
+                Memory(Source((size,), dtype, (), allocation, 0))
+                if allocation in self.created
+                else Buffer(allocation, dtype, size)
+            )
+        return Traced(self, self._memories[allocation, dtype], layout)
+
+    @property
+    def touched(self) -> set[Allocation]:
+        return {allocation for allocation, _ in self._memories}
+
+    def writes(self) -> dict[Allocation, Tensor]:
+        """The last version of each buffer that was written."""
+        found = {
+            allocation: memory.version
+            for (allocation, _), memory in self._memories.items()
+            if isinstance(memory, Buffer) and memory.is_written
+        }
+        if sum(allocation in found for allocation, _ in self._memories) > len(found):
+            raise UnsupportedError("memory that is written here is also seen with another dtype")
+        return found
 
 
-def _within(span: Array, part: Array) -> Layout:
-    return part._layout._replace(offset=part._offset - span._offset)
-
-
-def _merged(array: Array, writes: list[tuple[Array, Tensor]]) -> tuple[Array, Tensor]:
-    """The stretch of memory that holds the array and the writes, and what it holds after them."""
-    firsts, ends = zip(array._layout.extent(), *(part._layout.extent() for part, _ in writes), strict=True)
-    span = array._view(Layout((max(ends) - min(firsts),), (1,), min(firsts)))
-    contents = from_array(span)
-    for part, value in writes:
-        contents = overwritten(contents, _within(span, part), value)
-    return span, contents
+def as_data(given: Any) -> np.ndarray[Any, Any]:
+    if not isinstance(given, np.ndarray | list | tuple):
+        raise TypeError(
+            f"an array or a number is needed, not {'None' if given is None else type(given).__name__}"
+        )
+    return np.asarray(given)
 
 
 class Traced(Operators):
     """Stands for an array inside `jit` or `grad`. It has an array's operators and shape, but no data yet."""
 
-    __slots__ = ("_owner", "_trace", "_value", "_view")
+    __slots__ = ("_has_gradient", "_layout", "_memory", "_trace")
 
-    def __init__(self, trace: Trace, value: Tensor) -> None:
-        self._trace, self._value = trace, value
-        # A view is worked out from its owner at each use, so that each sees what is assigned to the other.
-        self._owner: Traced | None = None
-        self._view: Callable[[Tensor], Tensor] = lambda whole: whole
+    def __init__(self, trace: Trace, memory: Memory, layout: Layout, has_gradient: bool = True) -> None:
+        self._trace, self._memory, self._layout, self._has_gradient = trace, memory, layout, has_gradient
 
     @property
     def _tensor(self) -> Tensor:
-        return self._value if self._owner is None else self._view(self._owner._value)
+        return self._seen(self._memory.read(self._layout))
+
+    def _seen(self, value: Tensor) -> Tensor:
+        return value if self._has_gradient else origins.constant(value)
+
+    def _view(self, layout: Layout) -> "Traced":
+        return Traced(self._trace, self._memory, layout, self._has_gradient)
 
     @property
     def shape(self) -> Sizes:
-        return self._value.shape
+        return self._layout.shape
 
     @property
     def dtype(self) -> DType:
-        return self._value.dtype
+        return self._memory.dtype
 
     @property
     def ndim(self) -> int:
-        return self._value.ndim
+        return len(self.shape)
 
     @property
     def size(self) -> int:
-        return self._value.size
+        return prod(self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -183,7 +165,7 @@ class Traced(Operators):
 
     @property
     def mT(self) -> "Traced":
-        return self._viewed(lambda x: ops.moveaxis(x, -1, -2))
+        return self._view(self._layout.swapped())
 
     def __repr__(self) -> str:
         return f"<Traced {self.dtype}{list(self.shape)}>"
@@ -197,20 +179,27 @@ class Traced(Operators):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: Any) -> "Traced":
-        return self._viewed(lambda x: x[key])
+        if has_index_array(key):
+            return self._operate("pick", self, key)  # type: ignore[no-any-return]
+        return self._view(self._layout.indexed(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._operate("assign", self[key], value)
+        if has_index_array(key):
+            self._operate("place", self, key, value)
+        else:
+            self._operate("assign", self[key], value)
 
     def transpose(self, *axes: Any) -> "Traced":
         order = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
-        return self._viewed(lambda x: ops.permute_dims(x, order or range(x.ndim)[::-1]))
+        return self._view(self._layout.permuted(order or range(self.ndim)[::-1]))
 
     def reshape(self, *shape: Any) -> "Traced":
-        return self._viewed(lambda x: ops.reshape(x, shape[0] if len(shape) == 1 else shape))
+        sizes = resolve_shape(shape[0] if len(shape) == 1 else shape, self.size)
+        layout = self._layout.reshaped(sizes)
+        return self.copy().reshape(sizes) if layout is None else self._view(layout)
 
     def astype(self, dtype: DTypeLike) -> "Traced":
-        return Traced(self._trace, ops.astype(self._tensor, dtype))
+        return self._trace.result(ops.astype(self._tensor, dtype))
 
     def copy(self) -> "Traced":
         return self.astype(self.dtype)
@@ -221,22 +210,3 @@ class Traced(Operators):
         )
 
     __array__ = __bool__ = __int__ = __float__ = __index__ = numpy
-
-    def _operate(self, name: str, *operands: Any) -> Any:
-        return Array._compute(name, *operands)
-
-    def _viewed(self, change: Callable[[Tensor], Tensor]) -> "Traced":
-        result, owner, view = (
-            Traced(self._trace, change(self._tensor)),
-            self if self._owner is None else self._owner,
-            self._view,
-        )
-        whole = placeholder(owner.shape, owner.dtype)
-        if change(view(whole)).base is whole:
-            result._owner, result._view = owner, lambda x: change(view(x))
-        return result
-
-    def _assign(self, value: Tensor) -> None:
-        owner = self if self._owner is None else self._owner
-        layout = self._view(placeholder(owner.shape, owner.dtype)).layout
-        owner._value = overwritten(owner._value, layout, value)

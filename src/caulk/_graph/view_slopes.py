@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from caulk._graph import ops
-from caulk._graph.calls import overwritten
-from caulk._graph.tensor import Tensor
+from caulk._graph.tensor import Concat, Tensor
+from caulk._graph.updates import overwritten
 from caulk._runtime.layout import Layout
 
 Part = tuple[Layout, Tensor]  # a view's layout, and its slope
@@ -24,7 +24,7 @@ def slope_of_base(base: Tensor, parts: list[Part]) -> Tensor:
     terms = [by_layout.pop(layout) for layout in [Layout.packed(base.shape)] if layout in by_layout]
     if _tile(list(by_layout), base.size):
         pieces = tuple(map(ops.copy, by_layout.values()))
-        terms.append(Tensor("concat", base.shape, base.dtype, pieces, tuple(by_layout)))
+        terms.append(Concat(base.shape, base.dtype, pieces, tuple(by_layout)))
     else:
         zeros = ops.full(base.shape, 0, base.dtype)
         terms += [overwritten(zeros, layout, slope) for layout, slope in by_layout.items()]

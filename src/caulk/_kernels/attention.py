@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from numpy import int32
 
 from caulk._kernels.fused_loops import combined, split
-from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier, shared_vectors, vector
+from caulk._lang.builtins.maths import fma
+from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier, shared_vectors, shortened, vector
 from caulk._lang.builtins.position import group_id, local_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.library.groups import add, reduce_lanes
@@ -29,6 +30,30 @@ class Inputs(NamedTuple):
     values: Buffer
     mask: Buffer | None  # added to the scores
     log_totals: Buffer  # written by the forward pass
+    # Going forward only, and for each head: the keys that count, and the first query's position among them.
+    lengths: Buffer | None = None
+    starts: Buffer | None = None
+
+    @func
+    def of_head(self, batch: Number, head: Number) -> Any:
+        """Going forward, neighbouring heads may share their keys and values."""
+        own = of_head(self._replace(keys=None, values=None), batch, head)
+        shared_head = split(head, self.queries.shape[1] // self.keys.shape[1])[0]
+        keys, values = self.keys[batch, shared_head], self.values[batch, shared_head]
+        if own.lengths is not None:
+            length = min(max(own.lengths, 0), keys.shape[0])
+            keys, values = shortened(keys, length), shortened(values, length)
+        return own._replace(keys=keys, values=values)
+
+    @func
+    def position(self, query: Number) -> Number:
+        return query if self.starts is None else query + self.starts
+
+    @func
+    def last_key(self, end_of_queries: Number, is_causal: bool) -> Number:
+        """One past it."""
+        keys = int32(self.keys.shape[0])
+        return min(self.position(end_of_queries), keys) if is_causal else keys
 
 
 class Slopes(NamedTuple):
@@ -54,6 +79,12 @@ def of_head(arrays: Any, batch: Number, head: Number) -> Any:
 
 
 @func
+def greater(a: Number, b: Number) -> Number:
+    """Cheaper than `max`, which also looks for NaN."""
+    return a if a > b else b
+
+
+@func
 def masked_score(
     inputs: Inputs, score: Number, query: Number, key: Number, is_causal: bool, unit: float
 ) -> Number:
@@ -63,7 +94,7 @@ def masked_score(
         added = score.dtype(inputs.mask[min(query, queries - 1), min(key, keys - 1)])
         # The most negative float is a common mask, and must stay finite.
         score += added if unit == 1 or added < -1e38 else added * unit
-    is_seen = (query < queries) & (key < keys) & ((key <= query) if is_causal else True)
+    is_seen = (query < queries) & (key < keys) & ((key <= inputs.position(query)) if is_causal else True)
     return score if is_seen else -math.inf
 
 
@@ -139,7 +170,7 @@ class WalkingPlan:
     def dot(self, a: Any, b: Any) -> Number:
         products = a[0] * b[0]
         for run in unrolled(1, len(a)):
-            products += a[run] * b[run]
+            products = fma(a[run], b[run], products)
         return reduce_lanes(combined(self.parts(products), add), add, self.team)
 
     @func
@@ -155,9 +186,7 @@ class WalkingPlan:
 
     @func
     def last_key(self, inputs: Inputs, end_of_queries: Number) -> Number:
-        """One past it."""
-        keys = int32(inputs.keys.shape[0])
-        return min(end_of_queries, keys) if self.is_causal else keys
+        return inputs.last_key(end_of_queries, self.is_causal)
 
     @func
     def new_tiles(self) -> Any:
@@ -203,10 +232,10 @@ class WalkingPlan:
 
 @func
 def _add_scaled(totals: Any, factor: Number, runs: Any) -> Any:
-    return tuple(total + factor * run for total, run in zip(totals, runs, strict=True))
+    return tuple(fma(factor, run, total) for total, run in zip(totals, runs, strict=True))
 
 
-class _Sums(NamedTuple):
+class Sums(NamedTuple):
     """One query's weights, and weighted values, so far: each divided by exp(highest)."""
 
     highest: Number
@@ -222,13 +251,13 @@ class _Sums(NamedTuple):
         highest = self.highest
         for score in scores:
             highest = score if score > highest else highest
-        decay = math.exp(self.highest - _Sums(highest, None, None).shift())
-        return _Sums(highest, self.total * decay, tuple(run * decay for run in self.result))
+        decay = math.exp(self.highest - Sums(highest, None, None).shift())
+        return Sums(highest, self.total * decay, tuple(run * decay for run in self.result))
 
     @func
     def adding(self, score: Number, value: Any) -> Any:
         weight = math.exp(score - self.shift())
-        return _Sums(self.highest, self.total + weight, _add_scaled(self.result, weight, value))
+        return Sums(self.highest, self.total + weight, _add_scaled(self.result, weight, value))
 
 
 @func
@@ -244,15 +273,15 @@ def _scores(plan: WalkingPlan, inputs: Inputs, passing: Passing, queries: Any, r
 def _attend(inputs: Any, out: Buffer, scale: float, plan: Const) -> None:
     head, block = split(group_id(0), (out.shape[2] + plan.rows - 1) // plan.rows)
     batch, head = split(head, out.shape[1])
-    inputs, out, tiles = of_head(inputs, batch, head), out[batch, head], plan.new_tiles()
+    inputs, out, tiles = inputs.of_head(batch, head), out[batch, head], plan.new_tiles()
     wanted, _, below = plan.own_row(block)
     rows = tuple(min(wanted + at, out.shape[0] - 1) for at in range(plan.each))
     queries = tuple(tuple(run * scale for run in plan.read(inputs.queries, row, 0)) for row in rows)
-    sums: Any = (_Sums(plan.dtype(-math.inf), plan.dtype(0), plan.zeros(1)),) * plan.each
+    sums: Any = (Sums(plan.dtype(-math.inf), plan.dtype(0), plan.zeros(1)),) * plan.each
     sources: Any = inputs.keys, inputs.values
     if plan.has_key_mask:
         sources = (*sources, inputs.mask[0])
-        inputs = Inputs(inputs.queries, inputs.keys, inputs.values, None, inputs.log_totals)
+        inputs = inputs._replace(mask=None)
     for start in range(0, plan.last_key(inputs, (block + 1) * plan.rows), plan.tile or _WHOLE):
         passing = plan.passing(tiles, sources, int32(start))
         for first in range(passing.start, min(plan.last_key(inputs, below), passing.end), plan.unroll):

@@ -135,8 +135,8 @@ class Store(Step):
     is_per_row: bool
 
     @func
-    def write(self, values: Any, operands: Operands, cells: Cells) -> None:
-        array, place, lanes = as_flat(operands.arrays[self.array]), self.place, cells.lanes
+    def write(self, inputs: Any, operands: Operands, cells: Cells) -> None:
+        array, place, lanes, values = as_flat(operands.arrays[self.array]), self.place, cells.lanes, inputs[0]
         if self.is_per_row:
             if cells.live[0] & (cells.starts[0] == 0):
                 array[place.position(operands, cells.row, 0)] = values[0]
@@ -150,6 +150,24 @@ class Store(Step):
                 else:
                     for lane in unrolled(lanes):
                         array[place.position(operands, cells.row, start + lane)] = values[run * lanes + lane]
+
+
+@dataclass(frozen=True)
+class Scatter(Store):
+    """A store that moves along one more axis by its second input. An index out of range stores nothing."""
+
+    size: int
+    stride: int
+
+    @func
+    def write(self, inputs: Any, operands: Operands, cells: Cells) -> None:
+        array, size = as_flat(operands.arrays[self.array]), operands.numbers[self.size]
+        for start, value, index in _together(self.place.positions(operands, cells), *inputs):
+            if (index >= -size) & (index < size):
+                move = int32(index) + size if index < 0 else int32(index)
+                array[start + move * operands.numbers[self.stride]] = value
+            else:
+                fault("an index is out of range for the axis that it stores along")
 
 
 @func
@@ -229,7 +247,7 @@ class Expression:
         return (None,) * len(self.steps)
 
     def stored_steps(self, *, per_row: bool | None = None) -> tuple[int, ...]:
-        return tuple(store.inputs[0] for store in self.stores if per_row in (None, store.is_per_row))
+        return tuple(at for each in self.stores if per_row in (None, each.is_per_row) for at in each.inputs)
 
     def missing(self, wanted: tuple[int, ...], known: tuple[Any, ...]) -> tuple[int, ...]:
         needed = set(wanted)
@@ -253,7 +271,7 @@ class Expression:
         known = self.evaluate(self.stored_steps(per_row=per_row), known, operands, cells)
         for store in self.stores:
             if per_row is None or per_row == store.is_per_row:
-                store.write(known[store.inputs[0]], operands, cells)
+                store.write(tuple(known[at] for at in store.inputs), operands, cells)
 
     @func
     def apply_run(

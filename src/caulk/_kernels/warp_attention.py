@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy import float32, int32, uint32
 
-from caulk._kernels.attention import Inputs, Slopes, masked_score, of_head
+from caulk._kernels.attention import Inputs, Slopes, greater, masked_score, of_head
 from caulk._kernels.fused_loops import combined, split
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.copy_engines import instruct
@@ -28,11 +28,6 @@ from caulk._target import MatrixShape
 _ROWS = 64  # of a tile, and of a group's own positions
 _ITEMS = _ROWS // 16 * WARP
 _LOG2_E = math.log2(math.e)
-
-
-@func
-def _greater(a: Number, b: Number) -> Number:
-    return a if a > b else b
 
 
 @func
@@ -188,7 +183,7 @@ class WarpPlan:
         (query, key), spans = corner[::-1] if by_key else corner, (_ROWS, 8 * len(products))
         query_end, key_end = query + spans[by_key], key + spans[not by_key]
         is_cut = (query_end > inputs.queries.shape[0]) | (key_end > inputs.keys.shape[0])
-        if inputs.mask is not None or is_cut | (self.is_causal and key_end > query + 1):
+        if inputs.mask is not None or is_cut | (self.is_causal and key_end > inputs.position(query) + 1):
             row, column = corner[0] + _lane()[0], corner[1] + _lane()[1]
             scores = tuple(
                 tuple(
@@ -206,7 +201,7 @@ class WarpPlan:
 
     @func
     def last_key(self, inputs: Inputs, top: Number) -> Number:
-        return min(top + _ROWS, inputs.keys.shape[0]) if self.is_causal else int32(inputs.keys.shape[0])
+        return inputs.last_key(top + _ROWS, self.is_causal)
 
 
 @kernel
@@ -214,9 +209,10 @@ def _attend_on_units(inputs: Any, out: Buffer, scale: float, plan: Const) -> Non
     blocks = (out.shape[2] + _ROWS - 1) // _ROWS
     head, block = split(group_id(0), blocks)
     batch, head = split(head, out.shape[1])
-    inputs, out, top = of_head(inputs, batch, head), out[batch, head], (blocks - 1 - block) * _ROWS
+    inputs, out, top = inputs.of_head(batch, head), out[batch, head], (blocks - 1 - block) * _ROWS
     tiles, others, end = plan.new_tiles(), (inputs.keys, inputs.values), plan.last_key(inputs, top)
-    plan.start_tiles(tiles, others, int32(0))
+    if inputs.lengths is None or end > 0:
+        plan.start_tiles(tiles, others, int32(0))
     row = top + _lane()[0]
     queries, result = plan.held(inputs.queries, row), _zeros(plan.depth)
     highest: Any = (float32(-math.inf),) * 2
@@ -226,7 +222,7 @@ def _attend_on_units(inputs: Any, out: Buffer, scale: float, plan: Const) -> Non
         products = plan.against(queries, pair[0], 0, _ROWS)
         scores, before = plan.scores(inputs, products, float32(scale), (top, int32(first)), False), highest
         highest = tuple(
-            plan.across_row(combined((before[half], *_of_row(scores, half)), _greater), _greater)
+            plan.across_row(combined((before[half], *_of_row(scores, half)), greater), greater)
             for half in range(2)
         )
         shifts = tuple(each if each > -math.inf else float32(0) for each in highest)

@@ -110,10 +110,11 @@ class Packer:
     `steps` are Python statements, which say REFUSE where a guard fails. `result` is then the bytes.
     """
 
-    def __init__(self, steps: list[str], words: list[Word]) -> None:
-        self.steps, self.result = steps, f"pack_words({', '.join(word.source for word in words)})"
-        layout = "".join(_FORMATS[word.type] for word in words)
-        self.scope = {**HELPERS, "pack_words": struct.Struct("<" + layout).pack}
+    def __init__(self, steps: list[str], sources: list[str], formats: list[str]) -> None:
+        self.steps, self.sources, self.formats = steps, sources, formats
+        self.result = f"pack_words({', '.join(sources)})"
+        self.has_addresses = _FORMATS[TENSOR_MAP] in formats
+        self.scope = {**HELPERS, "pack_words": struct.Struct("<" + "".join(formats)).pack}
         lines = ["def pack(arguments, grid):", *steps, f"return {self.result}"]
         exec("\n    ".join(lines).replace("REFUSE", "return None"), self.scope)
 
@@ -197,7 +198,7 @@ class HostProgram:
             if host in self._guards:
                 least, most = self._guards[host]
                 steps.append(f"if not {least} <= {host.name} <= {most}: REFUSE")
-        return Packer(steps, words)
+        return Packer(steps, [word.source for word in words], [_FORMATS[word.type] for word in words])
 
     def _with_inputs(self, wanted: Iterable[Host]) -> list[Host]:
         needed = set(wanted)

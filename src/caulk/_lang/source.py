@@ -28,7 +28,15 @@ class Source:
         self._filename = function.__code__.co_filename
         if not self.is_library:
             linecache.checkcache(self._filename)
-        self._lines = _lines_of(function)  # now, since the file may be edited before the first launch
+            self._lines = _lines_of(function)  # now, since the file may be edited before the first launch
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return _lines_of(self.function)
+
+    @property
+    def text(self) -> str:
+        return "".join(self._lines[self.function.__code__.co_firstlineno - 1 : self.tree.end_lineno])
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
@@ -50,7 +58,7 @@ class Source:
         """The outer names that the function mentions, as they stand at its first use."""
         function = self.function
         outer = vars(builtins) | function.__globals__
-        found = {name: outer[name] for name in _names_in(function.__code__) if name in outer}
+        found = {name: outer[name] for name in names_in(function.__code__) if name in outer}
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             try:
                 found[name] = cell.cell_contents
@@ -131,11 +139,11 @@ def _definitions(text: str) -> dict[tuple[int, str], ast.FunctionDef]:
     return found
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _names_in(inner)
+            yield from names_in(inner)
 
 
 def _frozen(value: Any) -> Any:

@@ -59,7 +59,7 @@ class ConstParameter:
 
 @dataclass
 class Translation:
-    module: Module
+    module: Module | None  # which the disk cache does not keep
     slots: list[int]  # the slot that each storage binding takes
     written: set[int]  # array arguments
     pack_scalars: Packer

@@ -1,8 +1,9 @@
 """Arrays in device memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import lru_cache
 from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,11 +14,15 @@ from caulk._lang.translate import ArrayType
 from caulk._runtime.driver import Bytes
 from caulk._runtime.function_tracing import current_trace, refuse_while_tracing
 from caulk._runtime.layout import MOST_ELEMENTS, Layout, as_shape, resolve_shape
-from caulk._runtime.operators import Operators
+from caulk._runtime.operators import Operators, has_index_array
 from caulk._runtime.pool import Allocation
+from caulk._runtime.recording import Capture
 
 if TYPE_CHECKING:
     from caulk._runtime.device import Device
+
+ALIGNMENT = 16  # elements; no kernel's choice depends on more of an offset than its remainder by this
+_new = object.__new__
 
 
 class TooLargeError(LimitError, ValueError):
@@ -30,6 +35,7 @@ class Array(Operators):
     __slots__ = (
         "__weakref__",
         "_allocation",
+        "_kind",
         "_layout",
         "_offset",
         "_strides",
@@ -39,16 +45,12 @@ class Array(Operators):
         "shape",
     )
 
-    # Arithmetic is built on launches, which are built on arrays, so the layer that has it registers here.
-    _compute: ClassVar[Callable[..., Any]]
-
     def __init__(self, device: "Device", allocation: Allocation, dtype: DType, layout: Layout) -> None:
         self.device = device
         self.dtype = dtype
         self.shape, self._strides, self._offset = self._layout = layout
         self._allocation = allocation
-        kind: Any = "packed" if layout.is_packed else "rows" if layout.strides[-1] == 1 else "strided"
-        self._type = ArrayType(dtype, len(layout.shape), kind, layout.offset != 0)
+        self._type, self._kind = _classified(device, dtype, layout)
 
     @property
     def ndim(self) -> int:
@@ -83,9 +85,14 @@ class Array(Operators):
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, key: Any) -> "Array":
+        if has_index_array(key):
+            return self._operate("pick", self, key)  # type: ignore[no-any-return]
         return self._view(self._layout.indexed(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if has_index_array(key):
+            self._operate("place", self, key, value)
+            return
         destination = self[key]
         if not isinstance(value, Operators) and current_trace.get() is None:
             self.device._queue.refuse_while_recording("uploading to an array")
@@ -93,7 +100,6 @@ class Array(Operators):
             if destination._layout.is_packed and value.shape == destination.shape:
                 destination._upload(value)
                 return
-            value = self.device.array(value)
         self._operate("assign", destination, value)
 
     def transpose(self, *axes: Any) -> "Array":
@@ -184,8 +190,17 @@ class Array(Operators):
     def __float__(self) -> float:
         return float(self.item())
 
-    def _operate(self, name: str, *operands: Any) -> Any:
-        return Array._compute(name, *operands)
+    def _on(self, allocation: Allocation) -> "Array":
+        """An array like this one in other memory, made as quickly as can be."""
+        other = _new(Array)
+        other.device, other.dtype, other._allocation = self.device, self.dtype, allocation
+        other.shape, other._strides, other._offset = other._layout = self._layout
+        other._type, other._kind = self._type, self._kind
+        return other
+
+    def _moved(self, allocation: Allocation, shift: int) -> "Array":
+        layout = Layout(self.shape, self._strides, self._offset + shift)
+        return Array(self.device, allocation, self.dtype, layout) if shift else self._on(allocation)
 
     def _view(self, layout: Layout) -> "Array":
         return Array(self.device, self._allocation, self.dtype, layout)
@@ -199,6 +214,8 @@ class Array(Operators):
         return self._layout.extent()
 
     def _tensor_map(self, rows: int, transposed: bool, as_tf32: bool) -> bytes:
+        if isinstance(self.device._queue.recording, Capture):
+            return b""  # the plan makes it when it is bound
         layout = self._layout.swapped() if transposed else self._layout
         driver, memory = self.device._queue.driver, self._allocation.memory
         return driver.tensor_map(memory, self.dtype.itemsize, layout, rows, as_tf32)
@@ -215,6 +232,26 @@ class _Anchor(Array):
 
     def _reach(self) -> tuple[int, int]:
         return 0, self._allocation.size // self.dtype.itemsize
+
+
+@lru_cache(4096)
+def _classified(device: "Device", dtype: DType, layout: Layout) -> tuple[ArrayType, str]:
+    """What a kernel is compiled for, and what a plan is made for. A string hashes only once."""
+    form: Any = "packed" if layout.is_packed else "rows" if layout.strides[-1] == 1 else "strided"
+    first = layout.extent()[0]
+    start = first if first < ALIGNMENT else ALIGNMENT + first % ALIGNMENT
+    kind = f"{id(device)} {dtype.char}{dtype.itemsize} {layout.shape} {layout.strides} {start}"
+    return ArrayType(dtype, len(layout.shape), form, layout.offset != 0), kind
+
+
+def overlap(a: Array, b: Array) -> bool:
+    """Whether the stretches of memory that the two span have anything in common."""
+    if a._allocation is not b._allocation or not a.size or not b.size:
+        return False
+    first, end = zip(
+        *([at * each.dtype.itemsize for at in each._layout.extent()] for each in (a, b)), strict=True
+    )
+    return bool(max(first) < min(end))
 
 
 def _unpickled(data: NDArray[Any], spec: str, profile: str) -> Array:
@@ -241,5 +278,5 @@ def allocate_array(device: "Device", shape: Any, dtype: DType) -> Array:
         )
     allocation = device._queue.allocate(needed)
     if (trace := current_trace.get()) is not None:
-        trace.created.add(allocation)
+        trace.created[allocation] = needed
     return Array(device, allocation, dtype, Layout.packed(sizes))

@@ -1,22 +1,89 @@
-"""The disk cache. It only ever saves time: an entry that cannot be read or written is a miss."""
+"""The disk cache. It only ever saves time: an entry that cannot be read or written is a miss.
+
+When it outgrows its limit, the entries that were used longest ago go. Only files that are named as its
+entries are ever counted or removed, since the folder may be one that holds other things.
+"""
 
 import hashlib
 import os
+import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
+
+from caulk._errors import InputError
 
 # Everything that the content depends on: source, options, target, and compiler and driver version.
 Key = Sequence[bytes | str | int]
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_DEFAULT_LIMIT = 1024  # MiB
+_KINDS = ("cuda", "opencl", "translations", "tuning", "vulkan")
+_ENTRY_NAME = re.compile(r"[0-9a-f]{64}|tmp\w{8}\.partial")
+_rooms: dict[
+    tuple[Path, int], int
+] = {}  # the bytes that this process may add before it measures the cache again
+
+
+class Entry(NamedTuple):
+    last_used: float
+    size: int
+    kind: str
+    path: Path
 
 
 def directory() -> Path:
     return Path(os.environ.get("CAULK_CACHE_DIR") or platformdirs.user_cache_dir("caulk", appauthor=False))
+
+
+def limit() -> int:
+    """In bytes."""
+    given = os.environ.get("CAULK_CACHE_LIMIT", "").strip()
+    try:
+        size = int(float(given or _DEFAULT_LIMIT) * 2**20)
+    except (ValueError, OverflowError):
+        size = -1
+    if size < 0:
+        raise InputError(f"CAULK_CACHE_LIMIT must be a number of MiB, not {given!r}")
+    return size
+
+
+def entries() -> list[Entry]:
+    found = []
+    for kind in _KINDS:
+        with suppress(OSError), os.scandir(directory() / kind) as files:
+            for file in files:
+                with suppress(OSError):  # another process may have removed it
+                    if _ENTRY_NAME.fullmatch(file.name):
+                        found.append(Entry(file.stat().st_mtime, file.stat().st_size, kind, Path(file)))
+    return found
+
+
+def remove(unwanted: Iterable[Entry]) -> None:
+    for entry in unwanted:
+        with suppress(OSError):
+            entry.path.unlink()
+
+
+def _make_room(added: int) -> None:
+    """Prunes to three quarters of the limit, so that it is not needed again soon."""
+    most = limit()
+    place = directory(), most
+    _rooms[place] = _rooms.get(place, 0) - added
+    if _rooms[place] >= 0:
+        return
+    kept, unwanted = sorted(entries(), reverse=True), []
+    size = sum(each.size for each in kept)
+    wanted = size if size <= most else most * 3 // 4
+    while size > wanted:
+        unwanted.append(kept.pop())
+        size -= unwanted[-1].size
+    remove(unwanted)
+    _rooms[place] = min(most - size, most // 16)  # other processes add to it too
 
 
 def load(kind: str, key: Key) -> bytes | None:
@@ -26,7 +93,11 @@ def load(kind: str, key: Key) -> bytes | None:
     except OSError:
         return None
     checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
-    return content if checksum == _checksum(path, content) else None
+    if checksum != _checksum(path, content):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return content
 
 
 def store(kind: str, key: Key, content: bytes) -> None:
@@ -40,6 +111,7 @@ def store(kind: str, key: Key, content: bytes) -> None:
             os.replace(partial, path)
         finally:
             Path(partial).unlink(missing_ok=True)
+        _make_room(_CHECKSUM_BYTES + len(content))
 
 
 def cached(kind: str, key: Key, make: Callable[[], bytes]) -> bytes:

@@ -7,8 +7,6 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from caulk._codegen.cuda import CudaPrinter
-from caulk._codegen.opencl import OpenCLPrinter
 from caulk._errors import InputError
 from caulk._ir.nodes import Variable
 from caulk._ir.printer import print_module
@@ -24,10 +22,8 @@ from caulk._lang.translate import (
     translate,
 )
 from caulk._lang.values import rebuild_tuple
-from caulk._lower.pipeline import lower_kernel
 from caulk._runtime import tracing
 from caulk._runtime.driver import Executable
-from caulk._spirv.exporter import export_module
 from caulk._target import Target
 
 _SUFFIXES = {"spirv": "spv", "opencl": "cl", "cuda": "cu"}
@@ -45,6 +41,13 @@ class CompiledKernel:
     """
 
     def __init__(self, name: str, translation: Translation, geometry: Geometry, target: Target) -> None:
+        # Here, because a process that finds all of its kernels in the cache never needs these.
+        from caulk._codegen.cuda import CudaPrinter
+        from caulk._codegen.opencl import OpenCLPrinter
+        from caulk._lower.pipeline import lower_kernel
+        from caulk._spirv.exporter import export_module
+
+        assert translation.module is not None
         started = time.perf_counter()
         lowered = lower_kernel(translation.module, target)
         self.code: bytes | str
@@ -81,10 +84,6 @@ class CompiledKernel:
 
     def __repr__(self) -> str:
         return f"<CompiledKernel {self._name} for {self.target.name}>"
-
-    def _dump(self) -> None:
-        if not self.target.interpreted:
-            dump_module(self._name, self.code, self.target.language)
 
 
 def dump_module(name: str, code: bytes | str, language: str) -> None:

@@ -15,7 +15,8 @@ from caulk._lang.dtypes import as_dtype
 from caulk._runtime import discovery
 from caulk._runtime.array import Array, allocate_array
 from caulk._runtime.driver import Clear, DeviceInfo
-from caulk._runtime.queue import Queue, Recording
+from caulk._runtime.queue import Queue
+from caulk._runtime.recording import Recording, Step
 from caulk._target import Feature, Limits, Target, named_target
 
 Shape = int | tuple[int, ...] | list[int]
@@ -75,9 +76,7 @@ class Device:
     def zeros(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
         array = self.empty(shape, dtype)
         if array.size:
-            self._queue.submit(
-                Clear(array._allocation.memory, -(-array.nbytes // 4) * 4), (array._allocation,)
-            )
+            self._queue.submit(Step(Clear(array._allocation, -(-array.nbytes // 4) * 4)))
         return array
 
     def array(self, data: ArrayLike | Array, dtype: DTypeLike | None = None) -> Array:

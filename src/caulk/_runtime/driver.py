@@ -80,6 +80,9 @@ class Dispatch(NamedTuple):
     groups: tuple[int, int, int]  # the fastest axis first; none is 0
     group_items: int
 
+    def on(self, buffers: Sequence[Memory]) -> "Dispatch":
+        return self._replace(buffers=buffers)
+
 
 class Copy(NamedTuple):
     """A copy of `size` > 0 bytes between ranges that do not overlap. Offsets need no alignment."""
@@ -90,12 +93,26 @@ class Copy(NamedTuple):
     source_offset: int
     size: int
 
+    @property
+    def buffers(self) -> Sequence[Memory]:
+        return self.destination, self.source
+
+    def on(self, buffers: Sequence[Memory]) -> "Copy":
+        return self._replace(destination=buffers[0], source=buffers[1])
+
 
 class Clear(NamedTuple):
     """Zeroes the first `size` bytes, a positive multiple of 4."""
 
     destination: Memory
     size: int
+
+    @property
+    def buffers(self) -> Sequence[Memory]:
+        return (self.destination,)
+
+    def on(self, buffers: Sequence[Memory]) -> "Clear":
+        return Clear(buffers[0], self.size)
 
 
 Command = Dispatch | Copy | Clear

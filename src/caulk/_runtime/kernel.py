@@ -12,54 +12,27 @@ import numpy as np
 from caulk._lang.builtins.position import AxisError
 from caulk._lang.grid import Geometry
 from caulk._lang.source import Source
-from caulk._lang.translate import FAULT_SLOT, Translation, translate
+from caulk._lang.translate import FAULT_SLOT, translate
 from caulk._runtime import staging, tracing
 from caulk._runtime.arguments import Arguments, Signature
 from caulk._runtime.array import Array
 from caulk._runtime.compiler import CompiledKernel, is_debugging, surplus_slots, translate_for_absent_device
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
-from caulk._runtime.driver import Dispatch, Program
+from caulk._runtime.driver import Dispatch
+from caulk._runtime.fingerprint import fingerprint
 from caulk._runtime.function_tracing import refuse_while_tracing
 from caulk._runtime.grid import Piece, as_extent, choose_group, pieces_of
 from caulk._runtime.layout import Sizes
-from caulk._runtime.observers import announce_compiled, announce_launched
-from caulk._runtime.shortcut import Launch, Shortcut, can_take_shortcut, make_shortcut
+from caulk._runtime.observers import announce_launched
+from caulk._runtime.recording import Capture, Scalars, Step
+from caulk._runtime.shortcut import Launch, Shortcut
+from caulk._runtime.variants import Variant
 from caulk._target import Target, named_target
 
 _MOST_LAUNCHERS = 256  # sizes that a kernel remembers
 _MOST_SHORTCUTS = 4  # kinds of arguments that each of those remembers
 _chaining = threading.Lock()
-
-
-class _Variant:
-    """A translation, and the program made of it once a launch needs that."""
-
-    def __init__(self, name: str, translation: Translation, geometry: Geometry, device: Device) -> None:
-        self.translation = translation
-        self._name, self._geometry, self._device = name, geometry, device
-        self._shortcuts: dict[tuple[type, ...], Shortcut] = {}
-
-    @functools.cached_property
-    def compiled(self) -> CompiledKernel:
-        return CompiledKernel(self._name, self.translation, self._geometry, self._device.target)
-
-    @functools.cached_property
-    def program(self) -> Program:
-        self.compiled._dump()
-        program = self._device._queue.program(self.compiled._executable)
-        announce_compiled(self.compiled)
-        return program
-
-    def shortcut(self, args: tuple[Any, ...], arguments: Arguments) -> Shortcut | None:
-        types = tuple(map(type, args))
-        if types not in self._shortcuts:
-            if not can_take_shortcut(args, arguments.parameters, self.translation):
-                return None
-            self._shortcuts[types] = make_shortcut(
-                self._device, args, arguments.parameters, self.translation, self.program
-            )
-        return self._shortcuts[types]
 
 
 class _Launcher:
@@ -97,7 +70,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self._source = Source(function)
-        self._variants: dict[Any, list[_Variant]] = {}
+        self._variants: dict[Any, tuple[bytes | None, list[Variant]]] = {}
         self._launchers = functools.lru_cache(_MOST_LAUNCHERS, typed=True)(functools.partial(_Launcher, self))
         functools.update_wrapper(self, function)
 
@@ -153,12 +126,24 @@ class Kernel:
         return dict(zip(self._source.signature.parameters, arguments.parameters, strict=True))
 
     def _variant(
-        self, device: Device, geometry: Geometry, arguments: Arguments, grid: Any
-    ) -> tuple[_Variant, bytes]:
-        variants = self._variants.setdefault((device, geometry, arguments.parameters), [])
-        for variant in variants:
+        self, device: Device, geometry: Geometry, arguments: Arguments, grid: Any, *, must_run: bool = False
+    ) -> tuple[Variant, bytes]:
+        kind, name = (device, geometry, arguments.parameters), self._source.name
+        if kind not in self._variants:
+            described = self._source, arguments.parameters, geometry, device.target, is_debugging()
+            digest = None if device.target.interpreted else fingerprint(*described)
+            self._variants[kind] = (
+                digest,
+                list(Variant.stored(name, geometry, device, digest)) if digest else [],
+            )
+        digest, variants = self._variants[kind]
+        number = len(variants)
+        for at, variant in enumerate(variants):
             if (scalars := variant.translation.pack_scalars(arguments.values, grid)) is not None:
-                return variant, scalars
+                if variant.can_run or not must_run:
+                    return variant, scalars
+                number = at
+                break
         started = time.perf_counter()
         translation = translate(
             self._source,
@@ -169,8 +154,10 @@ class Kernel:
             device.target,
             debug=is_debugging(),
         )
-        tracing.note_compile(f"translate {self._source.name}", started)
-        variants.append(variant := _Variant(self._source.name, translation, geometry, device))
+        tracing.note_compile(f"translate {name}", started)
+        variant = Variant(name, translation, geometry, device, (digest, number) if digest else None)
+        variants[number : number + 1] = [variant]
+        variant.store()
         scalars = translation.pack_scalars(arguments.values, grid)
         assert scalars is not None, "a variant's guards hold for the launch that made it"
         return variant, scalars
@@ -185,7 +172,8 @@ class Kernel:
         group = choose_group(size, group, device.target)
         originals = arguments.values
         if has_host_arrays := arguments.has_host_arrays:
-            device._queue.refuse_while_recording("a launch with NumPy arrays")
+            if not isinstance(device._queue.recording, Capture):  # to a plan they are constants
+                device._queue.refuse_while_recording("a launch with NumPy arrays")
             args = staging.substitute(args, staging.upload_host_arrays(device, originals))
             arguments = Arguments(self._signature, args)
         geometry = Geometry(group)
@@ -200,7 +188,7 @@ class Kernel:
             is_plain = len(pieces) == 1 and not (
                 pieces[0].is_edge or has_host_arrays or device._queue.recording
             )
-            if is_plain and (shortcut := variant.shortcut(args, arguments)):
+            if is_plain and variant.can_run and (shortcut := variant.shortcut(args, arguments)):
                 return shortcut, pieces[0]
         else:
             surplus = surplus_slots(translation, [buffer.size for buffer in arguments.buffers], device.target)
@@ -219,26 +207,29 @@ class Kernel:
     def _dispatch(
         self, device: Device, size: Sizes, geometry: Geometry, arguments: Arguments, exact: bool
     ) -> tuple[Piece, ...]:
-        queue, commands = device._queue, []
+        queue, steps = device._queue, []
         pieces = pieces_of(size, geometry.group, device.limits.group_counts, exact)
         for piece in pieces:
             shape = Geometry(geometry.group, edge=True) if piece.is_edge else geometry
-            variant, scalars = self._variant(device, shape, arguments, piece.grid)
+            variant, scalars = self._variant(device, shape, arguments, piece.grid, must_run=True)
             translation = variant.translation
             used = [
                 queue.fault_cell() if slot == FAULT_SLOT else arguments.buffers[slot]
                 for slot in translation.slots
             ]
             if translation.scalars_in_buffer:
-                used.append(device.array(np.frombuffer(scalars, np.uint8))._allocation)
+                used.append(queue.constant(scalars))
                 scalars = b""
-            command = Dispatch(
-                variant.program, [each.memory for each in used], scalars, piece.groups, piece.items
+            source = Scalars(
+                translation.pack_scalars, arguments.values, piece.grid, translation.scalars_in_buffer
             )
-            commands.append((command, used, translation.faults if FAULT_SLOT in translation.slots else None))
-            announce_launched(variant.compiled)
-        for each in commands:  # only once all have compiled, so that a refusal leaves nothing half done
-            queue.submit(*each)
+            command = Dispatch(variant.program, used, scalars, piece.groups, piece.items)
+            steps.append(
+                Step(command, translation.faults if FAULT_SLOT in translation.slots else None, source)
+            )
+            announce_launched(variant.emulated)
+        for step in steps:  # only once all have compiled, so that a refusal leaves nothing half done
+            queue.submit(step)
         return pieces
 
 

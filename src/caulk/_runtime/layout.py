@@ -136,6 +136,27 @@ class Layout(NamedTuple):
                 raise IndexError(f"index {item} is out of bounds for an axis of size {size}")
         return Layout(tuple(size for size, _ in axes), tuple(stride for _, stride in axes), offset)
 
+    def through(self, inner: "Layout") -> "Layout | None":
+        """Where the elements lie that `inner` picks, counting these in order. None if strides cannot say."""
+        runs = self.runs()
+        if 0 in inner.shape or len(runs) <= 1:
+            step = runs[0][1] if runs else 0
+            strides = tuple(stride * step for stride in inner.strides)
+            return Layout(inner.shape, strides, self.offset + inner.offset * step)
+        units = packed_strides(tuple(size for size, _ in runs))
+        starts = [inner.offset // unit % size for (size, _), unit in zip(runs, units, strict=True)]
+        lows, highs, steps = starts.copy(), starts.copy(), []
+        for size, stride in zip(inner.shape, inner.strides, strict=True):
+            at = next((at for at, unit in enumerate(units) if abs(stride) >= unit), 0)
+            count, rest = divmod(stride if size > 1 else 0, units[at])
+            lows[at] += min(count, 0) * (size - 1)
+            highs[at] += max(count, 0) * (size - 1)
+            if rest or lows[at] < 0 or highs[at] >= runs[at][0]:  # it would carry into another run
+                return None
+            steps.append(count * runs[at][1])
+        offset = self.offset + sum(start * step for start, (_, step) in zip(starts, runs, strict=True))
+        return Layout(inner.shape, tuple(steps), offset)
+
     def extent(self) -> tuple[int, int]:
         """The first position used, and the one after the last."""
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]

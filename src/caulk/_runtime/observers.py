@@ -1,16 +1,15 @@
 """Lets a command watch what the launches in a block compile and emulate."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from caulk._runtime.compiler import CompiledKernel
-
 
 @dataclass
 class Observer:
-    on_compiled: Callable[[CompiledKernel], None] = lambda compiled: None
+    on_compiled: Callable[[str], None] = lambda name: None
+    compiled: int = 0
     emulated: set[str] = field(default_factory=set)
 
 
@@ -26,11 +25,12 @@ def observing(observer: Observer) -> Iterator[Observer]:
         current_observer.reset(token)
 
 
-def announce_compiled(compiled: CompiledKernel) -> None:
+def announce_compiled(name: str) -> None:
     if observer := current_observer.get():
-        observer.on_compiled(compiled)
+        observer.compiled += 1
+        observer.on_compiled(name)
 
 
-def announce_launched(compiled: CompiledKernel) -> None:
+def announce_launched(emulated: Iterable[str]) -> None:
     if observer := current_observer.get():
-        observer.emulated.update(compiled.emulated)
+        observer.emulated.update(emulated)

@@ -1,11 +1,17 @@
 """Python's operators for array classes, each passed to `_operate` under the Array API standard's name."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
 
 
-def _forward(name: str) -> Callable[..., Any]:
-    return lambda self, *other: self._operate(name, self, *other)
+def _unary(name: str) -> Callable[[Any], Any]:
+    return lambda self: self._operate(name, self)
+
+
+def _binary(name: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: self._operate(name, self, other)
 
 
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
@@ -13,7 +19,7 @@ def _in_place(name: str) -> Callable[[Any, Any], Any]:
 
 
 def _three_ways(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
-    return _forward(name), lambda self, other: self._operate(name, other, self), _in_place(name)
+    return _binary(name), lambda self, other: self._operate(name, other, self), _in_place(name)
 
 
 class Operators:
@@ -33,9 +39,17 @@ class Operators:
     __xor__, __rxor__, __ixor__ = _three_ways("bitwise_xor")
     __lshift__, __rlshift__, __ilshift__ = _three_ways("bitwise_left_shift")
     __rshift__, __rrshift__, __irshift__ = _three_ways("bitwise_right_shift")
-    __neg__, __pos__, __abs__, __invert__ = map(_forward, ("negative", "positive", "abs", "bitwise_invert"))
-    __lt__, __le__, __gt__, __ge__ = map(_forward, ("less", "less_equal", "greater", "greater_equal"))
-    __eq__, __ne__ = map(_forward, ("equal", "not_equal"))
+    __neg__, __pos__, __abs__, __invert__ = map(_unary, ("negative", "positive", "abs", "bitwise_invert"))
+    __lt__, __le__, __gt__, __ge__ = map(_binary, ("less", "less_equal", "greater", "greater_equal"))
+    __eq__, __ne__ = map(_binary, ("equal", "not_equal"))
 
-    def _operate(self, name: str, *operands: Any) -> Any:
-        raise NotImplementedError
+    # Arithmetic is built on launches, which are built on arrays, so the layer that has it registers here.
+    _operate: ClassVar[Callable[..., Any]]
+
+
+def is_index_array(item: Any) -> bool:
+    return isinstance(item, Operators | list) or (isinstance(item, np.ndarray) and item.ndim > 0)
+
+
+def has_index_array(key: Any) -> bool:
+    return any(map(is_index_array, key)) if isinstance(key, tuple) else is_index_array(key)

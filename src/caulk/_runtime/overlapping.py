@@ -6,8 +6,6 @@ from itertools import zip_longest
 from caulk._runtime.driver import Command, Dispatch
 from caulk._runtime.queue import Queue
 
-_FEWEST_WORTH_OVERLAPPING = 4
-
 
 class Overlapping(Dispatch):
     """A dispatch that need not wait for the earlier commands of its wave. A driver may ignore that."""
@@ -27,14 +25,14 @@ def waves(commands: Iterable[Command]) -> list[list[Command]]:
 
 def run_independently(queue: Queue, tasks: Sequence[Callable[[], None]]) -> None:
     """Runs tasks of which none writes what another uses. If recorded, their nth launches form a wave."""
-    commands = [] if queue.recording is None else queue.recording._commands
-    start, chains = len(commands), []
+    steps = [] if queue.recording is None else queue.recording._steps
+    start, chains = len(steps), []
     for task in tasks:
-        first = len(commands)
+        first = len(steps)
         task()
-        chains.append(commands[first:])
-    if len(tasks) >= _FEWEST_WORTH_OVERLAPPING and all(type(each) is Dispatch for each in commands[start:]):
-        del commands[start:]
+        chains.append(steps[first:])
+    if len(tasks) > 1 and all(type(step.command) is Dispatch for step in steps[start:]):
+        del steps[start:]
         for wave in zip_longest(*chains):
             leader, *others = filter(None, wave)
-            commands += [leader, *(Overlapping(*each) for each in others)]
+            steps += [leader, *(each._replace(command=Overlapping(*each.command)) for each in others)]

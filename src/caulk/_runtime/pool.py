@@ -29,15 +29,20 @@ class Pool:
         self._driver = driver
         self._free: defaultdict[int, list[Memory]] = defaultdict(list)
         self._withdrawn: list[Memory] = []
+        self.generation = 0  # counts the blocks that have gone back to the driver
         self._most_kept = max(_LEAST_KEPT, memory_bytes // 16)
         self._largest = largest_buffer // _GRANULE * _GRANULE
 
-    def allocate(self, size: int) -> Allocation:
+    def bin_for(self, size: int) -> tuple[list[Memory], int]:
+        """The free blocks that suit a size, and their own size."""
         step = max(_GRANULE, 1 << max(size.bit_length() - 4, 0))  # wastes at most an eighth
         rounded = max(-(-size // step), 1) * step
         if rounded > self._largest:
             rounded = -(-size // _GRANULE) * _GRANULE
-        free_list = self._free[rounded]
+        return self._free[rounded], rounded
+
+    def allocate(self, size: int) -> Allocation:
+        free_list, rounded = self.bin_for(size)
         return Allocation(free_list.pop() if free_list else self._obtain(rounded), rounded, free_list)
 
     def withdraw(self, allocation: Allocation) -> None:
@@ -47,7 +52,7 @@ class Pool:
     def _obtain(self, size: int) -> Memory:
         while self._withdrawn:
             self._driver.synchronize()
-            self._driver.free(self._withdrawn.pop())
+            self._give_back(self._withdrawn.pop())
         if sum(each * len(blocks) for each, blocks in self._free.items()) > self._most_kept:
             self.trim()
         try:
@@ -61,4 +66,8 @@ class Pool:
         unused = [blocks.pop() for blocks in self._free.values() for _ in range(len(blocks))]
         self._driver.synchronize()
         for memory in unused:
-            self._driver.free(memory)
+            self._give_back(memory)
+
+    def _give_back(self, memory: Memory) -> None:
+        self.generation += 1
+        self._driver.free(memory)

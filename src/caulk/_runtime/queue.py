@@ -4,18 +4,29 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from caulk._errors import CaulkError, DeviceError
-from caulk._lang.reports import Report
 from caulk._runtime import discovery, reports, tracing
-from caulk._runtime.driver import Bytes, Clear, Command, DeviceInfo, Executable, Program, Replay
+from caulk._runtime.driver import (
+    Bytes,
+    Clear,
+    Command,
+    DeviceInfo,
+    Executable,
+    Memory,
+    OutOfMemoryError,
+    Program,
+    Replay,
+)
 from caulk._runtime.pool import Allocation, Pool
+from caulk._runtime.recording import Capture, Faults, Recording, Slot, Step, resolved
+from caulk._runtime.scratch import Scratch
 
-Faults = dict[int, Report]  # what kernels may report, by code
+_MOST_UNWANTED_REPLAYS = 32  # freeing them takes a wait for the device
 
 
 class _ForkedLock:
@@ -34,49 +45,8 @@ class _ForkedLock:
 class _Unpooled(Pool):
     """For the `check` device, which must know that new memory holds nothing."""
 
-    def allocate(self, size: int) -> Allocation:
-        size = max(-(-size // 16), 1) * 16
-        return Allocation(self._driver.allocate(size), size, [])
-
-
-class Recording:
-    """Launches that were recorded rather than run. Their arrays stay alive, and are read at each replay."""
-
-    def __init__(self, queue: "Queue") -> None:
-        self._queue = queue
-        self._commands: list[Command] = []
-        self._kept: list[Allocation] = []
-        self._faults: Faults = {}
-        self._replay: Replay | None = None
-
-    def __enter__(self) -> "Recording":
-        if self._queue.recording is not None or self._commands:
-            raise ValueError("a recording is made once, and not inside another")
-        self._queue.local.recording = self
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        self._queue.local.recording = None
-        if self._commands and exception[0] is None:
-            with self._queue.lock:
-                self._replay = self._queue.driver.record(self._commands)
-
-    def replay(self) -> None:
-        """Starts the launches again, with one call to the driver."""
-        queue = self._queue
-        if queue.recording is not None:
-            for command in self._commands:
-                queue.submit(command, self._kept, self._faults)
-        elif self._replay is not None:
-            with queue.lock:
-                queue.possible_faults |= self._faults
-                queue.driver.replay(self._replay)
-        elif self._commands:
-            raise ValueError("this recording was not completed")
-
-    def __del__(self) -> None:
-        if self._replay is not None:
-            self._queue.unwanted_replays.append(self._replay)
+    def bin_for(self, size: int) -> tuple[list[Memory], int]:
+        return [], max(-(-size // 16), 1) * 16
 
 
 class _PerThread(threading.local):
@@ -92,6 +62,7 @@ class Queue:
         self.unwanted_replays: list[Replay] = []
         pool = _Unpooled if info._target.interpreted else Pool
         self._pool = pool(self.driver, info.memory_bytes, info._target.limits.buffer_bytes)
+        self.scratch = Scratch(self.allocate_now, info.memory_bytes)
         self._programs: dict[Executable, Program] = {}
         self._fault_cell: Allocation | None = None
         self._report_header = np.zeros(reports.HEADER_BYTES, np.uint8)  # as of the last wait
@@ -102,9 +73,41 @@ class Queue:
     def recording(self) -> Recording | None:
         return self.local.recording
 
+    @property
+    def generation(self) -> int:
+        """Changes whenever memory goes back to the driver."""
+        return self._pool.generation
+
     def allocate(self, size: int) -> Allocation:
+        recording = self.local.recording
+        if isinstance(recording, Capture) and recording.gives_slots:
+            return Slot(size, self)
+        return self.allocate_now(size)
+
+    def allocate_now(self, size: int) -> Allocation:
         with self.lock:
+            try:
+                return self._pool.allocate(size)
+            except OutOfMemoryError:
+                self.scratch.recall()
             return self._pool.allocate(size)
+
+    def bin_for(self, size: int) -> tuple[list[Memory], int]:
+        """The pool's free blocks that suit a size, and their own size."""
+        with self.lock:
+            return self._pool.bin_for(size)
+
+    def constant(self, content: bytes) -> Allocation:
+        allocation = self.allocate_now(len(content))
+        self.upload(allocation, 0, np.frombuffer(content, np.uint8))
+        return allocation
+
+    def record(self, commands: Sequence[Command]) -> Replay:
+        with self.lock:
+            if len(self.unwanted_replays) > _MOST_UNWANTED_REPLAYS:
+                self.driver.synchronize()
+                self._release_replays()
+            return self.driver.record(commands)
 
     def program(self, executable: Executable) -> Program:
         with self.lock:
@@ -122,18 +125,18 @@ class Queue:
                 atexit.register(self._deliver_last_reports)
             return self._fault_cell
 
-    def submit(self, command: Command, uses: Iterable[Allocation], faults: Faults | None = None) -> None:
+    def submit(self, step: Step) -> None:
         if (recording := self.local.recording) is not None:
-            recording._commands.append(command)
-            recording._kept += uses
-            recording._faults |= faults or {}
+            recording._steps.append(step)
             return
         with self.lock:
-            if faults:
-                self.possible_faults |= faults
-            self.driver.submit(command)
+            if step.faults:
+                self.possible_faults |= step.faults
+            self.driver.submit(resolved(step.command))
 
     def upload(self, allocation: Allocation, offset: int, data: Bytes) -> None:
+        if isinstance(allocation, Slot) and self.local.recording is not None:
+            allocation.is_constant = True
         with self.lock:
             self.driver.upload(allocation.memory, offset, data)
 
@@ -162,9 +165,12 @@ class Queue:
         self.driver.synchronize()
         self._after_waiting()
 
-    def _after_waiting(self) -> None:
+    def _release_replays(self) -> None:
         while self.unwanted_replays:
             self.driver.release(self.unwanted_replays.pop())
+
+    def _after_waiting(self) -> None:
+        self._release_replays()
         if self.possible_faults:
             faults, self.possible_faults = self.possible_faults, {}
             reports.deliver(self.driver, self.fault_cell().memory, self._report_header, faults)

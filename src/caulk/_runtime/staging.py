@@ -12,6 +12,7 @@ from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.driver import Copy
 from caulk._runtime.layout import Layout
+from caulk._runtime.recording import Step
 
 _ALIGNMENT = 256
 
@@ -88,7 +89,7 @@ class SharedBuffer:
 
     def _copy(self, allocation: Any, *, inwards: bool) -> None:
         first, end = self._spans[allocation]
-        inner, outer = (self._whole.memory, self._places[allocation]), (allocation.memory, first)
+        inner, outer = (self._whole, self._places[allocation]), (allocation, first)
         if end > first:
             command = Copy(*inner, *outer, end - first) if inwards else Copy(*outer, *inner, end - first)
-            self._device._queue.submit(command, (self._whole, allocation))
+            self._device._queue.submit(Step(command))

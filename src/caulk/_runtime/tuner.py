@@ -27,12 +27,15 @@ _ROUND_SECONDS = 2e-3
 _MOST_REMEMBERED = 4096
 
 _is_tuning = ContextVar("is_tuning", default=False)
+on_start: list[Callable[[], None]] = []  # each forgets choices that were made without measuring
 _stored: dict[tuple[Device, Hashable], str | None] = {}
 
 
 @contextmanager
 def tuning() -> Iterator[None]:
     """Within the block, a product or an autotuned function that meets a new problem measures its choices."""
+    for forget in on_start:
+        forget()
     token = _is_tuning.set(True)
     try:
         yield

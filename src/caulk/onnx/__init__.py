@@ -1,4 +1,4 @@
-"""Runs ONNX models, behind the interface of onnxruntime's `InferenceSession`."""
+"""Runs ONNX models, behind the interface of onnxruntime's `InferenceSession`, and generates text."""
 
 try:
     import onnx as _onnx  # noqa: F401
@@ -6,7 +6,17 @@ except ImportError as _error:
     raise ImportError("caulk.onnx needs the onnx package, which Caulk's `onnx` extra installs") from _error
 
 from caulk.onnx import backend
+from caulk.onnx._generation.generator import Completion, Generator
 from caulk.onnx._model import ModelMetadata, NodeArg
+from caulk.onnx._replacing import replace_onnxruntime
 from caulk.onnx._session import InferenceSession
 
-__all__ = ["InferenceSession", "ModelMetadata", "NodeArg", "backend"]
+__all__ = [
+    "Completion",
+    "Generator",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "backend",
+    "replace_onnxruntime",
+]

@@ -8,6 +8,7 @@ import numpy as np
 from caulk._errors import InputError, InputTypeError
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
+from caulk.onnx._io_binding import as_feed
 from caulk.onnx._model import Model, NodeArg
 from caulk.onnx._values import Host, Value, from_host
 
@@ -20,11 +21,11 @@ def checked_feeds(model: Model, device: Device, given: Mapping[str, Any]) -> dic
     present = [each for each in model.inputs if each.name in given]
     if len(present) < len(given):
         unknown = next(name for name in given if all(name != each.name for each in present))
-        names = ", ".join(each.name for each in model.inputs if each.name not in model.graph.constants)
+        names = ", ".join(each.name for each in model.inputs if each.name not in model.defaults)
         raise InputError(f"the model has no input {unknown!r}; its inputs are {names}")
     if len(present) < len(model.inputs):
         needed = (each.name for each in model.inputs if not each._is_optional)
-        if missing := [name for name in needed if name not in given and name not in model.graph.constants]:
+        if missing := [name for name in needed if name not in given and name not in model.defaults]:
             raise InputError(f"no value is given for the model's input(s) {', '.join(missing)}")
     return {each.name: _checked(each, device, given[each.name]) for each in present}
 
@@ -38,7 +39,7 @@ def _checked(declared: NodeArg, device: Device, value: Any) -> Value:
 
 
 def _checked_tensor(declared: NodeArg, device: Device, value: Any) -> Value:
-    name = declared.name
+    name, value = declared.name, value if isinstance(value, Array) else as_feed(value)
     if isinstance(value, Array):
         if value.device is not device:
             raise InputError(f"the input {name!r} is on {value.device}, but the session is on {device}")

@@ -57,6 +57,8 @@ class Model:
     outputs: list[NodeArg]
     graph: Graph
     metadata: ModelMetadata
+    path: Path | None
+    defaults: frozenset[str]  # the inputs that have one
 
 
 def load_model(source: Source) -> Model:
@@ -67,12 +69,15 @@ def load_model(source: Source) -> Model:
     if not isinstance(source, str | os.PathLike):
         raise InputTypeError(f"a model is given as a path or as bytes, not as {type(source).__name__}")
     path = Path(source)
+    return _convert(_parse(_content_of(path), str(path)), path)
+
+
+def _content_of(path: Path) -> bytes:
     try:
-        content = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else InputError
         raise kind(f"cannot read the model {path}: {error.strerror}") from None
-    return _convert(_parse(content, str(path)), path)
 
 
 def _parse(content: bytes, origin: str) -> onnx.ModelProto:
@@ -119,7 +124,8 @@ def _convert(model: onnx.ModelProto, path: Path | None) -> Model:
     inputs, outputs = (
         [declared(v.name, v.type) for v in side] for side in (model.graph.input, model.graph.output)
     )
-    return Model(inputs, outputs, graph, metadata)
+    defaults = frozenset(each.name for each in inputs if each.name in graph.constants)
+    return Model(inputs, outputs, graph, metadata, path, defaults)
 
 
 def declared(name: str, proto: onnx.TypeProto) -> NodeArg:

@@ -204,4 +204,4 @@ def _type_of(value: Value) -> onnx.TypeProto:
         return onnx.TypeProto()
     if isinstance(value, list):
         return helper.make_sequence_type_proto(_type_of(next(iter(value), None)))
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), list(value.shape))

@@ -12,7 +12,8 @@ from caulk._lang import dtypes
 
 def reference_session(path: Path) -> Any:
     try:
-        import onnxruntime
+        # From where it is defined, since `replace_onnxruntime` may have taken its usual name.
+        from onnxruntime.capi import onnxruntime_inference_collection as onnxruntime
     except ImportError:
         raise UnsupportedError("checking needs onnxruntime, which Caulk's `verify` extra installs") from None
     try:

@@ -7,20 +7,63 @@ from typing import NamedTuple
 
 import numpy as np
 
+from caulk._graph.execution import evaluate
+from caulk._graph.tensor import Tensor, from_array
+from caulk._lang.dtypes import FLOAT16, FLOAT32, UINT8, UINT32
+from caulk.onnx._growth.inputs import Feeds
 from caulk.onnx._operators import FUNCTION, RANDOM
-from caulk.onnx._plans import Plan
+from caulk.onnx._operators.packed_weights import CODES_AT
 from caulk.onnx._spellings import with_recognised_forms
 from caulk.onnx._structure import Graph, Node
 from caulk.onnx._tracing import Trace
-from caulk.onnx._values import Host, leaves
-from caulk.onnx._weights import Weights
+from caulk.onnx._values import Host, Value, leaves, map_leaves
+from caulk.onnx._weights import Pending, Weights
+
+_SMALLEST_PENDING = 1 << 14  # bytes
 
 
-def specialised(graph: Graph, fed: Collection[str], outputs: Collection[str], weights: Weights) -> Graph:
-    """The graph that gives `outputs` from the inputs `fed`, with the others at their defaults."""
+def specialised(
+    graph: Graph, fed: Collection[str], weights: Weights, precision: str | None, is_decoder: bool
+) -> Graph:
+    """The graph for the inputs `fed`, with the others at their defaults."""
     constants = dict.fromkeys(graph.inputs) | graph.constants
-    graph = Graph(list(fed), list(outputs), {k: v for k, v in constants.items() if k not in fed}, graph.nodes)
-    return _with_joined_projections(with_recognised_forms(_folded(graph, weights)))
+    graph = Graph(list(fed), graph.outputs, {k: v for k, v in constants.items() if k not in fed}, graph.nodes)
+    graph = _with_joined_projections(with_recognised_forms(_folded(graph, weights)))
+    return _with_pending_weights(graph, weights.device.limits.buffer_bytes, precision, is_decoder)
+
+
+def _with_pending_weights(
+    graph: Graph, largest_buffer: int, precision: str | None, is_decoder: bool
+) -> Graph:
+    """Gives each use of a large weight a constant that lies as that use likes.
+
+    A decoder mostly multiplies single rows, which is fastest with each column of the weights in one piece.
+    """
+
+    def pending(node: Node, position: int, value: Host) -> Pending | None:
+        if node.op in ("MatMul", "Gemm") and position == 1 and value.ndim == 2:
+            dtype = FLOAT16 if value.dtype == FLOAT32 and precision == "float16" else value.dtype
+            return Pending(value, dtype, is_decoder != bool(node.attributes.get("transB")))
+        if CODES_AT.get(node.op) == position and value.dtype == UINT8 and value.shape[-1] % 4 == 0:
+            return Pending(np.ascontiguousarray(value).view(UINT32), UINT32)
+        return Pending(value, value.dtype) if (node.op, position) == ("Gather", 0) else None
+
+    constants, nodes = dict(graph.constants), []
+    for node in graph.nodes:
+        inputs = list(node.inputs)
+        for position, name in enumerate(node.inputs):
+            value: Value = graph.constants.get(name)
+            is_large = isinstance(value, np.ndarray) and _SMALLEST_PENDING <= value.nbytes <= largest_buffer
+            if is_large and FUNCTION not in node.attributes and (found := pending(node, position, value)):
+                inputs[position] = f"{name}\0{found.dtype}{found.by_columns}"
+                constants[inputs[position]] = found
+        nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
+    return _with_used_constants(graph, constants, nodes)
+
+
+def _with_used_constants(graph: Graph, constants: dict[str, Value], nodes: list[Node]) -> Graph:
+    used = {*graph.outputs, *(name for node in nodes for name in node.reads)}
+    return replace(graph, constants={k: v for k, v in constants.items() if k in used}, nodes=nodes)
 
 
 def _folded(graph: Graph, weights: Weights) -> Graph:
@@ -34,9 +77,16 @@ def _folded(graph: Graph, weights: Weights) -> Graph:
             known.update(node.outputs)
     used = dict.fromkeys([*(name for node in rest for name in node.reads), *graph.outputs])
     needed = [name for name in used if name in known]
-    trace = Trace(weights, Plan([]))
+    trace = Trace(weights, None, Feeds({}), [], [].__getitem__)
     values = trace.run(Graph([], needed, graph.constants, fixed), [])
-    trace.settle(leaves(values))
+    bases = dict.fromkeys(each.base for each in leaves(values) if isinstance(each, Tensor))
+    computed = [each for each in bases if each.inputs and each.size]
+    stored = dict(zip(computed, map(from_array, evaluate(weights.device, computed)), strict=True))
+
+    def as_stored(x: Value) -> Value:
+        return stored[x.base].viewed(x.layout) if isinstance(x, Tensor) and x.base in stored else x
+
+    values = map_leaves(as_stored, values)
     return replace(graph, constants=dict(zip(needed, values, strict=True)), nodes=rest)
 
 
@@ -63,8 +113,7 @@ def _with_joined_projections(graph: Graph) -> Graph:
             replacements |= {node: [] for projection in family for node in projection.nodes}
             replacements[family[0].nodes[0]] = _joined(family, constants)
     nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
-    used = {*graph.outputs, *(name for node in nodes for name in node.reads)}
-    return replace(graph, constants={k: v for k, v in constants.items() if k in used}, nodes=nodes)
+    return _with_used_constants(graph, constants, nodes)
 
 
 def _as_projection(graph: Graph, node: Node, readers: dict[str, list[Node]]) -> _Projection | None:

@@ -1,36 +1,36 @@
-"""`InferenceSession`: checks the feeds, and replays a plan made for their shapes."""
+"""`InferenceSession`: onnxruntime's interface to a `Runner`."""
 
 import threading
-from collections.abc import Hashable, Mapping, Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
-
 from caulk._errors import InputError, InputTypeError
-from caulk._graph.tensor import Tensor
-from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
-from caulk._runtime.driver import OutOfMemoryError
 from caulk.onnx._feeds import checked_feeds
+from caulk.onnx._growth.lengths import Padded
+from caulk.onnx._io_binding import BoundValue, IOBinding
 from caulk.onnx._model import ModelMetadata, NodeArg, Source, load_model
-from caulk.onnx._plans import Plan, Plans
-from caulk.onnx._rewrites import specialised
-from caulk.onnx._tracing import Trace
-from caulk.onnx._values import Coded, Value, leaves, map_leaves
-from caulk.onnx._weights import Weights
+from caulk.onnx._runner import Runner
+from caulk.onnx._values import Coded, Value, leaves
 
 PRECISIONS = ("tf32", "float16")
-_MOST_GRAPHS = 4  # one for each choice of inputs and outputs
+_PROVIDER = "CaulkExecutionProvider"
+_ONNXRUNTIME_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 
 
 class InferenceSession:
-    """Runs an ONNX model. The arguments before `device` are onnxruntime's; all but the first are ignored.
+    """Runs an ONNX model. The arguments before `device`, and any further keywords, are onnxruntime's.
 
-    `precision` lets float32 products and convolutions round their operands to "tf32" or "float16".
+    They tune its own engine, and have no effect here; `providers` draws a warning, since `device` says
+    where the model runs. `precision` lets float32 products and convolutions round their operands to "tf32" or
+    "float16".
     """
+
+    _default_device: Device | None = None
+    _is_replacement = False  # for onnxruntime's, so that its callers are known to ask for other providers
 
     def __init__(
         self,
@@ -41,27 +41,38 @@ class InferenceSession:
         *,
         device: Device | str | None = None,
         precision: str | None = None,
+        **kwargs: Any,
     ) -> None:
         if precision is not None and precision not in PRECISIONS:
             raise InputError(f"precision must be 'tf32' or 'float16' if it is given, not {precision!r}")
+        if unknown := [] if self._is_replacement else sorted(kwargs.keys() - _ONNXRUNTIME_KEYWORDS):
+            warnings.warn(f"InferenceSession ignores the keyword {unknown[0]!r}", stacklevel=2)
         with ThreadPoolExecutor(1) as reader:  # a GPU's driver takes as long to start as a model to load
             loading = reader.submit(load_model, path_or_bytes)
-            self.device = open_device(device)
+            self.device = open_device(self._default_device if device is None else device)
         self._model = loading.result()
-        self._precision = precision
-        self._weights = Weights(self.device)
-        self._graph = lru_cache(_MOST_GRAPHS)(partial(specialised, self._model.graph, weights=self._weights))
+        self._runner = Runner(self._model, self.device, precision)
         self._output_names = tuple(each.name for each in self._model.outputs)
-        self._plans = Plans()
-        self._read_inputs: set[str] = set()  # those whose data some plan depends on
-        self._calls = 0
         self._lock = threading.Lock()
+        self._sess_options = sess_options
+        self._model_path = None if self._model.path is None else str(self._model.path)  # optimum reads this
+        self._note_providers(providers)
+
+    @property
+    def trace_count(self) -> int:
+        """How often the model has been traced from its start."""
+        return self._runner.trace_count
+
+    @property
+    def resume_count(self) -> int:
+        """How often the part after a computed shape or branch has been traced again, for a new value."""
+        return self._runner.resume_count
 
     def get_inputs(self) -> list[NodeArg]:
-        return [each for each in self._model.inputs if each.name not in self._model.graph.constants]
+        return [each for each in self._model.inputs if each.name not in self._model.defaults]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [each for each in self._model.inputs if each.name in self._model.graph.constants]
+        return [each for each in self._model.inputs if each.name in self._model.defaults]
 
     def get_outputs(self) -> list[NodeArg]:
         return list(self._model.outputs)
@@ -70,7 +81,49 @@ class InferenceSession:
         return self._model.metadata
 
     def get_providers(self) -> list[str]:
-        return ["CaulkExecutionProvider"]
+        return [_PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {_PROVIDER: {"device": self.device.spec}}
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        """Warns that the session stays on its device."""
+        self._note_providers(providers)
+
+    def _note_providers(self, providers: Any) -> None:
+        given = [providers] if isinstance(providers, str) else providers or ()
+        names = [str(each[0] if isinstance(each, tuple | list) else each) for each in given]
+        if names and _PROVIDER not in names and not self._is_replacement:
+            warnings.warn(
+                f"the providers {', '.join(names)} are ignored: this session runs on {self.device.spec} "
+                f"({self.device.name}). Choose another with device=.",
+                stacklevel=3,
+            )
+
+    def get_session_options(self) -> Any:
+        return self._sess_options
+
+    def disable_fallback(self) -> None:
+        """Caulk never falls back to another provider, so this and `enable_fallback` change nothing."""
+
+    enable_fallback = disable_fallback
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        if not isinstance(iobinding, IOBinding) or iobinding._session is not self:
+            raise InputTypeError("the binding must come from this session's io_binding()")
+        iobinding._run()
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[BoundValue]:
+        """Like `run_on_device`, with each output wrapped to look like an `OrtValue`."""
+        return list(map(BoundValue, self.run_on_device(output_names, input_dict_ort_values)))
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
@@ -83,53 +136,26 @@ class InferenceSession:
             return list(map(_download, outputs))
 
     def run_on_device(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        """Like `run`, but gives new Caulk arrays, without waiting for the device to finish."""
+        """Like `run`, but gives new Caulk arrays, without waiting for the device to finish.
+
+        A key-value cache is a view that shares its earlier positions with the one that was fed.
+        """
         with self._lock:
-            return list(map(_copy, self._start(output_names, input_feed)))
+            outputs = self._start(output_names, input_feed)
+        if coded := [each for each in outputs if isinstance(each, Coded)]:
+            raise InputTypeError(f"a Caulk array cannot hold {coded[0].dtype}", hint="Use run().")
+        return outputs
 
     def _start(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Value]:
-        outputs = self._checked_outputs(output_names)
-        feeds = checked_feeds(self._model, self.device, input_feed)
-        self._calls += 1
-        key = self._key(outputs, feeds)
-        if (results := self._replay(self._plans.find(key), feeds)) is not None:
-            return results
-        self._plans.discard(key)
-        try:
-            return self._trace(outputs, feeds)
-        except OutOfMemoryError:
-            self._plans.clear()
-        return self._trace(outputs, feeds)
-
-    def _key(self, outputs: tuple[str, ...], feeds: dict[str, Value]) -> Hashable:
-        read = [name for name in feeds if name in self._read_inputs]
-        data = [(name, np.asarray(each).tobytes()) for name in read for each in leaves(feeds[name])]
-        return outputs, *feeds, *map(_signature, feeds.values()), *data
-
-    def _replay(self, plan: Plan | None, feeds: dict[str, Value]) -> list[Value] | None:
-        if plan is None:
-            return None
-        for array, feed in zip(plan.inputs, leaves(list(feeds.values())), strict=True):
-            if isinstance(feed, Array):
-                array[...] = feed
-            else:
-                array._upload(feed)
-        if plan.draw is not None:
-            plan.draw[...] = self._calls
-        return plan.outputs if plan.replay() else None
-
-    def _trace(self, outputs: tuple[str, ...], feeds: dict[str, Value]) -> list[Value]:
-        graph = self._graph(tuple(feeds), outputs)
-        names, given = [name for name in feeds for _ in leaves(feeds[name])], leaves(list(feeds.values()))
-        plan = Plan([each.copy() if isinstance(each, Array) else self.device.array(each) for each in given])
-        trace = Trace(self._weights, plan, self._precision, self._calls)
-        inputs = iter(trace.inputs)
-        trace.finish(trace.run(graph, map_leaves(lambda _: next(inputs), list(feeds.values()))))
-        self._read_inputs.update(names[position] for position in trace.read_inputs)
-        folded = (each.base for each in graph.constants.values() if isinstance(each, Tensor))
-        shared = [each.detail for each in (*folded, *self._weights.uploaded()) if each.kind == "array"]
-        self._plans.keep(self._key(outputs, feeds), plan, plan.own_bytes(shared))
-        return plan.outputs
+        outputs, inputs = self._checked_outputs(output_names), self._runner.inputs
+        given = checked_feeds(self._model, self.device, input_feed)
+        feeds = inputs.on_device(given)
+        results = self._runner.run(outputs, feeds, given)
+        for at, result in enumerate(results):
+            if isinstance(result, Padded):
+                results[at] = result.cut(feeds.n)
+                inputs.offer(result.tensor, results[at])
+        return results
 
     def _checked_outputs(self, names: Sequence[str] | None) -> tuple[str, ...]:
         known = self._output_names
@@ -140,21 +166,9 @@ class InferenceSession:
         return tuple(names or known)
 
 
-def _signature(feed: Value) -> Hashable:
-    if isinstance(feed, list):
-        return tuple(map(_signature, feed))
-    return feed.shape, feed.dtype
-
-
 def _download(output: Value) -> Any:
     if isinstance(output, list):
         return list(map(_download, output))
     if isinstance(output, Coded):
         return output.bytes.numpy().view(output.dtype)
     return None if output is None else output.numpy()
-
-
-def _copy(output: Value) -> Any:
-    if isinstance(output, Coded):
-        raise InputTypeError(f"a Caulk array cannot hold {output.dtype}", hint="Use run().")
-    return map_leaves(Array.copy, output)

@@ -1,49 +1,123 @@
-"""Runs a model's graph on shapes, building a tensor graph, and records that as a plan."""
+"""Runs a model's graph on shapes, building a tensor graph, and makes plans of that."""
 
+import random
 import zlib
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from caulk._errors import CaulkError, InputError, UnsupportedError
 from caulk._graph import ops
-from caulk._graph.execution import evaluate
-from caulk._graph.tensor import Tensor, from_array, in_order
-from caulk._lang.dtypes import DType
+from caulk._graph.execution import evaluate, make_plan
+from caulk._graph.tensor import Source, Tensor, from_array, in_order, rewritten
+from caulk._lang.dtypes import INT32, INT64, DType
 from caulk._runtime.array import Array
-from caulk._runtime.queue import Recording
-from caulk.onnx._operators import FUNCTION, OPERATORS
+from caulk._runtime.layout import Layout, Sizes
+from caulk._runtime.recording import Slot
+from caulk.onnx._growth import arithmetic, shapes  # noqa: F401
+from caulk.onnx._growth.inputs import Feeds
+from caulk.onnx._growth.lengths import Growth, Length, NotGeneral, Padded, Symbolic, is_growing, sizes_of
+from caulk.onnx._growth.rules import RULES
+from caulk.onnx._operators import FUNCTION, GROWING, OPERATORS
 from caulk.onnx._operators.registry import Call
-from caulk.onnx._plans import Plan, Segment
+from caulk.onnx._segments import DRAW, FIRST_FEED, LENGTH, Chain, Checkpoint, Segment
 from caulk.onnx._structure import Graph, Node
 from caulk.onnx._values import Coded, Host, Value, describe, leaves, map_leaves
 from caulk.onnx._weights import Weights
 
+_MOST_SEGMENTS = 256  # the rest of a longer run, such as a long loop, is traced each time rather than kept
+_Shared = TypeVar("_Shared")
+
 
 class Trace:
-    """One run, in earnest: `plan.inputs` hold this call's data, because a shape may depend on it.
+    """One run, in earnest, because a shape may depend on the data. It leaves its plans in `chain`.
 
-    Afterwards `read_inputs` has the positions of those whose data, and not only shape, the plan depends on.
+    `arrays` are the run's (see `_segments`), and `fetch` gives one of them. Afterwards `read_feeds` has the
+    places of the feeds whose data, and not only shape, the plans depend on.
     """
 
-    def __init__(self, weights: Weights, plan: Plan, precision: str | None = None, draw: int = 0) -> None:
-        self.precision = precision
+    def __init__(
+        self,
+        weights: Weights,
+        precision: str | None,
+        feeds: Feeds,
+        arrays: list[Any],
+        fetch: Callable[[int], Array],
+    ) -> None:
+        self.precision, self.ends_are_checked = precision, feeds.ends_are_checked
         self.largest_buffer = weights.device.limits.buffer_bytes
-        self.inputs = [from_array(array) for array in plan.inputs]
-        self.read_inputs: set[int] = set()
         self.origins: dict[Tensor, tuple[Node, Sequence[Value]]] = {}
-        self._weights, self._plan, self._draw = weights, plan, draw
-        self._varying = set(self.inputs)  # arrays whose data differ from call to call
+        self.read_feeds: set[int] = set()
+        self.chain = Chain()
+        self.outputs: list[Value] = []  # with places in the run's arrays for leaves
+        self._weights, self._feeds, self._arrays, self._fetch = weights, feeds, arrays, fetch
+        self._stand_ins: list[Array] = []
+        self._places: dict[Any, int] = {}  # of the stand-ins, by slot
+        self._caches: set[Tensor] = set()
+        self._writes: dict[Tensor, Tensor] = {}  # the cache that each pending update is of
+        self._settled: WeakKeyDictionary[Tensor, Tensor] = WeakKeyDictionary()
         self._scopes: list[dict[Any, Value]] = []
-        self._known: dict[Tensor, Host] = {}
-        self._streams = 0
+        self._shared: dict[Hashable, Any] = {}
+        self._entropy, self._streams = random.random(), 0
+        self._step: tuple[int, int] | None = None  # with its streams, until it has had a checkpoint
+        self._answer: Host | None = None  # to the first question of a step that is resumed
+        self._add_stand_in((), INT32)
+        self._add_stand_in((), INT64)
+        self.growth = Growth(feeds.n, feeds.capacity, from_array(self._stand_ins[LENGTH]))
 
-    def run(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    def start(self, graph: Graph) -> None:
+        feeds = self._feeds
+        values = {
+            name: map_leaves(lambda x: self._add_stand_in(x.shape, x.dtype), x)
+            for name, x in feeds.arrays.items()
+        }
+        self._caches = {values[name] for name in feeds.caches}
+        for name, axis, excess in feeds.axes:
+            sizes = list(sizes_of(values[name]))
+            sizes[axis] = Length(1, excess)
+            self.growth.room_for(sizes[axis])
+            values[name] = Padded(values[name], tuple(sizes))
+        for name, excess in feeds.counts:
+            values[name] = Symbolic(
+                *(np.full(values[name].shape, x, values[name].dtype) for x in (1, excess))
+            )
+        self._finish(graph, dict.fromkeys(graph.inputs) | graph.constants | values, 0)
+
+    def resume(self, graph: Graph, segment: Segment, answer: Host) -> None:
+        """Goes on from a segment's checkpoint, where the witness now holds `answer`."""
+        assert segment.checkpoint is not None
+        step, scope, stand_ins, caches, self._entropy, self._streams = segment.checkpoint
+        self._stand_ins, self._caches, self._answer = list(stand_ins), set(caches), answer
+        self._places = {each._allocation: at for at, each in enumerate(stand_ins)}
+        self.growth = Growth(self._feeds.n, self._feeds.capacity, from_array(stand_ins[LENGTH]))
+        self.growth.least, self.growth.most = segment.least, segment.most
+        self._finish(graph, dict(scope), step)
+
+    def _finish(self, graph: Graph, scope: dict[Any, Value], first: int) -> None:
+        results = [self._on_device(each) for each in self._run_steps(graph, scope, first)]
+        places = iter(self._plan(list(leaves(results)))[1])
+        self.outputs = map_leaves(lambda _: next(places), results)
+        self.chain.outputs = self.outputs if len(self.chain.segments) < _MOST_SEGMENTS else None
+
+    def _on_device(self, value: Value) -> Value:
+        return value if isinstance(value, Padded) else map_leaves(self.tensor, value)
+
+    def run(self, graph: Graph, inputs: Sequence[Value], *, keeps_growth: bool = False) -> list[Value]:
         scope: dict[Any, Value] = {name: self._scopes[-1][name] for name in graph.captured}
-        scope |= dict.fromkeys(graph.inputs) | graph.constants | dict(zip(graph.inputs, inputs, strict=False))
+        given = (map_leaves(self._as_settled, each) for each in inputs) if self._settled else inputs
+        scope |= dict.fromkeys(graph.inputs) | graph.constants | dict(zip(graph.inputs, given, strict=False))
+        results = self._run_steps(graph, scope, 0)
+        return results if keeps_growth else list(map(self.growth.exact, results))
+
+    def _run_steps(self, graph: Graph, scope: dict[Any, Value], first: int) -> list[Value]:
+        is_main = not self._scopes
         self._scopes.append(scope)
-        for node, finished in graph.steps:
+        for step, (node, finished) in enumerate(graph.steps[first:], first):
+            if is_main:
+                self._step = step, self._streams
             arguments = [scope[name] if name else None for name in node.inputs]
             scope.update(zip(node.outputs, self._call(node, arguments), strict=False))
             scope.pop(Call, None)
@@ -52,14 +126,17 @@ class Trace:
         self._scopes.pop()
         return [scope[name] for name in graph.outputs]
 
-    def finish(self, results: list[Value]) -> None:
-        """Starts the rest of the work."""
-        recording, arrays = self._start([self.tensor(each) for each in leaves(results)])
-        self._plan.add(Segment(recording))
-        remaining = iter(arrays)
-        self._plan.outputs = map_leaves(lambda _: next(remaining), results)
-
     def _call(self, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
+        op = FUNCTION if FUNCTION in node.attributes else node.op
+        if self._feeds.capacity and op not in GROWING and any(map(is_growing, inputs)):
+            # A mistake is left for the ordinary operator to report.
+            with suppress(NotGeneral, InputError, UnsupportedError, ValueError, LookupError, ArithmeticError):
+                results = RULES[op](Call(node, self), *inputs)
+                return results if isinstance(results, tuple) else (results,)
+            inputs = list(map(self.growth.exact, inputs))
+        return self.apply(node, inputs)
+
+    def apply(self, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
         try:
             results = OPERATORS[FUNCTION if FUNCTION in node.attributes else node.op](
                 Call(node, self), inputs
@@ -71,7 +148,7 @@ class Trace:
         except CaulkError:
             raise
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
-            given = ", ".join(describe(each) for each in inputs if each is not None)
+            given = ", ".join(describe(self.growth.exact(each)) for each in inputs if each is not None)
             raise InputError(f"{node} cannot take {given}: {error}") from error
         results = results if isinstance(results, tuple) else (results,)
         if any(node.outputs[len(results) :]):
@@ -81,6 +158,10 @@ class Trace:
         return results
 
     def tensor(self, value: Value, dtype: DType | None = None) -> Tensor:
+        if isinstance(value, Symbolic):
+            n = ops.astype(self.growth.tensor(Length(1, 0)), value.dtype)
+            value = n * self.tensor(value.slopes) + self.tensor(value.offsets)
+        value = self.growth.exact(value)
         if isinstance(value, Tensor):
             return value if dtype is None else ops.astype(value, dtype)
         if isinstance(value, Coded):
@@ -93,47 +174,110 @@ class Trace:
         """Declares a list that the running operator fills between runs of a subgraph, and uses after."""
         self._scopes[-1][Call] = values
 
+    def shared(self, key: Hashable, make: Callable[[], _Shared]) -> _Shared:
+        """What several nodes would each work out alike."""
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]  # type: ignore[no-any-return]
+
+    def write_in_place(self, cache: Tensor, updated: Tensor) -> None:
+        """Lets an update take over its input's memory, if that is a cache which no other has."""
+        if cache in self._caches:
+            self._caches.remove(cache)
+            self._writes[updated] = cache
+
     def random_seed(self, seed: float | None) -> Tensor:
         """A seed for one operator's numbers, which is different in each call."""
-        if self._plan.draw is None:
-            self._plan.draw = self._weights.device.array(np.int64(self._draw))
-        self._varying.add(draw := from_array(self._plan.draw))
         self._streams += 1
-        entropy = np.random.default_rng().random() if seed is None else seed
-        return draw + (zlib.crc32(repr((entropy, self._streams)).encode()) << 30)
+        stream = zlib.crc32(repr((self._entropy if seed is None else seed, self._streams)).encode())
+        return from_array(self._stand_ins[DRAW]) + (stream << 30)
 
     def host(self, value: Value) -> Host:
+        value = self.growth.exact(value)
         if not isinstance(value, Tensor):
             return np.asarray(value)
-        if value not in self._known:
-            self._known[value] = self._read(value) if value.size else np.zeros(value.shape, value.dtype)
-        return self._known[value]
+        holders = [(scope, name) for scope in self._scopes for name, x in scope.items() if x is value]
+        data = self._read(value) if value.size else np.zeros(value.shape, value.dtype)
+        for scope, name in holders:  # so that later nodes need not ask again
+            scope[name] = data
+        return data
 
     def _read(self, value: Tensor) -> Host:
-        if value.base in self.inputs:
-            self.read_inputs.add(self.inputs.index(value.base))
-            return value.base.detail._view(value.layout).numpy()  # type: ignore[no-any-return]
-        if self._varying.isdisjoint(in_order([value])):
+        place = self._places.get(value.base.allocation) if isinstance(value.base, Source) else None
+        if place is not None and FIRST_FEED <= place < FIRST_FEED + sum(
+            1 for _ in leaves(list(self._feeds.arrays.values()))
+        ):
+            self.read_feeds.add(place - FIRST_FEED)
+            return self._fetch(place)._view(value.layout).numpy()
+        if not self._inputs_of([value]):
             return evaluate(self._weights.device, [value])[0].numpy()
-        witness = (value if value.is_reshape else ops.copy(value)).base
-        recording = self.settle([witness, *leaves([v for scope in self._scopes for v in scope.values()])])
-        data: Host = witness.detail.numpy()
-        self._plan.add(Segment(recording, witness.detail, data.tobytes()))
-        return data.reshape(value.shape)
+        if self._answer is not None:
+            answer, self._answer, self._step = self._answer, None, None
+            return answer.reshape(value.shape)
+        return self._cut(value if value.is_reshape else ops.copy(value)).reshape(value.shape)
 
-    def settle(self, values: Iterable[Value]) -> Recording:
-        """Computes the values, and turns their nodes into arrays, so that nothing is computed twice."""
-        bases = dict.fromkeys(each.base for each in values if isinstance(each, Tensor))
+    def _cut(self, witness: Tensor) -> Host:
+        """Ends a segment. All that is still needed is computed now, so that nothing is computed twice."""
+        alive = leaves([witness, *(value for scope in self._scopes for value in scope.values())])
+        bases = dict.fromkeys(self._as_settled(each).base for each in alive if isinstance(each, Tensor))
         nodes = [each for each in bases if each.inputs and each.size]
-        recording, arrays = self._start(nodes)
-        for node, array in zip(nodes, arrays, strict=True):
-            node.kind, node.inputs, node.detail = "array", (), array
-        self._varying.update(nodes)
+        segment, places = self._plan(nodes)
+        for node, place in zip(nodes, places, strict=True):
+            self._settled[node] = from_array(self._stand_ins[place])
+        for scope in self._scopes:
+            scope.update(
+                {name: map_leaves(self._as_settled, x) for name, x in scope.items() if name is not Call}
+            )
         self.origins.clear()
-        return recording
+        self._shared.clear()
+        source = self._as_settled(witness).base
+        assert isinstance(source, Source)
+        segment.witness = self._places[source.allocation]
+        data: Host = self._fetch(segment.witness).numpy()
+        segment.expected = data.tobytes()
+        if self._step is not None:
+            (step, streams), self._step = self._step, None
+            scope = {name: value for name, value in self._scopes[0].items() if name is not Call}
+            segment.checkpoint = Checkpoint(
+                step, scope, self._stand_ins[:], set(self._caches), self._entropy, streams
+            )
+        return data
 
-    def _start(self, tensors: list[Tensor]) -> tuple[Recording, list[Array]]:
-        with self._weights.device.record() as recording:
-            arrays = evaluate(self._weights.device, tensors)
-        recording.replay()
-        return recording, arrays
+    def _as_settled(self, value: Value) -> Value:
+        if not isinstance(value, Tensor) or value.base not in self._settled:
+            return value
+        return self._settled[value.base].viewed(value.layout)
+
+    def _inputs_of(self, tensors: Iterable[Tensor]) -> list[int]:
+        sources = (each for each in in_order(tensors) if isinstance(each, Source))
+        return sorted({self._places[each.allocation] for each in sources if each.allocation in self._places})
+
+    def _plan(self, tensors: list[Tensor]) -> tuple[Segment, list[int]]:
+        """Plans and starts the work, and gives the places of the tensors among the run's arrays."""
+        writes, self._writes = self._writes, {}
+        caches = {
+            x: self._places[cache.allocation] for x, cache in writes.items() if isinstance(cache, Source)
+        }
+        fresh = [each for each in tensors if each not in caches]
+        wanted = [*fresh, *writes]
+        if self._settled:
+            wanted = rewritten(wanted, lambda old, new: self._settled.get(old, new), self._settled)
+        inputs = self._inputs_of(wanted)
+        stand_ins, device = [self._stand_ins[at] for at in inputs], self._weights.device
+        plan = make_plan(device, stand_ins, wanted[: len(fresh)], wanted[len(fresh) :])
+        places = iter(range(len(self._arrays), len(self._arrays) + len(fresh)))
+        self._arrays += plan.run(list(map(self._fetch, inputs)))
+        for each in fresh:
+            self._add_stand_in(each.shape, each.dtype)
+        self._settled.update(writes)
+        segment = Segment(plan, inputs, self.growth.least, self.growth.most)
+        if len(self.chain.segments) < _MOST_SEGMENTS:
+            self.chain.segments.append(segment)
+        return segment, [caches[each] if each in caches else next(places) for each in tensors]
+
+    def _add_stand_in(self, shape: Sizes, dtype: DType) -> Tensor:
+        layout = Layout.packed(shape)
+        array = Array(self._weights.device, Slot(int(np.prod(shape)) * dtype.itemsize), dtype, layout)
+        self._places[array._allocation] = len(self._stand_ins)
+        self._stand_ins.append(array)
+        return from_array(array)

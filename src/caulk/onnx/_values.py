@@ -2,7 +2,7 @@
 
 A tensor is a `Tensor` on the device, or a NumPy array on the host. The host holds constants, and does the
 arithmetic on shapes, which are small; all other work goes into the graph. A sequence is a list of tensors,
-and an omitted input or an empty optional is None.
+and an omitted input or an empty optional is None. `_growth` adds two kinds that depend on a cache's length.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from caulk._errors import UnsupportedError
 from caulk._lang.dtypes import IR_TYPES, DType, as_dtype
+from caulk.onnx._growth.lengths import Padded
 
 Value = Any
 Host = NDArray[Any]
@@ -65,8 +66,12 @@ def leaves(value: Value) -> Iterator[Value]:
     if isinstance(value, list):
         for each in value:
             yield from leaves(each)
+    elif isinstance(value, Coded):
+        yield value.bytes
+    elif isinstance(value, Padded):
+        yield value.tensor
     elif value is not None:
-        yield value.bytes if isinstance(value, Coded) else value
+        yield value
 
 
 def map_leaves(function: Callable[[Value], Value], value: Value) -> Value:
@@ -74,6 +79,8 @@ def map_leaves(function: Callable[[Value], Value], value: Value) -> Value:
         return [map_leaves(function, each) for each in value]
     if isinstance(value, Coded):
         return Coded(function(value.bytes), value.dtype)
+    if isinstance(value, Padded):
+        return Padded(function(value.tensor), value.sizes)
     return None if value is None else function(value)
 
 

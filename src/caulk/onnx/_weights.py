@@ -1,16 +1,27 @@
 """A model's constants on the device."""
 
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from caulk._graph import ops
 from caulk._graph.tensor import Tensor, from_array
 from caulk._lang.dtypes import DType, as_dtype
+from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.layout import Layout
 from caulk.onnx._values import Host
+
+_LARGEST_TURNED_ON_HOST = 1 << 18  # elements; NumPy transposes slowly
+
+
+class Pending(NamedTuple):
+    """A constant that only the device will need."""
+
+    value: Host
+    dtype: DType
+    by_columns: bool = False  # whether a matrix is to lie that way
 
 
 class Weights:
@@ -31,11 +42,20 @@ class Weights:
         key = value.ctypes.data, *Layout(value.shape, value.strides).runs(), value.dtype, dtype
         if key not in uploads:
             with np.errstate(over="ignore"):
-                uploads[key] = from_array(self.device.array(value, dtype))
+                uploads[key] = from_array(self._upload(value, dtype))
         return ops.reshape(uploads[key], value.shape)
 
-    def uploaded(self) -> list[Tensor]:
-        return [tensor for _, uploads in list(self._uploads.values()) for tensor in uploads.values()]
+    def upload_pending(self, constants: dict[str, Any]) -> None:
+        """Puts each on the device in its place, one at a time, so that the host need not hold them all."""
+        for name in constants:
+            if isinstance(pending := constants[name], Pending):
+                tensor = self.tensor(pending.value.T if pending.by_columns else pending.value, pending.dtype)
+                constants[name] = ops.moveaxis(tensor, 0, 1) if pending.by_columns else tensor
+
+    def _upload(self, value: Host, dtype: DType) -> Array:
+        if value.size >= _LARGEST_TURNED_ON_HOST and value.ndim == 2 and not value.flags.c_contiguous:
+            return self.device.array(value.T, dtype).T.copy()
+        return self.device.array(value, dtype)
 
     def _uploads_of(self, value: Host) -> dict[Any, Tensor]:
         owner = value

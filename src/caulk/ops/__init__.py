@@ -3,7 +3,7 @@
 Each runs at once on Caulk or NumPy arrays, and fuses with its neighbours inside `ck.jit` and `ck.grad`.
 """
 
-from caulk._graph.eager import matmul
+from caulk._graph.arithmetic import matmul
 from caulk.ops._creation import (
     arange,
     asarray,

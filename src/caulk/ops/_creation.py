@@ -14,6 +14,7 @@ from caulk._graph.traced import Traced
 from caulk._lang.dtypes import FLOAT32, FLOAT64, INT32, INT64, as_dtype, fits, is_float
 from caulk._runtime.array import Array
 from caulk._runtime.device import device as open_device
+from caulk._runtime.function_tracing import current_trace
 from caulk._runtime.layout import MOST_ELEMENTS, as_shape
 
 
@@ -38,12 +39,15 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None) -> Any:
             data = data.astype(FLOAT32)
         elif data.dtype == INT64 and fits(INT32, int(data.min()), int(data.max())):
             data = data.astype(INT32)
-    return operate(lambda x: x, data, as_view=True, device=None if device is None else open_device(device))
+    if current_trace.get() is None:
+        return open_device(device).array(data)
+    return _create(lambda x: x, device, data)
 
 
 def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Any:
     chosen = ops.result_type(fill_value) if dtype is None else as_dtype(dtype)
-    return _create(lambda: ops.full(as_shape(shape), fill_value, chosen), device)
+    sizes, value = as_shape(shape), ops.known_value(ops.full((), fill_value, chosen))
+    return _create(lambda number: ops.broadcast_to(number, sizes), device, value)
 
 
 def zeros(shape: Any, *, dtype: Any = None, device: Any = None) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from caulk._graph import calls, origins
-from caulk._graph.eager import operate
+from caulk._graph.eager import operate_once, rearrange
 from caulk._graph.tensor import Tensor
 from caulk._graph.traced import Trace, Traced
 from caulk._runtime.function_tracing import current_trace
@@ -21,12 +21,18 @@ def call(launch: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[tu
         isinstance(x, tuple | list) and len(x) == 2 for x in outputs
     ):
         raise TypeError("call takes a list of arrays, and a list of (shape, dtype) pairs")
-    return operate(lambda *tensors: calls.call(launch, tensors, outputs, name="ops.call"), *inputs)
+    return operate_once(
+        lambda *tensors: calls.call(launch, tensors, outputs, name="ops.call", is_users=True), *inputs
+    )
 
 
 def stop_gradient(x: Any, /) -> Any:
     """`x`, as a constant for `grad`."""
-    return operate(origins.constant, x, as_view=True)
+    trace: Trace | None = current_trace.get()
+    if trace is None:
+        return rearrange(lambda each: each, x)
+    seen = trace.stand_in(x)
+    return Traced(trace, seen._memory, seen._layout, has_gradient=False)
 
 
 def custom_gradient(function: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,10 +52,10 @@ def custom_gradient(function: Callable[..., Any], backward: Callable[..., Any]) 
         is_tuple = isinstance(returned, tuple)
 
         def arranged(tensors: Sequence[Tensor]) -> Any:
-            return tuple(Traced(trace, each) for each in tensors) if is_tuple else Traced(trace, tensors[0])
+            return tuple(map(trace.result, tensors)) if is_tuple else trace.result(tensors[0])
 
         def rule(*slopes: Tensor) -> list[Tensor | None]:
-            found = backward(arranged(slopes), arranged(outputs), *(Traced(trace, each) for each in inputs))
+            found = backward(arranged(slopes), arranged(outputs), *map(trace.result, inputs))
             return _checked(trace, found if isinstance(found, tuple | list) else [found], inputs)
 
         results = [trace.tensor(each) for each in (returned if is_tuple else [returned])]

@@ -1,18 +1,16 @@
 """Functions of each element, with broadcasting."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
+import numpy as np
+
 from caulk._graph import ops
-from caulk._graph.eager import operate
+from caulk._graph.arithmetic import applying
+from caulk._graph.eager import operate, perform
 from caulk._graph.tensor import Tensor
-from caulk._lang.dtypes import BOOL, as_dtype
+from caulk._lang.dtypes import as_dtype
 from caulk._runtime.operators import Operators
-
-
-def _apply(name: str, *operands: Any) -> Any:
-    return operate(partial(ops.apply, name), *operands, weak=True)
 
 
 def _named(function: Any, name: str) -> Any:
@@ -22,11 +20,11 @@ def _named(function: Any, name: str) -> Any:
 
 
 def _unary(name: str) -> Callable[[Any], Any]:
-    return _named(lambda x, /: _apply(name, x), name)  # type: ignore[no-any-return]
+    return _named(lambda x, /: perform(name, applying(name), (x,)), name)  # type: ignore[no-any-return]
 
 
 def _binary(name: str) -> Callable[[Any, Any], Any]:
-    return _named(lambda x1, x2, /: _apply(name, x1, x2), name)  # type: ignore[no-any-return]
+    return _named(lambda x1, x2, /: perform(name, applying(name), (x1, x2)), name)  # type: ignore[no-any-return]
 
 
 abs = _unary("abs")
@@ -100,10 +98,8 @@ subtract = _binary("subtract")
 def where(condition: Any, x1: Any, x2: Any, /) -> Any:
     """`x1` where the condition holds, and `x2` elsewhere."""
 
-    def build(test: Any, yes: Any, no: Any) -> Tensor:
-        return ops.where(test if isinstance(test, Tensor) else ops.full((), bool(test), BOOL), yes, no)
-
-    return operate(build, condition, x1, x2, weak=True)
+    test = np.bool(condition) if isinstance(condition, int | float) else condition
+    return operate(ops.where, test, x1, x2, weak=True)
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 from caulk._graph import attention as fused_attention
 from caulk._graph import networks, ops
 from caulk._graph.eager import operate
+from caulk._graph.tensor import Tensor
 
 
 def softmax(x: Any, /, axis: int = -1) -> Any:
@@ -35,17 +36,18 @@ def attention(
     *,
     causal: bool = False,
     scale: float | None = None,
+    key_length: Any = None,
 ) -> Any:
     """softmax(queries @ keys.mT * scale + mask) @ values, for operands of (…, position, depth).
 
     `scale` is 1 / √depth by default. A mask of bools keeps the pairs that are true. With `causal`, query i
     sees keys 0 to i. A query that sees no key gives zeros.
+
+    `key_length` is an integer, or an array of them that broadcasts with the leading axes. Only so many keys
+    count, and with `causal` the queries are the last of those.
     """
-    return operate(
-        partial(fused_attention.attention, causal=causal, scale=scale),
-        queries,
-        keys,
-        values,
-        mask,
-        optional=1,
-    )
+
+    def build(q: Tensor, k: Tensor, v: Tensor, added: Tensor | None, lengths: Tensor | None) -> Tensor:
+        return fused_attention.attention(q, k, v, added, causal=causal, scale=scale, lengths=lengths)
+
+    return operate(build, queries, keys, values, mask, key_length, optional=2)

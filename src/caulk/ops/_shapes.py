@@ -2,22 +2,18 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from caulk._graph import ops, scans, sorting
-from caulk._graph.eager import operate
+from caulk._graph.eager import operate, rearrange
 from caulk._graph.tensor import Tensor
 from caulk._runtime.layout import as_axis, as_shape
 
 Axes = int | Sequence[int]
-
-
-def _view(build: Callable[..., Any], *arrays: Any) -> Any:
-    return operate(build, *arrays, as_view=True)
 
 
 def _listed(axes: Axes) -> list[int]:
@@ -36,11 +32,11 @@ def flattened(x: Tensor) -> Tensor:
 
 
 def reshape(x: Any, /, shape: Any) -> Any:
-    return _view(lambda each: ops.reshape(each, shape), x)
+    return rearrange(lambda each: ops.reshape(each, shape), x)
 
 
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Any:
-    return _view(lambda each: ops.permute_dims(each, axes), x)
+    return rearrange(lambda each: ops.permute_dims(each, axes), x)
 
 
 def matrix_transpose(x: Any, /) -> Any:
@@ -57,11 +53,11 @@ def moveaxis(x: Any, source: Axes, destination: Axes, /) -> Any:
             order.insert(place, axis)
         return ops.permute_dims(each, order)
 
-    return _view(build, x)
+    return rearrange(build, x)
 
 
 def broadcast_to(x: Any, /, shape: Any) -> Any:
-    return _view(lambda each: ops.broadcast_to(each, as_shape(shape)), x)
+    return rearrange(lambda each: ops.broadcast_to(each, as_shape(shape)), x)
 
 
 def broadcast_arrays(*arrays: Any) -> list[Any]:
@@ -69,7 +65,7 @@ def broadcast_arrays(*arrays: Any) -> list[Any]:
         shape = np.broadcast_shapes(*(each.shape for each in tensors))
         return [ops.broadcast_to(each, shape) for each in tensors]
 
-    return list(_view(build, *arrays))
+    return list(rearrange(build, *arrays))
 
 
 def _expanded(x: Tensor, axis: int) -> Tensor:
@@ -77,7 +73,7 @@ def _expanded(x: Tensor, axis: int) -> Tensor:
 
 
 def expand_dims(x: Any, /, axis: int = 0) -> Any:
-    return _view(lambda each: _expanded(each, axis), x)
+    return rearrange(lambda each: _expanded(each, axis), x)
 
 
 def squeeze(x: Any, /, axis: Axes) -> Any:
@@ -87,15 +83,15 @@ def squeeze(x: Any, /, axis: Axes) -> Any:
             raise ValueError(f"only an axis of size 1 can be squeezed; the shape is {each.shape}")
         return each[tuple(0 if at in axes else slice(None) for at in range(each.ndim))]
 
-    return _view(build, x)
+    return rearrange(build, x)
 
 
 def flip(x: Any, /, axis: Axes | None = None) -> Any:
-    return _view(lambda each: reduce(scans.flip, distinct_axes(axis, each.ndim), each), x)
+    return rearrange(lambda each: reduce(scans.flip, distinct_axes(axis, each.ndim), each), x)
 
 
 def unstack(x: Any, /, axis: int = 0) -> Any:
-    return _view(lambda each: [ops.moveaxis(each, axis, 0)[at] for at in range(each.shape[axis])], x)
+    return rearrange(lambda each: [ops.moveaxis(each, axis, 0)[at] for at in range(each.shape[axis])], x)
 
 
 def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Any:

@@ -6,9 +6,11 @@ from math import prod
 
 from caulk._kernels.matmul.cooperative import CooperativeMultiplier
 from caulk._kernels.matmul.direct import DirectPlan
+from caulk._kernels.matmul.dot_plans import dot_plan
 from caulk._kernels.matmul.feed import Feed
 from caulk._kernels.matmul.mainloop import StagedPlan
 from caulk._kernels.matmul.multipliers import ArithmeticMultiplier, Multiplier
+from caulk._kernels.matmul.packed import PackedFeed
 from caulk._kernels.matmul.persistent import PersistentPlan
 from caulk._kernels.matmul.problem import Operand, Plan, Problem
 from caulk._kernels.matmul.reshaping import Repacking, Splitting, repacked, split_problem
@@ -25,11 +27,17 @@ _FEWEST_ROWS_FOR_PANELS = 512
 
 
 def candidate_plans(problem: Problem, target: Target) -> Iterator[Plan]:
+    dots = dot_plan(problem, target)
+    if dots is not None:
+        yield dots
+        if target.schedule != "large" or problem.out.layout.shape[-2] == 1:
+            return
     yield from _whole(problem, target)
     if target.schedule != "large" or problem.count_tiles(128, 128) >= target._processors:
         return
+    unit = 16 if problem.packing is None else max(problem.packing.block, 64)
     for parts in (2, 3, 4, 8, 16, 32, 64):
-        is_even = problem.depth % (parts * 16) == 0 and problem.depth // parts >= _SHALLOWEST_PART
+        is_even = problem.depth % (parts * unit) == 0 and problem.depth // parts >= _SHALLOWEST_PART
         if is_even and (parts - 1) * problem.count_tiles(128, 128) < 2 * target._processors:
             plans = _whole(split_problem(problem, parts), target)
             yield from (Splitting(plan, parts, problem.accumulator) for plan in plans)
@@ -55,6 +63,8 @@ def _unit_shape(problem: Problem, target: Target) -> MatrixShape | None:
 
 
 def _whole(problem: Problem, target: Target) -> list[Plan]:
+    if problem.packing is not None:
+        return list(staged_plans(problem, target))
     plans: list[Plan] = []
     if (shape := _unit_shape(problem, target)) is not None:
         plans += [*_on_units(problem, target, shape), *_after_repacking(problem, target, shape)]
@@ -106,7 +116,12 @@ def _feeds(problem: Problem, target: Target, multiplier: Multiplier) -> tuple[Fe
         sizes = outer, multiplier.depth, multiplier.items
         return Feed(*sizes, by_depth, aligned, dtype, lanes, multiplier.needs_swizzle, whole)
 
-    return feed(problem.a, multiplier.rows), feed(problem.b.transposed, multiplier.columns)
+    left, right = feed(problem.a, multiplier.rows), feed(problem.b.transposed, multiplier.columns)
+    if problem.packing is not None:
+        right = PackedFeed(
+            **vars(right) | {"by_depth": True}, packing=problem.packing, element=multiplier.dtype
+        )
+    return left, right
 
 
 def _staged(
@@ -117,7 +132,9 @@ def _staged(
         plan = StagedPlan(
             multiplier, _feeds(problem, target, multiplier), stages, _store_lanes(problem.out, target, 4)
         )
-        fewest = 3 if stages > 2 else 1  # a smaller tile is better than losing the asynchronous copies
+        if problem.packing is not None and stages > 2:  # what is unpacked has to pass through registers
+            plan = replace(plan, stages=2)
+        fewest = 3 if plan.stages > 2 else 1  # a smaller tile is better than losing the asynchronous copies
         while plan.stages > fewest and plan.shared_bytes > target.limits.shared_bytes:
             plan = replace(plan, stages=plan.stages - 1)
         fits = multiplier.items <= target.limits.group_items

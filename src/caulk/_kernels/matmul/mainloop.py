@@ -49,7 +49,7 @@ class StagedPlan:
             LAUNCH_CLOCKS + -(-problem.depth // depth) * (rounds * step + waits) + rounds * rows * columns / 8
         )
 
-    def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
+    def launch(self, a: Array, b: Any, out: Array, epilogue: Any, operands: Any) -> None:
         multiplier = self.multiplier
         tiles = count_tiles(out.shape[-2:], multiplier.rows, multiplier.columns)
         launch = staged_product.over((prod(out.shape[:-2]), tiles * multiplier.items), (1, multiplier.items))
@@ -138,7 +138,7 @@ def multiply_tile(plan: Any, a: Buffer, b: Buffer, corner: Any, sink: Any) -> No
 
 
 @kernel
-def staged_product(a: Buffer, b: Buffer, out: Buffer, operands: Any, plan: Const, epilogue: Const) -> None:
+def staged_product(a: Buffer, b: Any, out: Buffer, operands: Any, plan: Const, epilogue: Const) -> None:
     a, b, sink = open_matrices(a, b, out, epilogue, operands, plan.store_lanes)
     corner = tile_corner(group_id(1), plan.multiplier.rows, plan.multiplier.columns, sink.out.shape)
     multiply_tile(plan, a, b, corner, sink)

@@ -4,11 +4,13 @@ from functools import lru_cache
 from typing import Any
 
 from caulk._kernels.matmul.candidates import candidate_plans
+from caulk._kernels.matmul.packed import PackedMatrix, Packing
 from caulk._kernels.matmul.problem import Operand, Plan, Problem
 from caulk._kernels.matmul.sink import Plain
 from caulk._lang.dtypes import DType
 from caulk._runtime import tuner
 from caulk._runtime.array import Array
+from caulk._runtime.layout import Layout
 from caulk._target import Target
 
 _MOST_TUNED = 12
@@ -16,15 +18,20 @@ _MOST_TUNED = 12
 
 def multiply(
     a: Array,
-    b: Array,
+    b: Array | PackedMatrix,
     out: Array,
     accumulator: DType,
     epilogue: Any = None,
     operands: Any = (),
     precision: str | None = None,
+    packing: Packing | None = None,
 ) -> None:
     """`out` overlaps neither factor nor the epilogue's `operands`."""
-    problem = Problem(Operand.of(a), Operand.of(b), Operand.of(out), accumulator, precision)
+    if isinstance(b, PackedMatrix):
+        right = Operand(a.dtype, Layout.packed((out.shape[-1], a.shape[-1])).swapped())
+    else:
+        right = Operand.of(b)
+    problem = Problem(Operand.of(a), right, Operand.of(out), accumulator, precision, packing)
 
     def attempt(plan: Plan) -> None:
         plan.launch(a, b, out, Plain(), ())

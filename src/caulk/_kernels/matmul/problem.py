@@ -3,6 +3,7 @@
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
+from caulk._kernels.matmul.packed import Packing
 from caulk._lang.dtypes import DType
 from caulk._runtime.array import Array
 from caulk._runtime.layout import Layout
@@ -61,6 +62,7 @@ class Problem(NamedTuple):
     out: Operand
     accumulator: DType
     precision: str | None = None
+    packing: Packing | None = None  # with one, `b` says how the matrix would lie if it were unpacked
 
     @property
     def depth(self) -> int:
@@ -89,4 +91,4 @@ class Plan(Protocol):
     def clocks(self, problem: Problem, target: Target) -> float:
         """A rough running time, good only for ranking plans."""
 
-    def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None: ...
+    def launch(self, a: Array, b: Any, out: Array, epilogue: Any, operands: Any) -> None: ...

@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy import int32, uint32
 
+from caulk._kernels.matmul.packed import PackedMatrix
 from caulk._kernels.matmul.problem import LAUNCH_CLOCKS, MEMORY_BYTES_PER_CLOCK, Operand, Plan, Problem
 from caulk._kernels.matmul.sink import Plain, matrix_of, open_sink
 from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier
@@ -109,18 +110,19 @@ def add_parts(parts: Buffer, out: Buffer, operands: Any, epilogue: Const, lanes:
     sink.write(int32(row), int32(column), (total,) if lanes == 1 else (*total,))
 
 
+def _split_rows(layout: Layout, parts: int) -> Layout:
+    """Equal pieces of the last axis, as one more batch axis."""
+    piece = layout.shape[-1] // parts
+    return Layout(
+        (parts, *layout.shape[:-1], piece), (piece * layout.strides[-1], *layout.strides), layout.offset
+    )
+
+
 def split_problem(problem: Problem, parts: int) -> Problem:
-    """Equal pieces of the depth, as one more batch axis."""
-
-    def split(layout: Layout) -> Layout:
-        piece = layout.shape[-1] // parts
-        strides = (piece * layout.strides[-1], *layout.strides)
-        return Layout((parts, *layout.shape[:-1], piece), strides, layout.offset)
-
     a, b, out = problem[:3]
     return problem._replace(
-        a=Operand(a.dtype, split(a.layout)),
-        b=Operand(b.dtype, split(b.layout.swapped()).swapped()),
+        a=Operand(a.dtype, _split_rows(a.layout, parts)),
+        b=Operand(b.dtype, _split_rows(b.layout.swapped(), parts).swapped()),
         out=Operand(problem.accumulator, Layout.packed((parts, *out.layout.shape))),
     )
 
@@ -138,11 +140,13 @@ class Splitting:
         adding = _clocks_to_move(3 * size // 2, target) + 40 * self.parts
         return self.inner.clocks(split_problem(problem, self.parts), target) + adding
 
-    def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
-        whole = Problem(Operand.of(a), Operand.of(b), Operand.of(out), self.accumulator)
-        split = split_problem(whole, self.parts)
-        parts = out.device.empty(split.out.layout.shape, self.accumulator)
-        self.inner.launch(a._view(split.a.layout), b._view(split.b.layout), parts, Plain(), ())
-        has_vectors = self.accumulator.itemsize == 4 and whole.out.has_vectors(4, out.device.target)
+    def launch(self, a: Array, b: Any, out: Array, epilogue: Any, operands: Any) -> None:
+        def split(array: Any) -> Any:
+            return None if array is None else array._view(_split_rows(array._layout, self.parts))
+
+        parts = out.device.empty((self.parts, *out.shape), self.accumulator)
+        right = PackedMatrix(*map(split, b)) if isinstance(b, PackedMatrix) else split(b.mT).mT
+        self.inner.launch(split(a), right, parts, Plain(), ())
+        has_vectors = self.accumulator.itemsize == 4 and Operand.of(out).has_vectors(4, out.device.target)
         lanes = 4 if has_vectors else 1
         add_parts.over(out.size // lanes)(parts.reshape(self.parts, -1), out, operands, epilogue, lanes)

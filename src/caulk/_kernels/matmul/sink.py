@@ -9,7 +9,7 @@ from caulk._lang.builtins.memory import as_vectors, vector
 from caulk._lang.builtins.position import group_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
-from caulk._lang.values import Buffer, Number
+from caulk._lang.values import Buffer, Number, rebuild_tuple
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,12 @@ def batch_index(array: Buffer, number: Number) -> Any:
 
 
 @func
-def matrix_of(array: Buffer, number: Number) -> Buffer:
+def matrix_of(array: Any, number: Number) -> Any:
+    """Of an array, or of each array of a packed matrix."""
+    if isinstance(array, tuple):
+        return rebuild_tuple(
+            array, tuple(None if each is None else matrix_of(each, number) for each in array)
+        )
     return array if array.ndim == 2 else array[batch_index(array, number)]
 
 

@@ -27,8 +27,9 @@ def bitcast(context: Context, x: Any, dtype: Any) -> Typed:
 def instruction(context: Context, op: str, dtype: Any, *operands: Any) -> Typed:
     """One IR instruction, for library code that knows the cases it leaves undefined cannot arise."""
     dtype = checked_dtype(dtype)
-    values = [to_typed(context, operand).value for operand in operands]
-    return Typed(context.builder.emit(op, dtypes.IR_TYPES[dtype], *values), dtype)
+    typed = [to_typed(context, operand) for operand in operands]
+    type = vector_of(dtypes.IR_TYPES[dtype], typed[0].lanes)
+    return Typed(context.builder.emit(op, type, *(each.value for each in typed)), dtype)
 
 
 def _integer(context: Context, value: Any, function: str) -> Typed:

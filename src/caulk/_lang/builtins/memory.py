@@ -1,5 +1,6 @@
 """Built-ins that allocate, reinterpret and synchronise memory."""
 
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -62,6 +63,12 @@ def as_vectors(context: Context, array: ArrayRef, dtype: Any, lanes: int) -> Arr
 def as_flat(context: Context, array: ArrayRef) -> ArrayRef:
     """An array indexed by the distance in elements from its first."""
     return ArrayRef(array.storage, array.dtype, (2**31 - 1,), (1,), array.offset, array.lanes, array.argument)
+
+
+@Builtin
+def shortened(context: Context, array: ArrayRef, length: Any) -> ArrayRef:
+    """An array's first `length` rows, of which it has at least so many."""
+    return replace(array, shape=(length, *array.shape[1:]))
 
 
 @Builtin

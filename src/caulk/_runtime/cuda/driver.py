@@ -32,6 +32,7 @@ from caulk._runtime.layout import Layout
 from caulk._runtime.overlapping import waves
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
+_FEWEST_WORTH_FORKING = 4  # launches in a wave
 
 
 @dataclass
@@ -150,8 +151,9 @@ class CudaDriver(Driver):
         checked(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
             for wave in waves(commands):
-                if len(wave) == 1:
-                    _enqueue(wave[0], stream)
+                if len(wave) < _FEWEST_WORTH_FORKING:
+                    for command in wave:
+                        _enqueue(command, stream)
                 else:
                     self._capture_wave(wave)
         except BaseException:

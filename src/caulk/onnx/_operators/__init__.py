@@ -4,9 +4,9 @@ import importlib
 import pkgutil
 
 from caulk.onnx._operators.randomness import RANDOM
-from caulk.onnx._operators.registry import EXTENSIONS, FUNCTION, OPERATORS
+from caulk.onnx._operators.registry import EXTENSIONS, FUNCTION, GROWING, OPERATORS
 
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
 
-__all__ = ["EXTENSIONS", "FUNCTION", "OPERATORS", "RANDOM"]
+__all__ = ["EXTENSIONS", "FUNCTION", "GROWING", "OPERATORS", "RANDOM"]

@@ -66,7 +66,13 @@ def mean(call: Call, *inputs: Tensor) -> Tensor:
 def where(call: Call, condition: Value, yes: Value, no: Value) -> Value:
     if on_host(condition, yes, no):
         return np.where(condition, yes, no)
-    return ops.where(*map(call.tensor, (condition, yes, no)))
+
+    def choice() -> Tensor:
+        return ops.where(*map(call.tensor, (condition, yes, no)))
+
+    if isinstance(condition, Tensor) and on_host(yes, no):  # such as a mask that each layer makes additive
+        return call.trace.shared((condition, *((x.dtype, x.shape, x.tobytes()) for x in (yes, no))), choice)
+    return choice()
 
 
 @operator("Div")

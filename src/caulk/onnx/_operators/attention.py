@@ -27,8 +27,10 @@ class _Scores(NamedTuple):
         return self._replace(mask=mask if self.mask is None else self.mask + mask)
 
 
-def recognised_attention(call: Call, weights: Value, values: Value) -> Tensor | None:
-    """`weights @ values`, if the weights are the softmax of a product."""
+def recognised_attention(
+    call: Call, weights: Value, values: Value, length: Tensor | None = None
+) -> Tensor | None:
+    """`weights @ values`, if the weights are the softmax of a product. Only `length` keys may count."""
     if not isinstance(weights, Tensor) or min(weights.ndim, len(values.shape)) < 2:
         return None
     op, inputs = _origin(call, weights)
@@ -42,13 +44,37 @@ def recognised_attention(call: Call, weights: Value, values: Value) -> Tensor | 
     scores = _scores(call, _softmax_input(call, weights))
     if scores is None or scores.queries.dtype != scores.keys.dtype:
         return None
-    operands = (
+    queries, others = (
         call.tensor(scores.queries),
-        ops.moveaxis(call.tensor(scores.keys), -1, -2),
-        call.tensor(values),
+        [ops.moveaxis(call.tensor(scores.keys), -1, -2), call.tensor(values)],
     )
-    result = ops.astype(attention(*operands, scores.mask, scale=scores.scale), values.dtype)
+    shared = [each for each in map(_before_repeating, others) if each is not None]
+    is_grouped = (
+        len(shared) == 2
+        and shared[0].shape[1] == shared[1].shape[1]
+        and queries.shape[:2] == others[0].shape[:2]
+        and queries.ndim == 4
+    )
+    keys, taken = shared if is_grouped else others
+    fused = attention(
+        queries, keys, taken, scores.mask, scale=scores.scale, lengths=length, grouped=is_grouped
+    )
+    result = ops.astype(fused, values.dtype)
     return result if is_blanked is None else ops.where(is_blanked, 0, result)
+
+
+def _before_repeating(x: Tensor) -> Tensor | None:
+    """The fewer heads, if `x` only repeats each of them for its neighbours."""
+    if x.ndim != 4 or not x.is_reshape or not x.base.is_copy:
+        return None
+    (copies,) = x.base.inputs
+    if (
+        copies.ndim != 5
+        or copies.layout.strides[2]
+        or (copies.shape[0], *copies.shape[3:]) != (x.shape[0], *x.shape[2:])
+    ):
+        return None
+    return copies[:, :, 0] if copies.size else None
 
 
 def _origin(call: Call, x: Value) -> tuple[str, Sequence[Value]]:

@@ -15,16 +15,16 @@ from caulk.onnx._structure import Graph
 from caulk.onnx._values import Host, Value, element_dtype
 
 
-@operator(FUNCTION)
+@operator(FUNCTION, grows=True)
 def function(call: Call, *inputs: Value) -> tuple[Value, ...]:
     body: Callable[[list[Value]], Graph] = call.node.attributes[FUNCTION]
-    results = iter(call.trace.run(body(list(inputs)), inputs))
+    results = iter(call.trace.run(body(list(inputs)), inputs, keeps_growth=True))
     return tuple(next(results) if name else None for name in call.node.outputs)
 
 
-@operator("If")
+@operator("If", grows=True)
 def branch(call: Call, condition: Host, *, then_branch: Graph, else_branch: Graph) -> tuple[Value, ...]:
-    return tuple(call.trace.run(then_branch if condition.item() else else_branch, []))
+    return tuple(call.trace.run(then_branch if condition.item() else else_branch, [], keeps_growth=True))
 
 
 def _stacked(call: Call, pieces: list[Value], body: Graph, output: int, axis: int = 0) -> Value:

@@ -108,7 +108,10 @@ def columns_to_image(call: Call, x: Tensor, image_shape: Ints, block_shape: Ints
 @operator("MaxPool")
 def max_pool(call: Call, x: Tensor, *, kernel_shape: Ints, storage_order: int = 0) -> tuple[Tensor, ...]:
     axes, _ = padded_axes(call, x.shape[2:], kernel_shape)
-    seen, taps = windows.slide(x, axes, ops.neutral("maximum", x.dtype).detail), range(-len(axes), 0)
+    seen, taps = (
+        windows.slide(x, axes, ops.known_value(ops.neutral("maximum", x.dtype))),
+        range(-len(axes), 0),
+    )
     largest = ops.reduce_axes("maximum", seen, taps)
     if not call.wants(1):
         return (largest,)

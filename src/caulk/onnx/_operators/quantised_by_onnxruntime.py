@@ -1,58 +1,15 @@
 """The operators that onnxruntime's quantisers write besides the standard ones."""
 
-from math import prod
-
-from caulk._errors import UnsupportedError
 from caulk._graph import ops
-from caulk._graph.placing import coordinate
 from caulk._graph.tensor import Tensor
 from caulk._lang.dtypes import INT32, UINT8
 from caulk.onnx._operators.fused_by_onnxruntime import plus
-from caulk.onnx._operators.products import multiply
 from caulk.onnx._operators.quantised import dequantise, integer_product, quantise
 from caulk.onnx._operators.recurrent import recurrent
 from caulk.onnx._operators.reductions import global_average
 from caulk.onnx._operators.registry import Call, extension
 from caulk.onnx._operators.shapes import transpose
 from caulk.onnx._values import Value
-
-
-def _unpacked(packed: Tensor, bits: int) -> Tensor:
-    """The numbers in each byte along the last axis, the lowest bits first."""
-    shape = *packed.shape, 8 // bits
-    codes = ops.astype(ops.broadcast_to(packed[..., None], shape), INT32) >> coordinate(shape, -1) * bits
-    return ops.reshape(codes & (1 << bits) - 1, (*packed.shape[:-1], prod(shape[-2:])))
-
-
-@extension("MatMulNBits", ignored="accuracy_level", off="weight_prepacked")
-def narrow_product(
-    call: Call,
-    x: Tensor,
-    packed: Tensor,
-    scales: Tensor,
-    zeros: Tensor | None,
-    groups: Value,
-    bias: Tensor | None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-) -> Tensor:
-    """The weights stay packed. One row reads them directly; more rows unpack them first."""
-    if groups is not None or 8 % bits:
-        raise UnsupportedError("it is supported with 2, 4 or 8 bits, and without group indexes")
-    blocks = -(-K // block_size)
-    codes = _unpacked(ops.reshape(packed, (N, blocks, block_size * bits // 8)), bits)
-    zeros = ops.full((N, 1), 1 << bits - 1, INT32) if zeros is None else ops.reshape(zeros, (N, -1))
-    zeros = _unpacked(zeros, bits)[:, :blocks] if zeros.dtype == UINT8 else zeros
-    weights = (codes - zeros[..., None]) * ops.reshape(scales, (N, blocks, 1))
-    weights = ops.reshape(weights, (N, blocks * block_size))[:, :K]
-    if x.size == K == x.shape[-1]:
-        product = ops.reshape(ops.reduce_axes("add", weights * ops.reshape(x, (K,)), 1), (*x.shape[:-1], N))
-    else:
-        product = multiply(call, x, ops.moveaxis(ops.astype(weights, x.dtype), 0, 1))
-    return ops.astype(plus(product, bias), x.dtype)
 
 
 @extension("MatMulIntegerToFloat")

@@ -6,7 +6,7 @@ comes. An omitted input is None, unless an attribute has its name, as in older o
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -14,24 +14,34 @@ import numpy as np
 
 from caulk._graph.tensor import Tensor
 from caulk._lang.dtypes import DType
+from caulk.onnx._growth.lengths import Growth
 from caulk.onnx._structure import Graph, Node
 from caulk.onnx._values import Coded, Host, Value
 
 Ints = list[int]
 FUNCTION = "function body"  # the attribute of a node that runs as one, and the operator that runs it
 _ALIGNMENT = 64
+_Shared = TypeVar("_Shared")
 
 
 class Tracer(Protocol):
     precision: str | None
     largest_buffer: int
     origins: dict[Tensor, tuple[Node, Sequence[Value]]]
+    growth: Growth
+    ends_are_checked: bool
 
     def tensor(self, value: Value, dtype: DType | None = None) -> Tensor: ...
 
     def host(self, value: Value) -> Host: ...
 
-    def run(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]: ...
+    def run(self, graph: Graph, inputs: Sequence[Value], *, keeps_growth: bool = False) -> list[Value]: ...
+
+    def apply(self, node: Node, inputs: list[Value]) -> tuple[Value, ...]: ...
+
+    def shared(self, key: Hashable, make: Callable[[], _Shared]) -> _Shared: ...
+
+    def write_in_place(self, cache: Tensor, updated: Tensor) -> None: ...
 
     def keep(self, values: list[Value]) -> None: ...
 
@@ -44,6 +54,10 @@ class Call:
 
     node: Node
     trace: Tracer
+
+    @property
+    def growth(self) -> Growth:
+        return self.trace.growth
 
     def tensor(self, value: Value, dtype: DType | None = None) -> Tensor:
         return self.trace.tensor(value, dtype)
@@ -68,6 +82,7 @@ class Call:
 
 
 OPERATORS: dict[str, Callable[[Call, list[Value]], Any]] = {}
+GROWING: set[str] = set()
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Option = TypeVar("_Option")
 _CONVERSIONS: dict[Any, Callable[[Call, Value], Any]] = {
@@ -77,8 +92,12 @@ _CONVERSIONS: dict[Any, Callable[[Call, Value], Any]] = {
 }
 
 
-def operator(*names: str, moves: bool = False) -> Callable[[_Function], _Function]:
-    """Registers a function. One that only `moves` its first input's elements also serves for coded types."""
+def operator(*names: str, moves: bool = False, grows: bool = False) -> Callable[[_Function], _Function]:
+    """Registers a function. One that only `moves` its first input's elements also serves for coded types.
+
+    One that `grows` is given growing values as they are, where it asks for a `Value`.
+    """
+    GROWING.update(names if grows else ())
 
     def register(function: _Function) -> _Function:
         invoke = _invoker(function)
@@ -101,7 +120,7 @@ EXTENSIONS: dict[str, Extension] = {}
 
 
 def extension(
-    *names: str, ignored: str = "", off: str = "", outputs: int = 1
+    *names: str, ignored: str = "", off: str = "", outputs: int = 1, grows: bool = False
 ) -> Callable[[_Function], _Function]:
     """Like `operator`. A name is in the domain com.microsoft, unless it begins with a dot."""
 
@@ -116,7 +135,7 @@ def extension(
         )
         full_names = [name[1:] if name[0] == "." else f"com.microsoft.{name}" for name in names]
         EXTENSIONS.update(dict.fromkeys(full_names, form))
-        return operator(*full_names)(function)
+        return operator(*full_names, grows=grows)(function)
 
     return register
 
@@ -135,6 +154,8 @@ def _invoker(function: Callable[..., Any]) -> Callable[[Call, list[Value]], Any]
     formals = [(each.name, _CONVERSIONS.get(each.annotation)) for each in single]
     rest = next((_CONVERSIONS.get(p.annotation) for p in parameters if p.kind is p.VAR_POSITIONAL), None)
 
+    takes_more = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+
     def invoke(call: Call, inputs: list[Value]) -> Any:
         attributes, arguments = call.node.attributes, []
         for position, (name, convert) in enumerate(formals):
@@ -143,7 +164,7 @@ def _invoker(function: Callable[..., Any]) -> Callable[[Call, list[Value]], Any]
             else:
                 value = inputs[position] if position < len(inputs) else None
             arguments.append(value if value is None or convert is None else convert(call, value))
-        arguments += [rest(call, each) if rest else each for each in inputs[len(formals) :]]
+        arguments += [rest(call, each) if rest else each for each in inputs[len(formals) :] if takes_more]
         return function(
             call, *arguments, **{name: attributes[name] for name in keywords if name in attributes}
         )

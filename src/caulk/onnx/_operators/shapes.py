@@ -6,9 +6,9 @@ from math import ceil, prod
 import numpy as np
 
 from caulk._errors import UnsupportedError
-from caulk._graph import ops, windows
+from caulk._graph import elementwise, ops, windows
 from caulk._graph.placing import coordinate
-from caulk._graph.tensor import Tensor
+from caulk._graph.tensor import Map, Tensor
 from caulk._lang import dtypes
 from caulk._runtime.layout import as_axis, as_shape, resolve_shape
 from caulk.onnx._operators.registry import Call, Ints, chosen, operator
@@ -137,7 +137,23 @@ def concat(call: Call, *pieces: Value, axis: int) -> Value:
     if on_host(*pieces):
         return np.concatenate(pieces, axis)
     filled = [call.tensor(each) for each in pieces if each.size or each.ndim > 1] or [call.tensor(pieces[0])]
+    if len(filled) == 2 and (halves := _negated_and_plain(filled[0], filled[1], axis)) is not None:
+        return halves
     return ops.concat(filled, axis) if len(filled) > 1 else filled[0]
+
+
+def _negated_and_plain(first: Tensor, second: Tensor, axis: int) -> Tensor | None:
+    """The halves of a rotary embedding, as a choice that fuses with its user rather than as two copies."""
+    is_negation = isinstance(first, Map) and first.function is elementwise.negative
+    if (
+        not is_negation
+        or (first.shape, first.dtype) != (second.shape, second.dtype)
+        or as_axis(axis, first.ndim) != first.ndim - 1
+    ):
+        return None
+    *outer, half = first.shape
+    negated, plain = (ops.broadcast_to(x[..., None, :], (*outer, 2, half)) for x in (first.inputs[0], second))
+    return ops.reshape(ops.where(coordinate(plain.shape, -2) > 0, plain, -negated), (*outer, 2 * half))
 
 
 def sliced(call: Call, x: Value, keys: dict[int, slice | int]) -> Value:

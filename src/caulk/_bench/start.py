@@ -1,0 +1,57 @@
+"""The time to MiniLM's first result in a new process, from before its first import."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from caulk._bench.measuring import Measurement, check
+from caulk._errors import CaulkError
+from caulk._runtime.device import Device
+from caulk._runtime.processes import child_environment
+from caulk.onnx._reference import reference_results
+from caulk.onnx._sources import ModelSource
+
+_CACHES = (
+    "CAULK_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+    "POCL_CACHE_DIR",
+    "__GL_SHADER_DISK_CACHE_PATH",
+    "MESA_SHADER_CACHE_DIR",
+)
+_PROGRAM = """
+import sys, time
+started = time.perf_counter()
+import numpy as np
+from caulk.onnx import InferenceSession
+ids = np.arange(1000, 1128)[None]
+feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+result = InferenceSession(sys.argv[1]).run(None, feeds)[0]
+print(time.perf_counter() - started)
+np.savez(sys.argv[2], result=result, **feeds)
+"""
+
+
+def measure(device: Device, model: str) -> Iterator[Measurement]:
+    path = ModelSource(model).model_path()
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"CAULK_DEVICE": device.spec, "CAULK_PROFILE": device.profile or ""}
+        environment = child_environment() | dict.fromkeys(_CACHES, folder) | settings
+        saved, times = Path(folder, "saved.npz"), []
+        for _ in range(6):
+            command = [sys.executable, "-P", "-c", _PROGRAM, os.fspath(path), os.fspath(saved)]
+            done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+            if done.returncode:
+                raise CaulkError(f"MiniLM failed in a new process: {done.stderr.strip()[-400:]}")
+            times.append(float(done.stdout))
+        with np.load(saved) as stored:
+            feeds = dict(stored)
+    result = feeds.pop("result")
+    check("MiniLM", result, reference_results(path, feeds)[1][0], 1e-5)
+    yield Measurement("MiniLM's first result, empty cache", times[0])
+    yield Measurement("MiniLM's first result, warm cache", median(times[1:]))

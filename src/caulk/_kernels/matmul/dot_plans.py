@@ -1,0 +1,63 @@
+"""When a product is best done as dot products, and how."""
+
+import math
+
+from caulk._kernels.matmul.dots import DotPlan
+from caulk._kernels.matmul.problem import Operand, Problem
+from caulk._lang.builtins.subgroups import usable_subgroup_size
+from caulk._lang.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from caulk._target import Target
+
+_MOST_ROWS = {"large": 8, "small": 4, "cpu": 4}
+_MOST_ROWS_WITH_VECTORS = 511  # a CPU copies the right operand to panels for more
+_SHALLOWEST = 64
+_ENOUGH_ITEMS = 1 << 16  # for a large GPU to keep its memory busy
+
+
+def dot_plan(problem: Problem, target: Target) -> DotPlan | None:
+    a, b, packing = problem.a, problem.b.transposed, problem.packing
+    height, has_simd = problem.out.layout.shape[-2], target.schedule == "cpu" and target._widest_vector >= 8
+    if problem.accumulator != FLOAT32 or not {a.dtype, b.dtype} <= {FLOAT32, FLOAT16, BFLOAT16}:
+        return None
+    if packing is not None:
+        run = packing.longest_run
+        if height > _MOST_ROWS[target.schedule] and target.schedule == "large":
+            return None
+    else:
+        run = 8 if has_simd else 16 // min(a.dtype.itemsize, b.dtype.itemsize)
+        is_short = height <= (_MOST_ROWS_WITH_VECTORS if has_simd else _MOST_ROWS[target.schedule])
+        is_deep = problem.depth >= _SHALLOWEST and problem.depth % run == 0
+        if not (is_short and is_deep and b.has_aligned_rows(run) and (a.lies_by_rows or height == 1)):
+            return None
+    rows, aligned = 1 if height == 1 else 2 if height == 2 else 4, _is_aligned(a, has_simd)
+    if has_simd:
+        if rows == 1 and packing is None:  # one long stream of reads is what a CPU fetches ahead best
+            return DotPlan(1, 1, math.gcd(problem.depth, 32), 8, 1, 1, 16, aligned)
+        return DotPlan(rows, 4 if rows < 4 else 3, run, 8, 1, 1, 16, aligned, packing)
+    subgroup, runs = usable_subgroup_size(target), problem.depth // run
+    items = min(max(128 if target.schedule == "large" else 64, subgroup), target.limits.group_items)
+    if target.schedule != "large":
+        run = min(run, 16)
+        return DotPlan(
+            rows,
+            2 if rows == 1 else 1,
+            run,
+            1,
+            subgroup if runs >= subgroup else 1,
+            1,
+            items,
+            aligned,
+            packing,
+        )
+    columns = 4 if packing or rows > 1 else 2
+    unroll = 1 if rows > 1 else 2 if packing else 4
+    team = min(1 << (-(-runs // unroll) - 1).bit_length(), subgroup)
+    is_sparse = problem.count_tiles(rows, columns) * team < _ENOUGH_ITEMS or subgroup == 1
+    if is_sparse and runs >= 64:
+        team = items = min(items, 1 << (runs // unroll).bit_length() - 1)
+        team = items = max(team, subgroup)
+    return DotPlan(rows, columns, run, 1, team, unroll, items, aligned, packing)
+
+
+def _is_aligned(a: Operand, has_simd: bool) -> bool:
+    return a.has_aligned_rows(8 if has_simd else 16 // a.dtype.itemsize)

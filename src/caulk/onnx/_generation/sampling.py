@@ -1,0 +1,91 @@
+"""Chooses each text's next token on the device, so that the host need not wait for the logits."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from caulk import ops
+from caulk._errors import InputError
+from caulk._graph.eager import operate
+from caulk._graph.jit import jit
+from caulk._graph.ops import map_elements, uniform
+from caulk._graph.tensor import Tensor
+from caulk._lang.builtins.bits import bitcast
+from caulk._lang.dtypes import DType
+from caulk._lang.source import func
+from caulk._lang.values import Number
+from caulk._runtime.array import Array
+from caulk._runtime.device import Device
+
+_BITS_A_ROUND = 3
+_SHARE_BITS = 30  # of a float32 from 0 to 1
+
+
+class Sampling(NamedTuple):
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int | None = None
+
+    def check(self) -> None:
+        if not 0 <= self.temperature < np.inf:
+            raise InputError(f"the temperature must be 0 or more, not {self.temperature}")
+        if not 0 < self.top_p <= 1:
+            raise InputError(f"top_p must be above 0 and at most 1, not {self.top_p}")
+        if self.seed is not None and (
+            not isinstance(self.seed, int | np.integer) or not 0 <= self.seed < 1 << 64
+        ):
+            raise InputError(f"a seed is a whole number from 0 to 2⁶⁴ − 1, not {self.seed!r}")
+
+
+class Sampler:
+    def __init__(self, device: Device, dtype: DType) -> None:
+        self._device, self._dtype = device, dtype
+        self._greedy, self._drawn = jit(self._likeliest), jit(self._draw)
+
+    def start(self, sampling: Sampling) -> Any:
+        """A function from logits of (text, position, token) to tokens of (text, 1)."""
+        if not sampling.temperature:
+            return self._greedy
+        seed = np.random.default_rng().integers(1 << 63) if sampling.seed is None else sampling.seed
+        temperature = max(sampling.temperature, 1e-30)
+        state: list[Any] = [np.array([seed, 0], np.uint64), np.float32(min(temperature, 1e30))]
+        state += [np.float32(sampling.top_p)] * (sampling.top_p < 1)
+        given = list(map(self._device.array, state))
+        return lambda logits: self._drawn(logits, *given)
+
+    def _likeliest(self, logits: Array) -> Any:
+        return ops.argmax(logits[:, -1], axis=-1, keepdims=True).astype(self._dtype)
+
+    def _draw(self, logits: Array, stream: Array, temperature: Array, top_p: Array | None = None) -> Any:
+        """The greatest of the scores plus Gumbel noise falls on each token as often as it should."""
+        scores = logits[:, -1].astype(np.float32)
+        scores = (scores - ops.max(scores, axis=-1, keepdims=True)) / temperature
+        counters = ops.reshape(ops.arange(scores.size).astype(np.uint64) + stream[1], scores.shape)
+        noisy = scores - ops.log(-ops.log(operate(uniform, stream[0], counters) + 2**-26))
+        stream[1] += scores.size
+        if top_p is not None:
+            noisy = ops.where(_nucleus(ops.exp(scores), top_p), noisy, -np.inf)
+        return ops.argmax(noisy, axis=-1, keepdims=True).astype(self._dtype)
+
+
+def _nucleus(weights: Any, share: Any) -> Any:
+    """The fewest greatest weights of each row, all at most 1, that make up a share of it; and their equals.
+
+    The least of them is found a few bits at a time, since floats order as their bits do. Nothing is sorted.
+    """
+    bits, needed = operate(_bits_of, weights), share * ops.sum(weights, axis=-1, keepdims=True)
+    least = ops.zeros((len(weights), 1), dtype=np.int32)
+    for shift in range(_SHARE_BITS - _BITS_A_ROUND, -1, -_BITS_A_ROUND):
+        trials = least + (ops.arange(1, 1 << _BITS_A_ROUND) << shift)
+        kept = ops.sum(ops.where(bits[:, None] >= trials[..., None], weights[:, None], 0), axis=-1)
+        least = least + (ops.count_nonzero(kept >= needed, axis=-1, keepdims=True) << shift)
+    return bits >= least
+
+
+@func
+def _as_int32(x: Number) -> Number:
+    return bitcast(x, np.int32)
+
+
+def _bits_of(x: Tensor) -> Tensor:
+    return map_elements(_as_int32, np.dtype(np.int32), x)

@@ -1,0 +1,94 @@
+"""Between text and a model's tokens."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caulk._errors import InputError, UnsupportedError
+from caulk.onnx._model import NodeArg
+
+_TEXT_INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+_CONTEXT_TOKENS = 4  # before a token, which can change how it is spelt
+_LONGEST_HELD = 8  # tokens that may be waiting to make up one character
+
+
+class Tokenizer:
+    """One from a tokenizer.json. It never pads, and cuts a text to its limit only if it `truncates`."""
+
+    def __init__(self, path: Path, *, truncates: bool = False) -> None:
+        try:
+            import tokenizers
+        except ImportError:
+            raise UnsupportedError("text needs tokenizers, which Caulk's `onnx` extra installs") from None
+        try:
+            settings = json.loads(path.read_bytes())
+            self.padding: int = (settings.get("padding") or {}).get("pad_id", 0)
+            changes = {"padding": None} | ({} if truncates else {"truncation": None})
+            loaded = tokenizers.Tokenizer.from_str(json.dumps(settings | changes))
+            # From version 1 of the library on, only a compiled tokenizer encodes.
+            self._loaded = loaded.compile() if hasattr(loaded, "compile") else loaded
+        except Exception as error:  # the library raises plain Exception
+            raise InputError(f"{path} is not a usable tokenizer: {error}") from None
+
+    def encoding(self, text: str, *, adds_special_tokens: bool = True) -> Any:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise InputError("a text is not valid in the terminal's encoding; pass it as UTF-8") from None
+        return self._loaded.encode(text, add_special_tokens=adds_special_tokens)
+
+    def encode(self, text: str, *, adds_special_tokens: bool = True) -> list[int]:
+        return list(self.encoding(text, adds_special_tokens=adds_special_tokens).ids)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._loaded.decode(list(tokens)))
+
+    def token_of(self, spelling: str) -> int | None:
+        return self._loaded.token_to_id(spelling)  # type: ignore[no-any-return]
+
+
+class TextStream:
+    """Decodes tokens one by one, holding back any that end inside a character."""
+
+    def __init__(self, tokenizer: Tokenizer, earlier: Sequence[int]) -> None:
+        self._tokenizer = tokenizer
+        self._shown, self._held = list(earlier[-_CONTEXT_TOKENS:]), list[int]()
+
+    def add(self, token: int) -> str:
+        self._held.append(token)
+        is_partial = self._tokenizer.decode(self._shown + self._held).endswith("\N{REPLACEMENT CHARACTER}")
+        return "" if is_partial and len(self._held) < _LONGEST_HELD else self.finish()
+
+    def finish(self) -> str:
+        before, after = (self._tokenizer.decode(each) for each in (self._shown, self._shown + self._held))
+        piece = after[len(before) :] if after.startswith(before) else self._tokenizer.decode(self._held)
+        self._shown, self._held = self._held if piece else self._shown + self._held, []
+        return piece
+
+
+def text_feeds(
+    tokenizer_path: Path, texts: Sequence[str], inputs: Sequence[NodeArg]
+) -> tuple[dict[str, NDArray[Any]], list[int]]:
+    """The inputs that text can fill, padded to the longest text, and the positions of texts that were cut."""
+    if not any(each.name == "input_ids" for each in inputs):
+        names = ", ".join(each.name for each in inputs)
+        raise InputError(f"--text needs a model with an input_ids input; this one has {names}")
+    tokenizer, unlimited = Tokenizer(tokenizer_path, truncates=True), Tokenizer(tokenizer_path)
+    encodings = [tokenizer.encoding(text) for text in texts]
+    width = max(len(each.ids) for each in encodings)
+    feeds = {}
+    for declared in inputs:
+        if declared.name == "position_ids":
+            feeds[declared.name] = np.tile(np.arange(width, dtype=declared._dtype), (len(texts), 1))
+        elif declared.name in _TEXT_INPUTS:
+            fixed = declared.shape[-1] if declared.shape and isinstance(declared.shape[-1], int) else 0
+            padding = tokenizer.padding * (declared.name == "input_ids")
+            feeds[declared.name] = np.full((len(texts), max(width, fixed)), padding, declared._dtype)
+            for row, encoding in zip(feeds[declared.name], encodings, strict=True):
+                row[: len(encoding.ids)] = getattr(encoding, _TEXT_INPUTS[declared.name])
+    cut = [at for at, text in enumerate(texts) if len(unlimited.encode(text)) > len(encodings[at].ids)]
+    return feeds, cut
