@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import product
 
-from caulk._graph.elementwise import identity
+from caulk._graph.conversions import widens
 from caulk._graph.tensor import (
     Call,
     Concat,
@@ -119,7 +119,7 @@ def find_clusters(
             continue
         stands_alone = isinstance(node, _NEVER_INLINED) or node in versions.overwritten
         users = [] if stands_alone else sorted(uses[node])
-        is_repeated = _widens(node) and all(grids_in(home, node, False) is not None for home in users)
+        is_repeated = widens(node) and all(grids_in(home, node, False) is not None for home in users)
         is_stored = node in results or (len(users) > 1 and not is_repeated)
         homes = []
         for home in users[-1:] if is_stored else users:
@@ -148,12 +148,6 @@ def _gathers_from_destination(node: Tensor, cluster: Cluster, versions: Versions
     if update is None or not isinstance(node, Gather):
         return False
     return versions.memory_of(node.inputs[0].base) is versions.memory_of(update)
-
-
-def _widens(node: Tensor) -> bool:
-    """Such a conversion is cheaper to repeat in each cluster than to store."""
-    is_conversion = isinstance(node, Map) and node.function is identity
-    return is_conversion and node.dtype.itemsize > node.inputs[0].dtype.itemsize
 
 
 def _grids_needed(node: Tensor, uses: list[Use], reduced_from: Grid | None) -> set[Grid] | None:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from caulk._graph import ops
+from caulk._graph.conversions import widen_last
 from caulk._graph.fusion import Cluster, find_clusters
 from caulk._graph.partial_sums import join_before_adding
 from caulk._graph.tensor import Call, Concat, Fold, Part, Tensor, Update, in_order, rewritten
@@ -24,7 +25,7 @@ class Schedule:
 
     def __init__(self, target: Target, outputs: list[Tensor], writes: list[Tensor]) -> None:
         self._target = target
-        wanted = [*outputs, *writes]
+        wanted = widen_last([*outputs, *writes])
         wanted = join_before_adding(wanted) if target.schedule == "large" else wanted
         wanted = _with_one_heir_each(wanted, len(outputs))
         self.versions = Versions(in_order(wanted))

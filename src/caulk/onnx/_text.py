@@ -13,6 +13,7 @@ from caulk.onnx._model import NodeArg
 
 _TEXT_INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 _CONTEXT_TOKENS = 4  # before a token, which can change how it is spelt
+_BROKEN = "\N{REPLACEMENT CHARACTER}"
 _LONGEST_HELD = 8  # tokens that may be waiting to make up one character
 
 
@@ -57,10 +58,12 @@ class TextStream:
     def __init__(self, tokenizer: Tokenizer, earlier: Sequence[int]) -> None:
         self._tokenizer = tokenizer
         self._shown, self._held = list(earlier[-_CONTEXT_TOKENS:]), list[int]()
+        while _BROKEN in tokenizer.decode(self._shown):  # half a character would garble the bytes after it
+            del self._shown[0]
 
     def add(self, token: int) -> str:
         self._held.append(token)
-        is_partial = self._tokenizer.decode(self._shown + self._held).endswith("\N{REPLACEMENT CHARACTER}")
+        is_partial = self._tokenizer.decode(self._shown + self._held).endswith(_BROKEN)
         return "" if is_partial and len(self._held) < _LONGEST_HELD else self.finish()
 
     def finish(self) -> str:

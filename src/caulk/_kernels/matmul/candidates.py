@@ -204,9 +204,12 @@ def _with_cooperative_matrices(
     if Feature.COOPERATIVE_MATRIX not in target.features or not is_usable:
         return
     # One stage only: where a second fits, it measures a third slower.
-    large = ((8, 16, 4, 4), (8, 8, 4, 4), (8, 8, 4, 2)) if target.schedule == "large" else ()
-    for down, across, each_down, each_across in (*large, (4, 4, 2, 2)):
-        sizes = down * shape.m, across * shape.n, max(32, shape.k), dtype
+    large = ((8, 16, 32, 4, 4), (8, 8, 32, 4, 4), (8, 8, 64, 4, 2), (4, 4, 64, 2, 2))
+    for down, across, depth, each_down, each_across in (
+        *(large if target.schedule == "large" else ()),
+        (4, 4, 32, 2, 2),
+    ):
+        sizes = down * shape.m, across * shape.n, max(depth, shape.k), dtype
         each_subgroup = each_down * shape.m, each_across * shape.n
         yield CooperativeMultiplier(*sizes, *each_subgroup, shape, target.limits.subgroup_size), 1
 

@@ -11,7 +11,7 @@ from caulk._target import Target
 _MOST_ROWS = {"large": 8, "small": 4, "cpu": 4}
 _MOST_ROWS_WITH_VECTORS = 511  # a CPU copies the right operand to panels for more
 _SHALLOWEST = 64
-_ENOUGH_ITEMS = 1 << 16  # for a large GPU to keep its memory busy
+_ENOUGH_ITEMS = 80_000  # for a large GPU to keep its memory busy
 
 
 def dot_plan(problem: Problem, target: Target) -> DotPlan | None:
@@ -49,13 +49,12 @@ def dot_plan(problem: Problem, target: Target) -> DotPlan | None:
             aligned,
             packing,
         )
-    columns = 4 if packing or rows > 1 else 2
+    columns = 4 if packing or rows > 1 else 1
     unroll = 1 if rows > 1 else 2 if packing else 4
     team = min(1 << (-(-runs // unroll) - 1).bit_length(), subgroup)
     is_sparse = problem.count_tiles(rows, columns) * team < _ENOUGH_ITEMS or subgroup == 1
-    if is_sparse and runs >= 64:
+    if is_sparse and runs // unroll >= max(2 * subgroup, 16):
         team = items = min(items, 1 << (runs // unroll).bit_length() - 1)
-        team = items = max(team, subgroup)
     return DotPlan(rows, columns, run, 1, team, unroll, items, aligned, packing)
 
 

@@ -14,8 +14,7 @@ from caulk._lang.source import func
 from caulk._lang.tiles.warp_blocks import pack_word
 from caulk._lang.values import Buffer, Number
 
-_WHOLE_FLOATS = 1 << 23  # from here, the low bits of a float32 count in ones
-_WHOLE_FLOAT_BITS = 0x4B000000
+_FRACTION_BITS, _EXPONENT_BIAS = 23, 127  # of a float32
 
 
 class PackedMatrix(NamedTuple):
@@ -65,16 +64,17 @@ class Packing:
     @func
     def centred(self, run: Run, first: int, lanes: int) -> Number:
         """A vector of code - zero. Setting the codes into a float's bits is cheaper than converting them."""
-        places = tuple(divmod(at * self.bits, 32) for at in range(first, first + lanes))
-        words, shifts = (
-            vector(*(run.words[at] for at, _ in places)),
-            vector(*(uint32(by) for _, by in places)),
-        )
-        codes = instruction("ShiftRightLogical", uint32, words, shifts) & (1 << self.bits) - 1
-        raised = bitcast(codes | _WHOLE_FLOAT_BITS, float32)
-        if run.zero is None:
-            return raised - float32(_WHOLE_FLOATS + (1 << self.bits - 1))
-        return raised - float32(_WHOLE_FLOATS) - float32(run.zero)
+        starts = tuple(at * self.bits for at in range(first, first + lanes))
+        words = vector(*(run.words[at // 32] for at in starts))
+        halves = instruction("ShiftRightLogical", uint32, words, vector(*(uint32(at & 16) for at in starts)))
+        masks = vector(*(uint32((1 << self.bits) - 1 << at % 16) for at in starts))
+        # Each code stays where it is in its half, under an exponent that makes its lowest bit count in ones.
+        powers = tuple(_FRACTION_BITS - at % 16 for at in starts)
+        exponents = vector(*(uint32(_EXPONENT_BIAS + each << _FRACTION_BITS) for each in powers))
+        middle = 1 << self.bits - 1 if run.zero is None else 0
+        leading = vector(*(float32((1 << each) + middle) for each in powers))
+        centred = bitcast(halves & masks | exponents, float32) - leading
+        return centred if run.zero is None else centred - float32(run.zero)
 
 
 @dataclass(frozen=True)

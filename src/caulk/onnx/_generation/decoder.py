@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caulk._errors import InputError, UnsupportedError
+from caulk._graph.jit import jit
 from caulk._runtime.array import Array
-from caulk.onnx._generation.sampling import Sampler, Sampling
+from caulk.onnx._generation.sampling import Sampler, Sampling, Texts
 from caulk.onnx._growth.inputs import Held
 from caulk.onnx._growth.lengths import Padded
 from caulk.onnx._model import NodeArg
@@ -18,6 +19,7 @@ from caulk.onnx._session import InferenceSession
 _CHUNKS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)  # a prompt is padded to these, so that few are traced
 _MOST_RESERVED = 1024  # positions of cache beyond the prompt's; it grows if more are needed
 _SECONDS_AHEAD = 0.03  # of steps that are started before their tokens are read
+_MOST_AHEAD = 64
 _OTHER_INPUTS = (
     "input_ids",
     "attention_mask",
@@ -58,7 +60,8 @@ class Decoder:
         self._empty_shapes = {
             name: _empty_shape(self._inputs[name], axis, sizes) for name, axis in growing.caches.items()
         }
-        self._sampler = Sampler(session.device, self._dtype("input_ids"))
+        self._sampler, self._clear = Sampler(session.device), jit(_clear)
+        self._spare: list[tuple[Held, Texts]] = []
         # Grouped attention that is told each text's length appends there. Otherwise all texts end together.
         self._pads_right = bool(growing.summed_mask or growing.ends)
         self.takes_padding = self._pads_right or {"attention_mask", "position_ids"} <= self._inputs.keys()
@@ -82,36 +85,48 @@ class Decoder:
         count = count if self.context is None else min(count, self.context + 1 - longest)
         if count <= 0:
             return
-        gaps, device = np.array([longest - len(each) for each in prompts]), self.session.device
-        room, choose = longest + min(count, _MOST_RESERVED) - 1, self._sampler.start(sampling)
-        held = self._read(prompts, gaps, room)
-        latest: Any = np.array([[each[-1]] for each in prompts], self._dtype("input_ids"))
-        ahead = 1
-        while count:
-            started, block = time.perf_counter(), []
-            for _ in range(min(ahead, count)):
-                held, (logits,) = self._step(latest, held, gaps, ("logits",))
-                block.append(latest := choose(logits))
-            count -= len(block)
-            joined = device.empty((len(block), len(prompts)), latest.dtype)
-            for at, each in enumerate(block):
-                joined[at] = each[:, 0]
-            tokens = joined.numpy().T
-            each_step = (time.perf_counter() - started) / len(block)
-            ahead = min(max(int(_SECONDS_AHEAD / each_step), 1), 4 * ahead)
-            yield tokens
+        gaps = np.array([longest - len(each) for each in prompts])
+        held, texts = self._fresh_state(len(prompts))
+        held = self._read(prompts, gaps, held._replace(room=longest + min(count, _MOST_RESERVED) - 1))
+        texts.latest[...] = np.array([[each[-1]] for each in prompts], texts.latest.dtype)
+        choose, ahead = self._sampler.start(sampling, texts), 1
+        try:
+            while count:
+                started, steps = time.perf_counter(), min(ahead, count)
+                texts.filled[...] = np.zeros((), np.int32)
+                for _ in range(steps):
+                    held, logits = self._step(texts.latest, held, gaps, ("logits",))
+                    choose(logits.pop())
+                count -= steps
+                tokens = texts.recent.numpy()[:steps].T
+                each_step = (time.perf_counter() - started) / steps
+                ahead = min(max(int(_SECONDS_AHEAD / each_step), 1), 4 * ahead, _MOST_AHEAD)
+                yield tokens
+        finally:
+            self._spare = [(held, texts)]
 
-    def _read(self, prompts: Sequence[Sequence[int]], gaps: NDArray[Any], room: int) -> Held:
+    def _fresh_state(self, batch: int) -> tuple[Held, Texts]:
+        """In the last generation's buffers if they suit, for which the plans already have recordings."""
+        device, dtype = self.session.device, self._dtype("input_ids")
+        with self.session._lock:
+            spare, self._spare = self._spare, []
+        for held, texts in spare:
+            if len(texts.latest) == batch:
+                self._clear(*held.caches.values())
+                return held._replace(n=0), texts
+        empty = {
+            name: device.empty((batch, *shape), self._dtype(name))
+            for name, shape in self._empty_shapes.items()
+        }
+        latest, recent = device.empty((batch, 1), dtype), device.zeros((_MOST_AHEAD, batch), dtype)
+        return Held(empty, 0, 0, {}), Texts(latest, recent, device.empty((), np.int32))
+
+    def _read(self, prompts: Sequence[Sequence[int]], gaps: NDArray[Any], held: Held) -> Held:
         """Caches all but each prompt's last token, for which no logits are needed."""
-        length, device = max(map(len, prompts)) - 1, self.session.device
+        length = max(map(len, prompts)) - 1
         padded = np.zeros((len(prompts), length + _CHUNKS[-1]), self._dtype("input_ids"))
         for row, prompt, gap in zip(padded, prompts, gaps, strict=True):
             row[0 if self._pads_right else gap :][: len(prompt) - 1] = prompt[:-1]
-        empty = {
-            name: device.empty((len(prompts), *shape), self._dtype(name))
-            for name, shape in self._empty_shapes.items()
-        }
-        held = Held(empty, 0, room)
         while held.n < length:
             wanted = min(length - held.n, _CHUNKS[-1])
             size = next(each for each in _CHUNKS if each >= wanted)
@@ -148,7 +163,12 @@ class Decoder:
             results = runner.run((*wanted, *self._presents), growing.on_device(given, held), given)
         arrays = [each.tensor if isinstance(each, Padded) else each for each in results]
         caches = dict(zip(growing.caches, arrays[len(wanted) :], strict=True))
-        return Held(caches, total, held.room), arrays[: len(wanted)]
+        return held._replace(caches=caches, n=total), arrays[: len(wanted)]
+
+
+def _clear(*caches: Array) -> None:
+    for each in caches:
+        each[...] = 0
 
 
 def _presents_of(pasts: list[str], outputs: list[str]) -> tuple[str, ...]:

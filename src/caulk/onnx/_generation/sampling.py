@@ -1,5 +1,6 @@
 """Chooses each text's next token on the device, so that the host need not wait for the logits."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ from caulk._graph.jit import jit
 from caulk._graph.ops import map_elements, uniform
 from caulk._graph.tensor import Tensor
 from caulk._lang.builtins.bits import bitcast
-from caulk._lang.dtypes import DType
 from caulk._lang.source import func
 from caulk._lang.values import Number
 from caulk._runtime.array import Array
@@ -37,26 +37,39 @@ class Sampling(NamedTuple):
             raise InputError(f"a seed is a whole number from 0 to 2⁶⁴ − 1, not {self.seed!r}")
 
 
+class Texts(NamedTuple):
+    latest: Array  # (text, 1)
+    recent: Array  # (step, text), of which the first `filled` steps have been chosen
+    filled: Array
+
+    def extend(self, scores: Any) -> None:
+        tokens = ops.argmax(scores, axis=-1).astype(self.latest.dtype)
+        self.latest[:, 0] = self.recent[self.filled] = tokens
+        self.filled[...] += 1
+
+
 class Sampler:
-    def __init__(self, device: Device, dtype: DType) -> None:
-        self._device, self._dtype = device, dtype
+    def __init__(self, device: Device) -> None:
+        self._device = device
         self._greedy, self._drawn = jit(self._likeliest), jit(self._draw)
 
-    def start(self, sampling: Sampling) -> Any:
-        """A function from logits of (text, position, token) to tokens of (text, 1)."""
+    def start(self, sampling: Sampling, texts: Texts) -> Callable[[Array], None]:
+        """A function that extends the texts, given logits of (text, position, token)."""
         if not sampling.temperature:
-            return self._greedy
+            return lambda logits: self._greedy(logits, texts)
         seed = np.random.default_rng().integers(1 << 63) if sampling.seed is None else sampling.seed
         temperature = max(sampling.temperature, 1e-30)
         state: list[Any] = [np.array([seed, 0], np.uint64), np.float32(min(temperature, 1e30))]
         state += [np.float32(sampling.top_p)] * (sampling.top_p < 1)
         given = list(map(self._device.array, state))
-        return lambda logits: self._drawn(logits, *given)
+        return lambda logits: self._drawn(logits, texts, *given)
 
-    def _likeliest(self, logits: Array) -> Any:
-        return ops.argmax(logits[:, -1], axis=-1, keepdims=True).astype(self._dtype)
+    def _likeliest(self, logits: Array, texts: Texts) -> None:
+        texts.extend(logits[:, -1])
 
-    def _draw(self, logits: Array, stream: Array, temperature: Array, top_p: Array | None = None) -> Any:
+    def _draw(
+        self, logits: Array, texts: Texts, stream: Array, temperature: Array, top_p: Any = None
+    ) -> None:
         """The greatest of the scores plus Gumbel noise falls on each token as often as it should."""
         scores = logits[:, -1].astype(np.float32)
         scores = (scores - ops.max(scores, axis=-1, keepdims=True)) / temperature
@@ -65,7 +78,7 @@ class Sampler:
         stream[1] += scores.size
         if top_p is not None:
             noisy = ops.where(_nucleus(ops.exp(scores), top_p), noisy, -np.inf)
-        return ops.argmax(noisy, axis=-1, keepdims=True).astype(self._dtype)
+        texts.extend(noisy)
 
 
 def _nucleus(weights: Any, share: Any) -> Any:

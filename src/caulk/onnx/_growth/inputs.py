@@ -13,11 +13,11 @@ import numpy as np
 
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
-from caulk._runtime.layout import Layout
+from caulk._runtime.layout import Layout, Sizes
 from caulk._runtime.pool import Allocation
 from caulk.onnx._model import NodeArg
 from caulk.onnx._structure import Graph, Node
-from caulk.onnx._values import Value, is_coded, map_leaves
+from caulk.onnx._values import Host, Value, is_coded, map_leaves
 
 _LEAST_CAPACITY = 128
 _GROUPED = "com.microsoft.GroupQueryAttention"
@@ -39,15 +39,25 @@ class Feeds(NamedTuple):
 
 
 class Held(NamedTuple):
-    """Caches that only the caller sees. Their first `n` positions count; `room` is how many soon will."""
+    """Caches that only the caller sees. Their first `n` positions count; `room` is how many soon will.
+
+    Its other feeds are uploaded to `buffers`. A plan that always meets the same ones runs from one recording.
+    """
 
     caches: dict[str, Array]
     n: int
     room: int
+    buffers: dict[tuple[str, Sizes], Array]
 
 
 def _capacity_for(length: int) -> int:
     return max(_LEAST_CAPACITY, 1 << (length - 1).bit_length())
+
+
+def _zero_padded(value: Host, shape: Sizes) -> Host:
+    whole = np.zeros(shape, value.dtype)
+    whole[tuple(map(slice, value.shape))] = value
+    return whole
 
 
 def _nodes_in(graph: Graph) -> Iterator[tuple[Graph, Node]]:
@@ -145,6 +155,12 @@ class GrowingInputs:
                 )
             elif name in caches:
                 arrays[name] = self._buffer_for(value, caches[name], capacity)
+            elif held is not None and isinstance(value, np.ndarray):
+                shape = (*value.shape[:-1], capacity) if name in excess else value.shape
+                if (name, shape) not in held.buffers:
+                    held.buffers[name, shape] = self._device.empty(shape, value.dtype)
+                arrays[name] = held.buffers[name, shape]
+                arrays[name]._upload(_zero_padded(value, shape))
             elif name in excess:
                 arrays[name] = self.padded(value, -1, capacity)
             else:
@@ -203,9 +219,7 @@ class GrowingInputs:
             (*[slice(None)] * axis, slice(value.shape[axis])),
         )
         if isinstance(value, np.ndarray) and value.size:
-            whole = np.zeros(shape, value.dtype)
-            whole[part] = value
-            return self._device.array(whole)
+            return self._device.array(_zero_padded(value, shape))
         buffer = self._device.zeros(shape, value.dtype)
         if value.size:
             buffer[part] = value

@@ -128,17 +128,18 @@ def _joined(call: Call, past: Value, new: Tensor) -> Value:
     return ops.concat([call.tensor(past), new], 2)
 
 
-def _rotated(x: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor, is_interleaved: int) -> Tensor:
-    """`x` is (batch, heads, position, depth), and `positions` is (batch, position)."""
-    half, outer = cosines.shape[1], x.shape[:3]
-    spread = ops.broadcast_to(positions[:, None], outer)
-    if is_interleaved:
-        shape, sides, across = (*outer, half, 2), -1, (..., None)
-    else:
-        shape, sides, across = (*outer, 2, half), -2, (..., None, slice(None))  # type: ignore[assignment]
+def _turns(positions: Tensor, cosines: Tensor, sines: Tensor) -> list[Tensor]:
+    """The rows of both tables for `positions` of (batch, position), with an axis of 1 for the heads."""
+    return [ops.widened(ops.take(table, positions, 0))[:, None] for table in (cosines, sines)]
+
+
+def _rotated(x: Tensor, turns: list[Tensor], is_interleaved: int) -> Tensor:
+    """`x` is (batch, heads, position, depth)."""
+    half, outer = turns[0].shape[-1], x.shape[:3]
+    shape, sides = ((*outer, half, 2), -1) if is_interleaved else ((*outer, 2, half), -2)
     pairs = ops.reshape(ops.widened(x[..., : 2 * half]), shape)
     partners = pairs[..., ::-1] if is_interleaved else pairs[..., ::-1, :]
-    cosine, sine = (ops.take(table[across], spread, 0) for table in (cosines, sines))
+    cosine, sine = (each[..., None] if is_interleaved else each[..., None, :] for each in turns)
     turned = pairs * cosine + ops.where(coordinate(shape, sides) > 0, partners, -partners) * sine
     result = ops.astype(ops.reshape(turned, (*outer, 2 * half)), x.dtype)
     return result if 2 * half == x.shape[3] else ops.concat([result, x[..., 2 * half :]], 3)
@@ -157,9 +158,14 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
     split = _heads(x, num_heads or x.shape[-1] // (2 * cosines.shape[1]))
-    positions = (positions + ops.arange(split.shape[2]))[None] if positions.ndim < 2 else positions
-    used = (slice(None), slice(rotary_embedding_dim // 2 or None))
-    result = _rotated(split, positions, cosines[used], sines[used], interleaved)
+    count, used = split.shape[2], (slice(None), slice(rotary_embedding_dim // 2 or None))
+
+    def turns() -> list[Tensor]:
+        each = (positions + ops.arange(count))[None] if positions.ndim < 2 else positions
+        return _turns(each, cosines[used], sines[used])
+
+    key = positions, cosines, sines, count, rotary_embedding_dim
+    result = _rotated(split, call.trace.shared(key, turns), interleaved)
     return result if x.ndim == 4 else _merged(result)
 
 
@@ -231,8 +237,9 @@ def grouped_attention(
     # The value is among what is shared so that it outlives its id.
     _, lengths, starts, own = call.trace.shared((grouped_attention, id(last_positions), total, count), bounds)
     if do_rotary:
-        positions = own if positions is None else positions
-        queries, keys = (_rotated(x, positions, cosines, sines, rotary_interleaved) for x in (queries, keys))
+        tables = own if positions is None else positions, cosines, sines
+        turns = call.trace.shared(tables, lambda: _turns(*tables))
+        queries, keys = (_rotated(x, turns, rotary_interleaved) for x in (queries, keys))
     presents = [
         _stored(call, past, new, starts, total, last_positions)
         for past, new in ((past_keys, keys), (past_values, values))
