@@ -12,7 +12,7 @@ import caulk as ck
 from caulk._bench import decode
 from caulk._bench.llama import Llama
 from caulk.onnx import Generator
-from caulk.onnx._generation.sampling import Sampler, Sampling
+from caulk.onnx._generation.sampling import Sampler, Sampling, Texts
 from caulk.onnx._text import TextStream, Tokenizer
 
 
@@ -82,9 +82,11 @@ def test_a_seed_repeats_a_text(tmp_path, model_device):
 )
 def test_tokens_are_drawn_as_often_as_they_should_be(model_device, temperature, top_p, expected):
     logits = np.float32([*np.log([0.2, 0.5, 0.05, 0.25]), -np.inf]) + 30
-    choose = Sampler(model_device, np.dtype(np.int64)).start(Sampling(temperature, top_p, 0))
+    texts = Texts(*(model_device.zeros(shape, np.int64) for shape in ((10000, 1), (2, 10000), ())))
+    choose = Sampler(model_device).start(Sampling(temperature, top_p, 0), texts)
     rows = model_device.array(np.tile(logits, (10000, 1, 1)))
-    first, second = choose(rows).numpy(), choose(rows).numpy()
+    choose(rows), choose(rows)
+    first, second = texts.recent.numpy()
     shares = np.bincount(np.ravel([first, second]), minlength=5) / 20000
     np.testing.assert_allclose(shares, expected, atol=0.012)
     assert np.array_equal(shares == 0, np.equal(expected, 0))

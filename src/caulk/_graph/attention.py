@@ -16,6 +16,7 @@ from caulk._graph.ops import widened
 from caulk._graph.origins import with_gradient
 from caulk._graph.tensor import Tensor
 from caulk._kernels.attention import Inputs, Slopes, WalkingPlan
+from caulk._kernels.cooperative_attention import CooperativePlan
 from caulk._kernels.matmul.problem import Operand
 from caulk._kernels.split_attention import SplitPlan
 from caulk._kernels.warp_attention import WarpPlan
@@ -184,7 +185,11 @@ def _launch_forward(causal: bool, scale: float, operands: int, *arrays: Array) -
     *given, log_totals, stored = arrays
     inputs = Inputs(*_inputs([*given[:operands], log_totals])[:5], *given[operands:])
     out = stored.transpose(_BY_POSITION)
-    plan = _split(inputs, causal) or _plan(inputs, [out], causal, is_backward=False)
+    plan = (
+        _split(inputs, causal)
+        or _cooperative(inputs, out, causal)
+        or _plan(inputs, [out], causal, is_backward=False)
+    )
     plan.forward(inputs, out, scale)
 
 
@@ -211,6 +216,24 @@ def _split(inputs: Inputs, causal: bool) -> SplitPlan | None:
     walk = replace(walk, team=team, rows=teams, each=1, tile=0, unroll=unroll, has_key_mask=False)
     idle = 2 * target._processors // math.prod(inputs.queries.shape[:-1]) if target.schedule == "large" else 1
     return SplitPlan(walk, max(min(idle, keys // _KEYS_IN_PART), shortest))
+
+
+def _cooperative(inputs: Inputs, out: Array, causal: bool) -> CooperativePlan | None:
+    target, dtype, depth = out.device.target, out.dtype, inputs.keys.shape[-1]
+    shape, subgroup = best_shape(target, dtype, dtypes.FLOAT32, None), usable_subgroup_size(target)
+    if Feature.COOPERATIVE_MATRIX not in target.features or not dtypes.is_half(dtype) or shape is None:
+        return None
+    is_aligned = all(Operand(dtype, each._layout).has_vectors(8, target) for each in (*inputs[:3], out))
+    # A software driver takes minutes to compile so many fragments.
+    if target.schedule == "cpu" or not is_aligned or not depth == out.shape[-1] <= _DEEPEST_ON_UNITS:
+        return None
+    plans = (CooperativePlan(dtype, depth, causal, shape, subgroup, 4, tile) for tile in (64, 32))
+    fitting = (
+        each
+        for each in plans
+        if each.is_even and each.tile <= 32 * each.team and each.items <= target.limits.group_items
+    )
+    return next((each for each in fitting if each.shared_bytes <= target.limits.shared_bytes), None)
 
 
 def _launch_backward(causal: bool, scale: float, *arrays: Array) -> None:

@@ -10,6 +10,7 @@ from caulk._target import Target
 
 _MOST_ROWS = {"large": 8, "small": 4, "cpu": 4}
 _MOST_ROWS_WITH_VECTORS = 511  # a CPU copies the right operand to panels for more
+_PLENTY_OF_RUNS = 800_000
 _SHALLOWEST = 64
 _ENOUGH_ITEMS = 80_000  # for a large GPU to keep its memory busy
 
@@ -49,12 +50,13 @@ def dot_plan(problem: Problem, target: Target) -> DotPlan | None:
             aligned,
             packing,
         )
-    columns = 4 if packing or rows > 1 else 1
-    unroll = 1 if rows > 1 else 2 if packing else 4
+    # Unless there is plenty to do, the time goes on fetching the code that unpacks, so that is kept short.
+    is_brief = packing is not None and rows == 1 and problem.count_tiles(1, 1) * runs < _PLENTY_OF_RUNS
+    columns, unroll = (4, 1) if rows > 1 else (2, 1) if is_brief else (4, 2) if packing else (1, 4)
     team = min(1 << (-(-runs // unroll) - 1).bit_length(), subgroup)
-    is_sparse = problem.count_tiles(rows, columns) * team < _ENOUGH_ITEMS or subgroup == 1
+    is_sparse = is_brief or problem.count_tiles(rows, columns) * team < _ENOUGH_ITEMS or subgroup == 1
     if is_sparse and runs // unroll >= max(2 * subgroup, 16):
-        team = items = min(items, 1 << (runs // unroll).bit_length() - 1)
+        team = items = min(256, target.limits.group_items, 1 << (runs // unroll).bit_length() - 1)
     return DotPlan(rows, columns, run, 1, team, unroll, items, aligned, packing)
 
 

@@ -1,0 +1,59 @@
+"""Attention on cooperative matrices, which lavapipe has too."""
+
+import numpy as np
+import pytest
+import support
+from array_references import attention_and_slopes, normal
+from numpy.testing import assert_allclose
+
+import caulk as ck
+from caulk import ops
+from caulk._graph import attention
+from caulk._kernels import cooperative_attention
+from caulk._kernels.attention import Inputs
+
+
+def check(device, causal, lengths, depth):
+    sizes = *lengths, lengths[1], lengths[0]
+    q, k, v, slope = (normal(2, 2, size, depth, seed=at).astype(np.float16) for at, size in enumerate(sizes))
+    mask = None if causal else normal(*lengths)
+
+    def both(operands):
+        result = ops.attention(*operands, mask, causal=causal)
+        return result, *ck.grad(lambda x: ops.sum(ops.attention(*x, mask, causal=causal) * slope))(operands)
+
+    added = np.where(np.tri(*lengths), 0, -np.inf) if causal else mask
+    expected = attention_and_slopes(*(each.astype(np.float64) for each in (q, k, v, added, slope)))
+    for found, wanted in zip(ck.jit(both, device=device)((q, k, v)), expected, strict=True):
+        assert_allclose(found.numpy(), wanted, atol=0.005, rtol=0.005)
+
+
+@pytest.mark.parametrize(("causal", "lengths"), [(True, (40, 40)), (False, (19, 21))])
+def test_in_small_tiles(monkeypatch, causal, lengths):
+    device = ck.device(support.require_device(support.SOFTWARE["lavapipe"]))
+    shapes = [each for each in device.target.matrices if each[3:] == ("float16", "float32")]
+    if not shapes:
+        pytest.skip("this lavapipe has no cooperative matrices")
+    plan = cooperative_attention.CooperativePlan(np.dtype(np.float16), 16, causal, shapes[0], 8, 2, 8)
+    monkeypatch.setattr(attention, "_cooperative", lambda *_: plan)
+    check(device, causal, lengths, 16)
+
+
+@pytest.mark.parametrize("gpu", support.gpu_specs())
+@pytest.mark.parametrize(
+    ("causal", "lengths", "depth"), [(True, (150, 150), 64), (False, (37, 90), 48), (False, (70, 5), 128)]
+)
+def test_on_a_gpu(gpu, causal, lengths, depth):
+    check(ck.device(gpu), causal, lengths, depth)
+
+
+def test_it_compiles_for_amd(tmp_path):
+    target, x = ck.target("rx7900"), np.zeros((1, 1, 64, 64), np.float16)
+    plan = cooperative_attention.CooperativePlan(x.dtype, 64, True, target.matrices[1], 64, 4, 64)
+    inputs = Inputs(x, x, x, None, np.zeros((1, 1, 64), np.float32))
+    compiled = cooperative_attention._attend_cooperatively.compile(
+        target, inputs, x, 1.0, plan, group=plan.items
+    )
+    (tmp_path / "module.spv").write_bytes(compiled.code)
+    support.validate_spirv(tmp_path / "module.spv")
+    support.vendor_compile("rx7900", tmp_path / "module.spv")
