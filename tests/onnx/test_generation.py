@@ -26,6 +26,9 @@ def test_greedy_tokens_are_onnxruntimes_alone_and_in_a_batch(tmp_path, model_dev
     generator = Generator(tmp_path, model_device)
     expected = [greedy_by_onnxruntime(path, tokens_of(each), 12) for each in prompts]
     assert [each.token_ids for each in generator.generate(prompts, 12, raw=True)] == expected
+    for cache in generator._decoder._spare[0][0].caches.values():  # whose buffers the next texts take over
+        cache[...] = np.nan
+    assert [each.token_ids for each in generator.generate(prompts[::-1], 12, raw=True)] == expected[::-1]
     streamed = "".join(generator.stream(prompts[0], tokens=12, temperature=0, raw=True))
     assert streamed.split() == [WORDS[token] for token in expected[0]]
 

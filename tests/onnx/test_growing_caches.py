@@ -125,6 +125,13 @@ def test_onnx_attention_with_a_past(model_device):
     assert assert_like_onnxruntime(model_device, model(text, 23), *feeds).trace_count == 1
 
 
+def test_a_mask_that_keeps_its_size_is_found_not_to_grow(model_device):
+    text = """(float[n, 2] past, float[1, 2] x, float[e] encoder_mask) => (y, float[t, 2] c) {
+        c = Concat<axis=0>(past, x) y = Exp(encoder_mask) }"""
+    feeds = ({"past": normal(n, 2), "x": normal(1, 2), "encoder_mask": normal(20)} for n in range(1, 8))
+    assert assert_like_onnxruntime(model_device, model(text), *feeds).trace_count == 2
+
+
 LENGTH = "s = Shape(c) t = Gather(s, one)"
 GENERAL = {
     "sum": "y = ReduceSum(c, ones)",
@@ -147,6 +154,8 @@ GENERAL = {
         y = Tile(e, wider)""",
     "longer": "d = Concat<axis=1>(c, x, x) y = ReduceSum(d, ones)",
     "twice": "m = Neg(x) y = Concat<axis=1>(past, m)",
+    "scattered": f"""{LENGTH} r = Range(zero, t, one) u = Unsqueeze(r, ones) b = Sub(minus_one, u)
+        p = Transpose<perm=[1,0,2]>(c) m = Neg(p) y = ScatterND(p, b, m)""",
     "compared": f"{LENGTH} g = Greater(t, four) y = Where(g, x, table)",
 }
 PINNED = {

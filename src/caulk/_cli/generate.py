@@ -16,7 +16,10 @@ from caulk._runtime.device import device as open_device
 
 def generate(
     model: Annotated[
-        str, typer.Argument(help="A file, its folder, or hf:OWNER/REPO[/FILE].", show_default=False)
+        str,
+        typer.Argument(
+            help="A file, its folder, or hf:OWNER/REPO with perhaps /FILE after it.", show_default=False
+        ),
     ],
     prompt: Annotated[
         str, typer.Option(help="What to answer, or with --raw what to continue.", show_default=False)

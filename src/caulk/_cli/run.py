@@ -23,7 +23,10 @@ Arrays = dict[str, NDArray[Any]]
 
 def run(
     model: Annotated[
-        str, typer.Argument(help="A file, its folder, or hf:OWNER/REPO[/FILE].", show_default=False)
+        str,
+        typer.Argument(
+            help="A file, its folder, or hf:OWNER/REPO with perhaps /FILE after it.", show_default=False
+        ),
     ],
     inputs: Annotated[
         list[str] | None, typer.Option("--input", metavar="NAME=FILE.npy", help="An input. Repeatable.")

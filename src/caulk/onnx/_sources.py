@@ -1,6 +1,7 @@
 """Finds a model and the files that come with it, on disk or on the Hugging Face hub."""
 
 import json
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,6 +39,10 @@ class ModelSource:
 
     def _local_model(self) -> Path:
         path = Path(self.name)
+        if not os.path.exists(path):
+            raise InputError(
+                f"cannot read {path}: No such file or directory", hint="A model on the hub is hf:OWNER/REPO."
+            )
         if not path.is_dir():
             return path
         usual, others = (

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caulk._errors import InputError, UnsupportedError
-from caulk._graph.jit import jit
 from caulk._runtime.array import Array
 from caulk.onnx._generation.sampling import Sampler, Sampling, Texts
 from caulk.onnx._growth.inputs import Held
@@ -60,7 +59,7 @@ class Decoder:
         self._empty_shapes = {
             name: _empty_shape(self._inputs[name], axis, sizes) for name, axis in growing.caches.items()
         }
-        self._sampler, self._clear = Sampler(session.device), jit(_clear)
+        self._sampler = Sampler(session.device)
         self._spare: list[tuple[Held, Texts]] = []
         # Grouped attention that is told each text's length appends there. Otherwise all texts end together.
         self._pads_right = bool(growing.summed_mask or growing.ends)
@@ -112,7 +111,6 @@ class Decoder:
             spare, self._spare = self._spare, []
         for held, texts in spare:
             if len(texts.latest) == batch:
-                self._clear(*held.caches.values())
                 return held._replace(n=0), texts
         empty = {
             name: device.empty((batch, *shape), self._dtype(name))
@@ -164,11 +162,6 @@ class Decoder:
         arrays = [each.tensor if isinstance(each, Padded) else each for each in results]
         caches = dict(zip(growing.caches, arrays[len(wanted) :], strict=True))
         return held._replace(caches=caches, n=total), arrays[: len(wanted)]
-
-
-def _clear(*caches: Array) -> None:
-    for each in caches:
-        each[...] = 0
 
 
 def _presents_of(pasts: list[str], outputs: list[str]) -> tuple[str, ...]:

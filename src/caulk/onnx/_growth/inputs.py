@@ -192,9 +192,13 @@ class GrowingInputs:
         return bool(np.all((given.sum(-1) if self.summed_mask else given + 1) >= total))
 
     def _learn(self, n: int, sizes: dict[str, int]) -> None:
-        """An input also grows if it has kept its distance from n. A wrong guess costs only speed."""
+        """An input grows if it has kept its distance from n, and not if it has kept its size.
+
+        A wrong guess costs only speed.
+        """
         (before, earlier), self._last = self._last, (n, sizes)
         if 0 < before != n:
+            self._companions -= {x for x, size in sizes.items() if size == earlier.get(x)}
             self._companions.update(
                 x for x, size in sizes.items() if 0 <= size - n == earlier.get(x, -1) - before
             )

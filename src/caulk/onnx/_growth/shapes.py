@@ -9,7 +9,7 @@ from caulk._graph import ops
 from caulk._graph.placing import coordinate
 from caulk._graph.tensor import Tensor
 from caulk._lang.dtypes import is_integer
-from caulk._runtime.layout import as_axis
+from caulk._runtime.layout import MOST_ELEMENTS, as_axis
 from caulk.onnx._growth.lengths import (
     Length,
     NotGeneral,
@@ -254,3 +254,18 @@ def gather(call: Call, x: Value, indexes: Value) -> Value:
         places = growth.filled(replace(indexes, tensor=places), range(len(indexes.sizes)), 0)
     result = call.tensor(as_usual(call, x, places)[0])
     return padded(result, [*sizes[:axis], *sizes_of(indexes), *sizes[axis + 1 :]])
+
+
+@rule("ScatterND")
+def scatter(call: Call, x: Value, indexes: Value, updates: Value) -> Value:
+    """What the padding would write goes to a spare slice at the end of the first axis."""
+    growth, sizes, (*outer, depth) = call.growth, sizes_of(x), sizes_of(indexes)
+    if depth.slope or not depth.offset or sizes_of(updates) != (*outer, *sizes[depth.offset :]):
+        raise NotGeneral
+    data, places = (call.tensor(physical(call, each)) for each in (x, indexes))
+    lengths = ops.concat([growth.tensor(each)[None] for each in sizes[: depth.offset]])
+    is_inside = (places >= -lengths) & (places < lengths)
+    places = ops.where(is_inside, ops.where(places < 0, places + lengths, places), MOST_ELEMENTS)
+    places = growth.filled(Padded(places, (*outer, depth)), range(len(outer)), -1)
+    (result,) = as_usual(call, ops.concat([data, data[:1]]), places, updates)
+    return padded(result[:-1], sizes)
