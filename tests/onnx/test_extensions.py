@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_support import assert_like_onnxruntime, integers, normal, one_node
+from onnx_support import assert_like_onnxruntime, integers, model, normal, one_node
 
 import caulk as ck
 from caulk.onnx import InferenceSession
@@ -125,3 +125,12 @@ def test_an_option_that_would_be_ignored_is_refused(any_device):
     proto, _ = one_node(f"com.microsoft.{GROUPED}, softcap=30.0>", *[X] * 12)
     with pytest.raises(ck.UnsupportedError, match=r"with input 11, .*with softcap"):
         InferenceSession(proto, device=any_device)
+
+
+@pytest.mark.parametrize(("bits", "has_zeros"), [(4, False), (4, True), (8, True)])
+def test_a_quantised_embedding(model_device, bits, has_zeros):
+    stored = {"table": integers(0, 256, 6, 8 * bits, dtype=np.uint8), "scales": normal(6, 4)}
+    stored |= {"zeros": integers(0, 256, 6, bits // 2, dtype=np.uint8)} if has_zeros else {}
+    text = f"""(int64[2, 3] at) => (y) {{ y = com.microsoft.GatherBlockQuantized<bits={bits}, block_size=16>(
+        table, at, scales{", zeros" * has_zeros}) }}"""
+    assert_like_onnxruntime(model_device, model(text, **stored), {"at": np.int64([[0, 5, -1], [2, 2, 3]])})

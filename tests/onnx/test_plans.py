@@ -161,3 +161,13 @@ def test_looking_for_attention_ends_soon(model_device):
     sums = " ".join(f"b{at} = Add(a{at}, a{at}) a{at + 1} = Add(b{at}, x)" for at in range(40))
     proto = model(f"(float[2, 2] x) => (y) {{ a0 = Abs(x) {sums} p = Softmax(a40) y = MatMul(p, x) }}")
     assert_like_onnxruntime(model_device, proto, {"x": normal(2, 2) / 1e12})
+
+
+def test_random_numbers_and_a_computed_length_are_not_traced_whole_again(model_device):
+    text = """(float[40] x) => (y) { a = Exp(x) r = RandomUniformLike(a) half = Constant<value_float=0.5>()
+        kept = Less(r, half) y = Compress(a, kept) }"""
+    found, x = session(model_device, text), np.arange(40, dtype=np.float32) / 10
+    results = [found.run(None, {"x": x})[0] for _ in range(12)]
+    assert found.trace_count == 1
+    assert len({each.size for each in results}) > 1
+    assert all(set(np.rint(np.log(each) * 10)) <= set(range(40)) for each in results)

@@ -96,3 +96,26 @@ def test_numbers_the_members_of_a_sequence(run):
     onnx.save(model(text, w=np.float32([1, 2])), "s.onnx")
     assert run("s.onnx", "--output", "out.npz", "--verify", "--precision", "tf32")[0] == 0
     assert {name: value.tolist() for name, value in np.load("out.npz").items()} == {"s.0": [1], "s.1": [2]}
+
+
+def save_table(tmp_path, nodes, rows):
+    (tmp_path / "tokenizer.json").write_text(json.dumps(TOKENIZER))
+    text = f"(int64[b, n] input_ids, int64[b, n] attention_mask) => {nodes}"
+    onnx.save(model(text, table=np.float32(rows), ones=np.int64([1])), "m.onnx")
+
+
+def test_compares_embeddings_without_their_padding(run, tmp_path):
+    nodes = "(last_hidden_state) { last_hidden_state = Gather(table, input_ids) }"
+    save_table(tmp_path, nodes, [[0, 0], [1, 0], [0, 1], [-9, -9]])
+    _, out, _ = run("m.onnx", "--text", "red", "--text", "green", "--text", "red red green")
+    assert [line.split()[1] for line in out.splitlines()[-3:]] == ["0.894", "0.447", "0.000"]
+    assert out.splitlines()[-3].endswith('"red"  "red red green"')
+
+
+def test_names_a_classifiers_labels(run, tmp_path):
+    nodes = "(logits) { x = Gather(table, input_ids) logits = ReduceSum<keepdims=0>(x, ones) }"
+    save_table(tmp_path, nodes, [[0, 0], [0, np.log(3)], [1, 0], [0, 0]])
+    (tmp_path / "config.json").write_text(json.dumps({"id2label": {"0": "calm", "1": "alarm\x1b[2J"}}))
+    _, out, _ = run(".", "--text", "red")
+    assert "\x1b" not in out
+    assert out.splitlines()[-1].endswith('0.750, calm 0.250  "red"')

@@ -3,7 +3,9 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from typer.testing import CliRunner
 
+from caulk._cli import app
 from caulk._runtime import cache
 
 
@@ -72,3 +74,23 @@ def test_the_default_is_the_platforms_cache_directory(monkeypatch, tmp_path):
     monkeypatch.delenv("CAULK_CACHE_DIR")
     monkeypatch.setattr("platformdirs.user_cache_dir", lambda name, **_: str(tmp_path / name))
     assert cache.directory() == tmp_path / "caulk"
+
+
+def test_what_was_used_longest_ago_goes_first(folder, monkeypatch):
+    monkeypatch.setenv("CAULK_CACHE_LIMIT", "1")
+    for number in range(30):
+        cache.store("cuda", [number], bytes(100_000))
+        os.utime(cache._path("cuda", [number]), (number, number))
+        assert cache.load("cuda", [0]) is not None
+        assert sum(each.size for each in cache.entries()) <= 1 << 20
+    assert [cache.load("cuda", [number]) is None for number in (1, 29)] == [True, False]
+
+
+def test_the_command_shows_and_clears_only_its_own_files(folder, monkeypatch):
+    cache.store("vulkan", ["key"], bytes(1 << 19))
+    (folder / "vulkan" / "notes.txt").write_text("mine")
+    assert "0.5 MiB of a limit of 1,024.0 MiB" in CliRunner().invoke(app, ["cache"]).output
+    assert CliRunner().invoke(app, ["cache", "--clear"]).exit_code == 0
+    assert [each.name for each in folder.glob("*/*")] == ["notes.txt"]
+    monkeypatch.setenv("CAULK_CACHE_LIMIT", "lots")
+    assert "a number of MiB" in str(CliRunner().invoke(app, ["cache"]).exception)

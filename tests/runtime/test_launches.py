@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import support
 
 import caulk as ck
 
@@ -254,3 +255,15 @@ def test_a_forked_child_is_told_to_spawn(spec, monkeypatch):
     monkeypatch.setenv("CAULK_DEBUG", "0")
     done = subprocess.run([sys.executable, "-c", FORKING, spec], capture_output=True, text=True, timeout=120)
     assert (done.stdout, done.returncode) == ("True\n" * 4 + "0 [1.]\n", 0), done.stderr
+
+
+def test_a_host_that_never_waits_stays_near_an_opencl_device(monkeypatch):
+    device = ck.device(support.require_device(support.SOFTWARE["pocl"]))
+    monkeypatch.setattr("caulk._runtime.opencl.driver._COMMANDS_A_MARKER", 4)
+    x, markers = device.zeros(1 << 20), []
+    for _ in range(40):
+        x += 1
+        markers += {device._queue.driver._marker} - {None, *markers}
+        assert not any(each.command_execution_status for each in markers[:-1])
+    assert len(markers) >= 10
+    assert x[-1].item() == 40

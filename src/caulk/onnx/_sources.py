@@ -41,7 +41,8 @@ class ModelSource:
         path = Path(self.name)
         if not os.path.exists(path):
             raise InputError(
-                f"cannot read {path}: No such file or directory", hint="A model on the hub is hf:OWNER/REPO."
+                f"cannot read the model {path}: No such file or directory",
+                hint="A model on the hub is hf:OWNER/REPO.",
             )
         if not path.is_dir():
             return path

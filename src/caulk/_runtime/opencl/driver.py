@@ -32,6 +32,7 @@ _Step = Callable[[], object]
 
 _LARGEST_QUEUED_UPLOAD = 1 << 20  # a larger one waits for the device instead of being copied
 _MOST_QUEUED_UPLOADS = 64
+_COMMANDS_A_MARKER = 1024
 _ZERO = np.zeros(1, np.uint32)
 
 
@@ -61,6 +62,8 @@ class OpenCLDriver(Driver):
         self._queue = cl.CommandQueue(self._context)
         self._queue_handle, self._is_profiling = ctypes.c_void_p(self._queue.int_ptr), False
         self._uploads: deque[Any] = deque()  # events, each of which keeps its data alive
+        self._marker: Any = None
+        self._unmarked = 0
         atexit.register(self._drain, os.getpid())
 
     def allocate(self, size: int) -> Any:
@@ -115,7 +118,7 @@ class OpenCLDriver(Driver):
             self._launch(_with_arguments(command.program.kernel, command), command)
         else:
             self._step(command)()
-        self._queue.flush()
+        self._flush(1)
 
     @_reporting
     def record(self, commands: Sequence[Command]) -> list[_Step]:
@@ -125,6 +128,16 @@ class OpenCLDriver(Driver):
     def replay(self, replay: list[_Step]) -> None:
         for step in replay:
             step()
+        self._flush(len(replay))
+
+    def _flush(self, added: int) -> None:
+        """A queue has no limit of its own, so a host that never waits would fill its memory with commands."""
+        self._unmarked += added
+        if self._unmarked >= _COMMANDS_A_MARKER:
+            earlier, self._marker, self._unmarked = self._marker, cl.enqueue_marker(self._queue), 0
+            if earlier is not None:
+                self._queue.flush()
+                earlier.wait()
         self._queue.flush()
 
     def release(self, replay: list[_Step]) -> None:
