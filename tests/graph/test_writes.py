@@ -181,3 +181,20 @@ def test_a_layout_seen_through_another_has_the_same_elements():
 def layout_of(view):
     """Of a view of `arange`, whose first element is therefore its offset."""
     return Layout(view.shape, tuple(stride // 8 for stride in view.strides), int(view.flat[0]))
+
+
+def test_a_kernels_result_goes_straight_to_its_place_unless_that_is_read(any_device):
+    data = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    x, out = any_device.array(data), any_device.zeros((3, 2, 3, 4))
+
+    def launches(function):
+        with any_device.record() as recording:
+            ck.jit(function)()
+        recording.replay()
+        return len(recording._steps)
+
+    plain = launches(lambda: ops.cumulative_sum(x, axis=1))
+    assert launches(lambda: out.__setitem__(1, ops.cumulative_sum(x, axis=1))) == plain
+    assert_array_equal(out.numpy(), [0 * data, data.cumsum(1), 0 * data])
+    assert launches(lambda: x.__setitem__(..., ops.cumulative_sum(x, axis=1))) == plain + 1
+    assert_array_equal(x.numpy(), data.cumsum(1))

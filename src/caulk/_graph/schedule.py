@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from itertools import repeat
 
 from caulk._graph import ops
 from caulk._graph.conversions import widen_last
 from caulk._graph.fusion import Cluster, find_clusters
 from caulk._graph.partial_sums import join_before_adding
-from caulk._graph.tensor import Call, Concat, Fold, Part, Tensor, Update, in_order, rewritten
+from caulk._graph.tensor import Call, Concat, Fold, Part, Source, Tensor, Update, in_order, rewritten
 from caulk._graph.versions import Versions
 from caulk._runtime.compiler import is_debugging
+from caulk._runtime.layout import Layout
 from caulk._target import Feature, Target
 
 _RESERVED_BINDINGS = 1  # the one that faults are reported through
@@ -58,19 +60,31 @@ class Schedule:
     def _place_pieces(self, clusters: list[Cluster]) -> Iterator[Tensor]:
         """Gives the pieces that need not be copied, because their source can be written in their place."""
         alone = {cluster.root for cluster in clusters if len(cluster.nodes) == 1}
-        for whole in (cluster.root for cluster in clusters if isinstance(cluster.root, Concat)):
-            for piece, layout in zip(whole.inputs, whole.places, strict=True):
-                source = piece.inputs[0].base
-                takes_views = isinstance(source, Fold) or (
-                    isinstance(source, Part) and source.call.takes_views
+        for whole, piece, layout in self._free_places(clusters):
+            source = piece.inputs[0].base
+            direct = layout.reshaped(source.shape) if piece.inputs[0].is_reshape else None
+            is_only_copied = self.readers[source] == 1 and source not in self.kept and piece in alone
+            if is_only_copied and direct is not None and _can_write_to(source, direct):
+                self.places[source] = whole.viewed(direct)
+                yield piece
+            else:
+                self.places[piece] = whole.viewed(layout)
+
+    def _free_places(self, clusters: list[Cluster]) -> Iterator[tuple[Tensor, Tensor, Layout]]:
+        """Wholes with their pieces and places, where nothing reads what a piece replaces."""
+        versions = self.versions
+        first_reads = Counter(
+            versions.memory_of(node) for each in clusters for node in each.reads if isinstance(node, Source)
+        )
+        for whole in (cluster.root for cluster in clusters):
+            if isinstance(whole, Concat):
+                yield from zip(repeat(whole), whole.inputs, whole.places, strict=False)
+            elif isinstance(whole, Update):
+                is_unread = (
+                    isinstance(whole.inputs[0].base, Source) and first_reads[versions.memory_of(whole)] == 1
                 )
-                is_only_copied = self.readers[source] == 1 and source not in self.kept and piece in alone
-                direct = layout.reshaped(source.shape) if piece.inputs[0].is_reshape else None
-                if takes_views and is_only_copied and direct is not None:
-                    self.places[source] = whole.viewed(direct)
-                    yield piece
-                else:
-                    self.places[piece] = whole.viewed(layout)
+                if is_unread and whole.inputs[1].is_copy:
+                    yield whole, whole.inputs[1], whole.place
 
     def written_by(self, cluster: Cluster) -> list[Tensor]:
         if not isinstance(call := cluster.root, Call):
@@ -102,6 +116,10 @@ class Schedule:
             read |= reads
             written |= writes
         yield batch
+
+
+def _can_write_to(node: Tensor, layout: Layout) -> bool:
+    return isinstance(node, Fold) or (isinstance(node, Part) and (node.call.takes_views or layout.is_packed))
 
 
 def _is_users(cluster: Cluster) -> bool:
