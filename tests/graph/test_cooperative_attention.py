@@ -1,31 +1,18 @@
 """Attention on cooperative matrices, which lavapipe has too."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import support
-from array_references import attention_and_slopes, normal
-from numpy.testing import assert_allclose
+from attention_checks import check_attention
 
 import caulk as ck
-from caulk import ops
 from caulk._graph import attention
 from caulk._kernels import cooperative_attention
 from caulk._kernels.attention import Inputs
 
-
-def check(device, causal, lengths, depth):
-    sizes = *lengths, lengths[1], lengths[0]
-    q, k, v, slope = (normal(2, 2, size, depth, seed=at).astype(np.float16) for at, size in enumerate(sizes))
-    mask = None if causal else normal(*lengths)
-
-    def both(operands):
-        result = ops.attention(*operands, mask, causal=causal)
-        return result, *ck.grad(lambda x: ops.sum(ops.attention(*x, mask, causal=causal) * slope))(operands)
-
-    added = np.where(np.tri(*lengths), 0, -np.inf) if causal else mask
-    expected = attention_and_slopes(*(each.astype(np.float64) for each in (q, k, v, added, slope)))
-    for found, wanted in zip(ck.jit(both, device=device)((q, k, v)), expected, strict=True):
-        assert_allclose(found.numpy(), wanted, atol=0.005, rtol=0.005)
+check = partial(check_attention, dtype=np.float16, tolerance=0.005)
 
 
 @pytest.mark.parametrize(("causal", "lengths"), [(True, (40, 40)), (False, (19, 21))])

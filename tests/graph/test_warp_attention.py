@@ -1,15 +1,13 @@
 """Attention on matrix units. Without such a GPU, the interpreter runs it with the instructions spelt out."""
 
 from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
 import pytest
 import support
-from array_references import attention_and_slopes, normal
-from numpy.testing import assert_allclose
+from attention_checks import check_attention
 
 import caulk as ck
-from caulk import ops
 from caulk._graph import attention
 from caulk._kernels.warp_attention import WarpPlan
 
@@ -75,19 +73,7 @@ class SpeltOut(WarpPlan):
         return results
 
 
-def check(device, causal, lengths, depth):
-    sizes = *lengths, lengths[1], lengths[0]
-    q, k, v, slope = (normal(1, 2, size, depth, seed=at).astype(ck.bfloat16) for at, size in enumerate(sizes))
-    mask = None if causal else normal(*lengths)
-
-    def both(operands):
-        result = ops.attention(*operands, mask, causal=causal)
-        return result, *ck.grad(lambda x: ops.sum(ops.attention(*x, mask, causal=causal) * slope))(operands)
-
-    added = np.where(np.tri(*lengths), 0, -np.inf) if causal else mask
-    expected = attention_and_slopes(*(each.astype(np.float64) for each in (q, k, v, added, slope)))
-    for found, wanted in zip(ck.jit(both, device=device)((q, k, v)), expected, strict=True):
-        assert_allclose(found.numpy().astype(np.float64), wanted, atol=0.02, rtol=0.02)
+check = partial(check_attention, dtype=ck.bfloat16, tolerance=0.02)
 
 
 def test_with_the_instructions_spelt_out(monkeypatch):
