@@ -124,6 +124,14 @@ def test_new_lengths_compile_nothing_and_old_plans_go(model_device):
     assert len(rows._runner._chains) == _runner._MOST_CHAINS
 
 
+def test_calls_that_are_not_waited_for_keep_their_own_feeds(model_device):
+    found = session(model_device, "(float[3] x) => (same, y) { same = Identity(x) y = Neg(x) }")
+    results = [found.run_on_device(None, {"x": np.full(3, at, np.float32)}) for at in range(5)]
+    assert [[each.tolist() for each in pair] for pair in results] == [
+        [[at] * 3, [-at] * 3] for at in range(5)
+    ]
+
+
 def test_the_session_survives_running_out_of_memory(model_device, monkeypatch):
     rows, queue, x = session(model_device, ROWS, w=normal(8, 8)), model_device._queue, normal(3, 8)
     (expected,), allocate = rows.run(None, {"x": x}), queue._pool.allocate

@@ -34,7 +34,6 @@ class Runner:
         self._pruned: Plans[Graph] = Plans(_MOST_GRAPHS)
         self._chains: Plans[list[Chain]] = Plans(_MOST_CHAINS)
         self._read_feeds: set[str] = set()  # those whose data some plan depends on
-        self._numbers: dict[int, Array] = {}  # they never move, so that recordings stay in use
         self._calls = self.trace_count = self.resume_count = 0
 
     @cached_property
@@ -51,10 +50,7 @@ class Runner:
         def fetch(place: int) -> Array:
             if arrays[place] is None:
                 number = np.asarray(np.int32(feeds.n) if place == LENGTH else np.int64(self._calls))
-                if place not in self._numbers:
-                    self._numbers[place] = self._device.empty((), number.dtype)
-                arrays[place] = self._numbers[place]
-                arrays[place]._upload(number)
+                arrays[place] = self.inputs.uploads.array(place, number)
             return arrays[place]  # type: ignore[no-any-return]
 
         places, checkpoint = self._replay(self._key(outputs, feeds, given), feeds.n, arrays, fetch)

@@ -117,7 +117,7 @@ class Decoder:
             for name, shape in self._empty_shapes.items()
         }
         latest, recent = device.empty((batch, 1), dtype), device.zeros((_MOST_AHEAD, batch), dtype)
-        return Held(empty, 0, 0, {}), Texts(latest, recent, device.empty((), np.int32))
+        return Held(empty, 0, 0), Texts(latest, recent, device.empty((), np.int32))
 
     def _read(self, prompts: Sequence[Sequence[int]], gaps: NDArray[Any], held: Held) -> Held:
         """Caches all but each prompt's last token, for which no logits are needed."""

@@ -17,6 +17,7 @@ from caulk._runtime.layout import Layout, Sizes
 from caulk._runtime.pool import Allocation
 from caulk.onnx._model import NodeArg
 from caulk.onnx._structure import Graph, Node
+from caulk.onnx._uploads import Uploads
 from caulk.onnx._values import Host, Value, is_coded, map_leaves
 
 _LEAST_CAPACITY = 128
@@ -39,15 +40,11 @@ class Feeds(NamedTuple):
 
 
 class Held(NamedTuple):
-    """Caches that only the caller sees. Their first `n` positions count; `room` is how many soon will.
-
-    Its other feeds are uploaded to `buffers`. A plan that always meets the same ones runs from one recording.
-    """
+    """Caches that only the caller sees. Their first `n` positions count; `room` is how many soon will."""
 
     caches: dict[str, Array]
     n: int
     room: int
-    buffers: dict[tuple[str, Sizes], Array]
 
 
 def _capacity_for(length: int) -> int:
@@ -87,7 +84,7 @@ def cache_axes(graph: Graph, declared: Mapping[str, NodeArg]) -> dict[str, int]:
 class GrowingInputs:
     def __init__(self, graph: Graph, inputs: list[NodeArg], device: Device) -> None:
         self._device, self._declared = device, {each.name: each for each in inputs}
-        self.caches = cache_axes(graph, self._declared)
+        self.caches, self.uploads = cache_axes(graph, self._declared), Uploads(device)
         free = (each for each in inputs if each.shape and not isinstance(each.shape[-1], int))
         self._others = [each.name for each in free if each.name not in self.caches and not each._is_sequence]
         self._companions = {
@@ -130,9 +127,9 @@ class GrowingInputs:
 
     def on_device(self, feeds: dict[str, Value], held: Held | None = None) -> Feeds:
         """Caches that are `held` take the place of their feeds."""
-        n = self._cache_length(feeds) if held is None else held.n
+        n = held.n if held is not None else self._cache_length(feeds) if self.caches else None
         if n is None:
-            return Feeds({name: map_leaves(self._packed, value) for name, value in feeds.items()})
+            return Feeds({name: self._whole(name, value) for name, value in feeds.items()})
         caches, total = self.caches, self._total_in(feeds)
         if total is not None and total <= n:  # the caller keeps a buffer of the greatest length itself
             caches, n = {}, total
@@ -155,16 +152,12 @@ class GrowingInputs:
                 )
             elif name in caches:
                 arrays[name] = self._buffer_for(value, caches[name], capacity)
-            elif held is not None and isinstance(value, np.ndarray):
-                shape = (*value.shape[:-1], capacity) if name in excess else value.shape
-                if (name, shape) not in held.buffers:
-                    held.buffers[name, shape] = self._device.empty(shape, value.dtype)
-                arrays[name] = held.buffers[name, shape]
-                arrays[name]._upload(_zero_padded(value, shape))
+            elif name in excess and isinstance(value, np.ndarray):
+                arrays[name] = self.uploads.array(name, _zero_padded(value, (*value.shape[:-1], capacity)))
             elif name in excess:
                 arrays[name] = self.padded(value, -1, capacity)
             else:
-                arrays[name] = map_leaves(self._packed, value)
+                arrays[name] = self._whole(name, value)
         return Feeds(
             arrays,
             n,
@@ -208,6 +201,13 @@ class GrowingInputs:
         shapes = (getattr(value, "shape", ()) for name, value in feeds.items() if name not in self.caches)
         axes = set(self.caches.values())
         return max([1, *(size for shape in shapes for at, size in enumerate(shape) if at == 1 or at in axes)])
+
+    def _whole(self, name: str, value: Value) -> Value:
+        return (
+            self.uploads.array(name, value)
+            if isinstance(value, np.ndarray)
+            else map_leaves(self._packed, value)
+        )
 
     def _packed(self, value: Any) -> Array:
         if not isinstance(value, Array):
