@@ -9,12 +9,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import support
 from filelock import FileLock
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 from caulk._cli import main
+from caulk._errors import InputError
 from caulk._gpt.checkpoint import FILE_NAME, load_checkpoint
 
 TINY = "--layers 1 --heads 2 --width 16 --context 8 --batch 4 --dropout 0.1 --learning-rate 0.02".split()  # noqa: SIM905
@@ -160,7 +164,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(text, folder, monkeypatch, capsy
     [
         (lambda data: data[:-9], "is damaged"),
         (lambda data: data[:-4] + b"\1\2\3\4", "checksum"),
-        (lambda data: data.replace(b'"format_version":"1"', b'"format_version":"9"'), "format version 9"),
+        (lambda data: data.replace(b'"format_version":"2"', b'"format_version":"9"'), "format version 9"),
     ],
 )
 def test_a_damaged_checkpoint_is_refused_and_kept(text, folder, capsys, damage, message):
@@ -186,11 +190,75 @@ def test_two_ranks_on_different_back_ends_match_one(text, trained, tmp_path, mon
         assert together == pytest.approx(alone, rel=1e-4)
 
 
-def test_a_stored_checkpoint_of_format_1_still_opens(capsys):
-    """It was trained for 60 steps on "abcd" repeated. Never write it again."""
-    stored = Path(__file__).parent / "format-1"
-    saved = load_checkpoint(stored)
+def stored(version):
+    """Each was trained for 60 steps on "abcd" repeated. Never write them again."""
+    return Path(__file__).parent / f"format-{version}"
+
+
+def metadata_of(folder):
+    with safe_open(folder / FILE_NAME, "numpy") as file:
+        return file.metadata()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_checkpoint_still_opens(version, capsys):
+    saved, tensors = load_checkpoint(stored(version)), load_file(stored(version) / FILE_NAME)
     assert (saved.step, saved.recipe.learning_rate, saved.vocabulary) == (60, 0.03, {"characters": "abcd"})
+    for part, flat in saved.state._asdict().items():
+        pieces = [values.ravel() for name, values in tensors.items() if name.startswith(f"{part}.")]
+        assert_array_equal(np.sort(flat), np.sort(np.concatenate(pieces)))
     options = "--prompt", "c", "--tokens", 6, "--temperature", 0, "--device", support.require_device(DRIVER)
-    assert caulk("sample", stored, *options) == 0
+    assert caulk("sample", stored(version), *options) == 0
     assert capsys.readouterr().out == "cdabcda\n"
+
+
+def test_version_1_resumes_and_is_saved_as_version_2(tmp_path):
+    folder = shutil.copytree(stored(1), tmp_path / "run")
+    (text := tmp_path / "text.txt").write_text("abcd" * 60)
+    assert (
+        caulk("train", text, "--out", folder, "--steps", 62, "--device", support.require_device(DRIVER)) == 0
+    )
+    assert (metadata_of(folder)["format_version"], load_checkpoint(folder).step) == ("2", 62)
+    assert load_checkpoint(folder).recent_loss[1] == 62
+    assert log_of(folder)[-1]["val_loss"] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("version", "key", "old", "new"),
+    [
+        (2, "step", "60", "61"),
+        (2, "vocabulary", "abc", "bac"),
+        (2, "recipe", "0.03", "0.04"),
+        (2, "size", '"heads": 1', '"heads": 2'),
+        (2, "recent_loss", "60]", "6]"),
+        (2, "text_sha256", "6c", "c6"),
+        (2, "format_version", "2", "1"),
+        (2, "added", "", "1"),
+        (1, "format_version", "1", "2"),
+        (1, "step", "60", "-60"),
+        (1, "vocabulary", "abcd", "abc"),
+        (1, "vocabulary", '"abcd"', "4"),
+        (1, "recipe", "0.03", '"0.03"'),
+        (1, "recipe", ', "seed": 0', ""),
+        (1, "size", '"heads": 1', '"heads": 0'),
+        (1, "size", '"layers": 1', '"layers": 1000000000000'),
+    ],
+)
+def test_changed_metadata_is_refused(tmp_path, version, key, old, new):
+    metadata = metadata_of(stored(version))
+    changed = metadata | {key: metadata.get(key, "").replace(old, new)}
+    save_file(load_file(stored(version) / FILE_NAME), tmp_path / FILE_NAME, changed)
+    with pytest.raises(InputError, match="is damaged"):
+        load_checkpoint(tmp_path)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    "change", [lambda x: x.view(np.int32), lambda x: x.reshape(16, 4)], ids=["type", "shape"]
+)
+def test_the_same_bytes_as_another_tensor_are_refused(tmp_path, version, change):
+    tensors = load_file(stored(version) / FILE_NAME)
+    tensors["weights.0.expand"] = change(tensors["weights.0.expand"])
+    save_file(tensors, tmp_path / FILE_NAME, metadata_of(stored(version)))
+    with pytest.raises(InputError, match=r"weights\.0\.expand is not float32"):
+        load_checkpoint(tmp_path)

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from caulk import spirv
-from caulk._cli.module_files import write_module
 from caulk._errors import CaulkError, InputError
+from caulk._runtime.files import write_file
 from caulk._spirv.binary import is_spirv
 
 _RUNNING = "_CAULK_CLSPV_RUNNING"  # set for the child, in case that is this wrapper under another name
@@ -29,7 +29,7 @@ def _run(arguments: list[str]) -> int:
         return 128 - status  # as a shell reports a signal
     if status == 0 and output and _holds_spirv(output):
         lowered = spirv.lower(output)
-        write_module(output, lowered.code)
+        write_file(output, lowered.code)
         for warning in lowered.warnings:
             print(f"caulk-clspv: warning: {warning}", file=sys.stderr)
     return status

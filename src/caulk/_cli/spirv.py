@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from caulk._cli.module_files import write_module
+from caulk._runtime.files import write_file
 
 app = typer.Typer(help="Inspect, repair and link other compilers' SPIR-V.", no_args_is_help=True)
 
@@ -60,7 +60,7 @@ def lower(
     from caulk import spirv
 
     lowered = spirv.lower(module, profile, device=device, spec=_settings(spec or []))
-    write_module(output, lowered.code)
+    write_file(output, lowered.code)
     for warning in lowered.warnings:
         print(f"caulk: warning: {warning}", file=sys.stderr)
 
@@ -91,4 +91,4 @@ def link(
     """Link Vulkan-flavour or OpenCL-flavour modules, of any versions, into one."""
     from caulk import spirv
 
-    write_module(output, spirv.link(modules, library=library))
+    write_file(output, spirv.link(modules, library=library))

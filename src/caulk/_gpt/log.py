@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from caulk._errors import InputError
-from caulk._gpt.files import replace_file
+from caulk._runtime.files import write_file
 
 
 class Log:
@@ -20,12 +20,13 @@ class Log:
         except OSError as error:
             raise InputError(f"{self._path} cannot be read: {error.strerror}") from None
         for line in old.splitlines():
-            with suppress(ValueError, LookupError, TypeError):  # a kill can cut a line short
+            with suppress(ValueError, LookupError, TypeError, RecursionError):  # a kill can cut a line short
                 entry = json.loads(line)
-                if entry["step"] <= last_step and {"train_loss", "val_loss"} <= entry.keys():
+                has_losses = all(isinstance(entry[key], int | float) for key in ("train_loss", "val_loss"))
+                if entry["step"] <= last_step and has_losses:
                     self.entries.append(entry)
         if (kept := b"".join(map(_line, self.entries))) != old:
-            replace_file(self._path, kept)
+            write_file(self._path, kept)
 
     def add(self, step: int, train_loss: float, val_loss: float) -> None:
         self.entries.append({"step": step, "train_loss": train_loss, "val_loss": val_loss})
@@ -51,7 +52,7 @@ class Log:
         axes.grid(alpha=0.3)
         axes.legend()
         figure.savefig(image, format="png", dpi=120)
-        replace_file(self._folder / "loss.png", image.getvalue())
+        write_file(self._folder / "loss.png", image.getvalue())
 
 
 def _line(entry: dict[str, Any]) -> bytes:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 import caulk as ck
 from caulk._errors import InputError
-from caulk._gpt.checkpoint import FILE_NAME, Checkpoint, load_checkpoint, save_checkpoint
+from caulk._gpt.checkpoint import Checkpoint, has_checkpoint, load_checkpoint, save_checkpoint
 from caulk._gpt.log import Log
 from caulk._gpt.model import Size
 from caulk._gpt.optimiser import Recipe, State
@@ -108,8 +108,7 @@ def _claim(folder: Path, held: ExitStack) -> None:
 def open_run(request: Request, device: ck.Device, ranks: Ranks) -> Iterator["Run"]:
     """Only the first rank touches the folder, and not before the request has proved sound."""
     with ExitStack() as held:
-        path = request.folder / FILE_NAME
-        is_resumed = ranks.is_first and path.exists()
+        is_resumed = ranks.is_first and has_checkpoint(request.folder)
         if is_resumed:
             _claim(request.folder, held)
         saved = ranks.from_first(load_checkpoint(request.folder) if is_resumed else None)
@@ -118,7 +117,7 @@ def open_run(request: Request, device: ck.Device, ranks: Ranks) -> Iterator["Run
             raise InputError("the ranks were not all given the same text and options")
         if ranks.is_first and not is_resumed:
             _claim(request.folder, held)
-            if path.exists():
+            if has_checkpoint(request.folder):
                 raise InputError(f"another run has just trained in {request.folder}")
         yield Run(request.folder, start, text, device, ranks)
 

@@ -69,7 +69,7 @@ class Tokenizer:
     def from_file(path: Path) -> "Tokenizer":
         try:
             return Tokenizer(json.loads(path.read_bytes()))
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
     def encode(self, text: str) -> NDArray[Any]:
