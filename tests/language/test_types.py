@@ -167,7 +167,8 @@ def test_constants_are_read_at_first_use(printed, monkeypatch):
     monkeypatch.setitem(globals(), "SCALE", 3)
     monkeypatch.setitem(globals(), "OFFSETS", [0, 0])
     later = 0
-    assert printed(show, np.int32(1)) + printed(show, np.int64(1)) == ["122", "122"]
+    with pytest.warns(RuntimeWarning, match="OFFSETS, SCALE, later"):
+        assert printed(show, np.int32(1)) + printed(show, np.int64(1)) == ["122", "122"]
 
 
 @ck.func

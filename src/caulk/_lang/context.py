@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from caulk._errors import CompileError
 from caulk._ir.builder import Builder
 from caulk._ir.nodes import Block
+from caulk._lang.captures import Captures
 from caulk._lang.host import HostProgram
 from caulk._lang.source import Func
 from caulk._lang.values import ArrayRef
@@ -25,6 +26,7 @@ class KernelState:
     grid: "Grid"
     debug: bool
     fault_cell: ArrayRef
+    captures: Captures
     written: set[int] = field(default_factory=set)  # arguments
     array_names: dict[int, str] = field(default_factory=dict)  # by argument
     faults: dict[int, Any] = field(default_factory=dict)  # what the kernel may report, by code
@@ -41,6 +43,7 @@ class Context:
         self, builder: Builder, invoke: Callable[..., Any], kernel: KernelState | None = None
     ) -> None:
         self.builder = builder
+        self.captures = kernel.captures if kernel else Captures()
         self.depth = 0  # of inlined calls
         self.in_library = True  # whether the statement being translated is Caulk's own
         self._invoke = invoke

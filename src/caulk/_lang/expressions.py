@@ -16,6 +16,7 @@ from caulk._lang.calls import call_object
 from caulk._lang.context import Context
 from caulk._lang.convert import as_number, truth
 from caulk._lang.dtypes import BOOL
+from caulk._lang.enclosed import MISSING
 from caulk._lang.flow import Flow, Names
 from caulk._lang.source import Source
 from caulk._lang.tiles import arithmetic as tiles
@@ -123,9 +124,9 @@ class Expressions(Flow, ABC):
             return value
         if node.id in self.source.function.__code__.co_varnames:
             raise merge.UNASSIGNED.error(node.id)
-        if node.id not in self.source.enclosing:
+        if (value := self.context.captures.name(self.source, node.id)) is MISSING:
             raise CompileError(f"{node.id} is not defined")
-        return self.source.enclosing[node.id]
+        return value
 
     def on_Tuple(self, node: ast.Tuple) -> Any:
         return self.values(node.elts)
@@ -166,9 +167,10 @@ class Expressions(Flow, ABC):
             return tiles.attribute(self.context, owner, node.attr)
         if isinstance(owner, Typed) and node.attr == "dtype":
             return owner.dtype
-        if isinstance(owner, RunTime) or not hasattr(owner, node.attr):
+        value = MISSING if isinstance(owner, RunTime) else self.context.captures.attribute(owner, node.attr)
+        if value is MISSING:
             raise CompileError(f"{ast.unparse(node.value)} is {describe(owner)}, which has no .{node.attr}")
-        return getattr(owner, node.attr)
+        return value
 
     def on_Subscript(self, node: ast.Subscript) -> Any:
         return self.subscript(self.visit(node.value), self.visit(node.slice))

@@ -1,14 +1,14 @@
 """Functions written in the kernel language, and their source."""
 
 import ast
-import builtins
 import functools
 import inspect
 import linecache
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from caulk._errors import CompileError, Location
@@ -17,7 +17,7 @@ _PACKAGE = __name__.partition(".")[0] + "."
 
 
 class Source:
-    """A Python function's syntax tree and the constants around it, each read when first needed."""
+    """A Python function's syntax tree and annotations, each read when first needed."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not isinstance(function, FunctionType):
@@ -54,28 +54,31 @@ class Source:
         return inspect.signature(self.function)
 
     @cached_property
-    def enclosing(self) -> dict[str, Any]:
-        """The outer names that the function mentions, as they stand at its first use."""
-        function = self.function
-        outer = vars(builtins) | function.__globals__
-        found = {name: outer[name] for name in names_in(function.__code__) if name in outer}
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            try:
-                found[name] = cell.cell_contents
-            except ValueError:
-                found.pop(name, None)
-        return {name: _frozen(value) for name, value in found.items()}
+    def annotating_names(self) -> frozenset[str]:
+        """Those in the annotations of locals, which Python never evaluates, and so leaves out of the code."""
+        with suppress(CompileError):
+            found = [each.annotation for each in ast.walk(self.tree) if isinstance(each, ast.AnnAssign)]
+            return frozenset(
+                name.id for each in found for name in ast.walk(each) if isinstance(name, ast.Name)
+            )
+        return frozenset()
 
     @cached_property
     def annotations(self) -> dict[str, Any]:
         found = inspect.get_annotations(self.function)
-        return {name: self.resolve(found[name]) for name in found if name in self.signature.parameters}
+        cells = {}
+        for name, cell in zip(
+            self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):
+                cells[name] = cell.cell_contents
+        return {name: self.resolve(found[name], cells) for name in found if name in self.signature.parameters}
 
-    def resolve(self, annotation: Any) -> Any:
+    def resolve(self, annotation: Any, names: dict[str, Any]) -> Any:
         if not isinstance(annotation, str):
             return annotation
         try:
-            return eval(annotation, self.function.__globals__, dict(self.enclosing))
+            return eval(annotation, self.function.__globals__, names)
         except Exception as error:
             message = f"the annotation {annotation!r} cannot be evaluated: {error}"
             raise CompileError(message, location=self.location(self.tree)) from None
@@ -137,14 +140,3 @@ def _definitions(text: str) -> dict[tuple[int, str], ast.FunctionDef]:
         for part in ("body", "orelse", "handlers", "finalbody", "cases"):
             statements += getattr(node, part, ())
     return found
-
-
-def names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from names_in(inner)
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if type(value) in (list, tuple) else value

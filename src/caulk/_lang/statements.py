@@ -68,9 +68,10 @@ class Frame(Expressions):
             self.assign(node.target, value)
 
     def _annotation(self, node: ast.expr) -> Any:
-        """Python never evaluates a local's annotation, so its names are not among the function's own."""
         first = next((each.id for each in ast.walk(node) if isinstance(each, ast.Name)), None)
-        return self.visit(node) if first in self.scope else self.source.resolve(ast.unparse(node))
+        if first in self.scope:
+            return self.visit(node)
+        return self.source.resolve(ast.unparse(node), self.context.captures.names(self.source))
 
     def on_AugAssign(self, node: ast.AugAssign) -> None:
         symbol, target = self.symbol(node.op), node.target

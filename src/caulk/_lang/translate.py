@@ -14,6 +14,7 @@ from caulk._ir.nodes import EntryPoint, Function, Global, Instruction, Module, V
 from caulk._ir.opcodes import ACCESS_CHAINS, writes_first_operand
 from caulk._ir.types import U32, Member, Pointer, Struct, Vector
 from caulk._lang import arrays, dtypes
+from caulk._lang.captures import Captures
 from caulk._lang.context import Context, KernelState
 from caulk._lang.convert import cast
 from caulk._lang.dtypes import DType
@@ -23,7 +24,7 @@ from caulk._lang.host import TENSOR_MAP, HostProgram, Packer, Word
 from caulk._lang.library.long_loops import guard_long_loops
 from caulk._lang.source import Source
 from caulk._lang.statements import Frame
-from caulk._lang.values import ArrayRef, Storage, Typed, rebuild_tuple
+from caulk._lang.values import ArrayRef, Storage, Typed
 from caulk._target import Feature, Target
 
 FAULT_SLOT = -1
@@ -57,6 +58,11 @@ class ConstParameter:
     key: Any
 
 
+class Program(NamedTuple):
+    source: Source
+    captures: Captures
+
+
 @dataclass
 class Translation:
     module: Module | None  # which the disk cache does not keep
@@ -70,7 +76,7 @@ class Translation:
 
 
 def translate(
-    source: Source,
+    program: Program,
     parameters: dict[str, Any],
     arguments: Sequence[Any],
     geometry: Geometry,
@@ -79,13 +85,18 @@ def translate(
     *,
     debug: bool = False,
 ) -> Translation:
-    """`parameters` gives each name a parameter as above, or a tuple of them; they index `arguments`."""
+    """`parameters` gives each name a parameter as above, which indexes `arguments`.
+
+    That of a tuple is a plain tuple: its class as a constant, and then its items' parameters.
+    """
+    source, captures = program
     function = Function(source.name)
     prologue, builder = Builder(), Builder()
     host = HostProgram(prologue, arguments, grid)
     buffers = {FAULT_SLOT: Storage("fault", "StorageBuffer")}
     fault_cell = ArrayRef(buffers[FAULT_SLOT], dtypes.UINT32, (1,), (1,))
-    state = KernelState(target, host, Grid(prologue, host, geometry), debug or target.interpreted, fault_cell)
+    debug = debug or target.interpreted
+    state = KernelState(target, host, Grid(prologue, host, geometry), debug, fault_cell, captures)
     context = Context(builder, invoke, state)
     names = {name: _receive(context, name, parameter, buffers) for name, parameter in parameters.items()}
     Frame(context, source, names).run_kernel()
@@ -133,7 +144,8 @@ def _receive(context: Context, name: str, parameter: Any, buffers: dict[int, Sto
             if parameter.dtype is None
             else Typed(cast(context, number, parameter.dtype).value, parameter.dtype)
         )
-    return rebuild_tuple(parameter, [_receive(context, name, item, buffers) for item in parameter])
+    record, *items = (_receive(context, name, item, buffers) for item in parameter)
+    return tuple.__new__(record, items)
 
 
 def _receive_array(context: Context, parameter: ArrayParameter, storage: Storage) -> ArrayRef:

@@ -145,9 +145,14 @@ def is_weak_float(value: Any) -> bool:
     return type(value.value if isinstance(value, Host) else value) in (float, WeakFloat)
 
 
-def rebuild_tuple(model: tuple[Any, ...], items: Any) -> tuple[Any, ...]:
-    """`items` as a tuple of the same class as `model`, which may be a named tuple."""
-    return type(model)(*items) if hasattr(model, "_fields") else tuple(items)
+def is_rebuildable(value: Any) -> bool:
+    """Whether it is a list, a tuple or a named tuple, and so has no more to it than its class and items."""
+    return type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_fields"))
+
+
+def rebuild_tuple(model: Any, items: Any) -> tuple[Any, ...]:
+    """`items` as a tuple of the same class as `model`, which may be a named tuple. No constructor runs."""
+    return tuple.__new__(type(model), items) if hasattr(model, "_fields") else tuple(items)
 
 
 def describe(value: Any) -> str:

@@ -1,17 +1,17 @@
 """Checks a launch's arguments, and describes them in the terms that a kernel is specialised on."""
 
 import inspect
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from caulk._lang import dtypes
+from caulk._lang.constants import constant_key
 from caulk._lang.dtypes import DType
 from caulk._lang.functions import annotated_dtype, is_const
 from caulk._lang.source import Func, Source
 from caulk._lang.translate import ArrayParameter, ArrayType, ConstParameter, ScalarParameter
-from caulk._lang.values import rebuild_tuple
+from caulk._lang.values import is_rebuildable, rebuild_tuple
 from caulk._runtime.array import Array
 
 
@@ -77,7 +77,8 @@ class Arguments:
             )
             self.has_host_arrays = True
         elif isinstance(value, tuple):
-            return rebuild_tuple(value, [self._describe(item, declared) for item in value])
+            record = type(value) if hasattr(value, "_fields") else tuple
+            return ConstParameter(record, record), *[self._describe(item, declared) for item in value]
         elif value is None:
             return ConstParameter(None, None)
         else:
@@ -130,15 +131,20 @@ def _scalar(position: int, value: Any, declared: Declared) -> ScalarParameter:
 
 
 def _constant(value: Any, name: str) -> ConstParameter:
-    """The key tells apart what Python's equality does not: 1, 1.0 and True; 0.0 and -0.0."""
-    if type(value) in (tuple, list):
-        items = [_constant(item, name) for item in value]
-        return ConstParameter(tuple(item.value for item in items), tuple(item.key for item in items))
-    if dtypes.is_dtype(value):
-        value = dtypes.as_dtype(value)
-    if isinstance(value, Array) or not isinstance(value, Hashable):
+    value = _canonical(value, name)
+    key = constant_key(value)
+    try:
+        hash(key)
+    except TypeError as error:
+        raise TypeError(f"{name} is a ck.Const, so no part of it may be mutable: {error}") from None
+    return ConstParameter(value, key)
+
+
+def _canonical(value: Any, name: str) -> Any:
+    if is_rebuildable(value):
+        return rebuild_tuple(value, [_canonical(item, name) for item in value])
+    if isinstance(value, Array) or type(value).__hash__ is None:
         raise TypeError(
             f"{name} is a ck.Const: a number, tuple, dtype or @ck.func, not {type(value).__name__}"
         )
-    is_number = isinstance(value, float | np.generic | np.dtype)
-    return ConstParameter(value, (type(value), repr(value) if is_number else value))
+    return dtypes.as_dtype(value) if dtypes.is_dtype(value) else value

@@ -12,11 +12,11 @@ from caulk._ir.nodes import Variable
 from caulk._ir.printer import print_module
 from caulk._ir.types import decoration
 from caulk._lang.grid import Geometry
-from caulk._lang.source import Source
 from caulk._lang.translate import (
     FAULT_SLOT,
     ArrayParameter,
     ConstParameter,
+    Program,
     ScalarParameter,
     Translation,
     translate,
@@ -111,11 +111,11 @@ def surplus_slots(translation: Translation, sizes: Sequence[int], target: Target
 
 
 def translate_for_absent_device(
-    source: Source, parameters: dict[str, Any], values: list[Any], geometry: Geometry, target: Target
+    program: Program, parameters: dict[str, Any], values: list[Any], geometry: Geometry, target: Target
 ) -> Translation:
     """Translates as a launch on that hardware would, where surplus arrays would share a buffer."""
     grid = (geometry.group, (0,) * len(geometry.group), geometry.group)
-    translation = translate(source, parameters, values, geometry, grid, target, debug=is_debugging())
+    translation = translate(program, parameters, values, geometry, grid, target, debug=is_debugging())
     surplus = surplus_slots(translation, range(len(values)), target)
     if not surplus:
         return translation
@@ -128,4 +128,4 @@ def translate_for_absent_device(
         return parameter if is_leaf else rebuild_tuple(parameter, list(map(share, parameter)))
 
     parameters = {name: share(parameter) for name, parameter in parameters.items()}
-    return translate(source, parameters, values, geometry, grid, target, debug=is_debugging())
+    return translate(program, parameters, values, geometry, grid, target, debug=is_debugging())

@@ -19,8 +19,10 @@ import ml_dtypes
 import numpy as np
 
 from caulk._errors import CompileError
+from caulk._lang.constants import constant_key
 from caulk._lang.context import Builtin
-from caulk._lang.source import Func, Source, names_in
+from caulk._lang.enclosed import MISSING, mentions, outer_names, present_value
+from caulk._lang.source import Func, Source
 from caulk._lang.translate import ConstParameter
 
 _PACKAGE = Path(__file__).parent.parent
@@ -35,7 +37,7 @@ _VERSIONED = {
     "collections",
     "_collections",
 }
-_PLAIN = (type(None), bool, int, float, str, bytes, range, type(...))
+_PLAIN = (type(None), bool, int, str, bytes, range, type(...))
 _ABOUT_A_CLASS = {
     "__dict__",
     "__weakref__",
@@ -80,7 +82,9 @@ class _Describer:
 
     def add(self, value: Any) -> None:
         kind = type(value)
-        if kind in _PLAIN or isinstance(value, np.generic | np.dtype):
+        if kind is float or isinstance(value, np.generic):
+            self.words.append(repr(constant_key(value)))
+        elif kind in _PLAIN or isinstance(value, np.dtype):
             self.words.append(f"{kind.__name__} {value!r}")
         elif isinstance(value, tuple | list):
             self._add_all(kind, value)
@@ -153,9 +157,10 @@ class _Describer:
         self.words.append(f"{function.__module__}.{function.__qualname__}:{function.__code__.co_firstlineno}")
         if source.is_library and not function.__closure__:
             return
-        outer, self._names = self._names, frozenset(names_in(function.__code__))
+        outer, self._names = self._names, mentions(function.__code__).attributes
         self.words += [function.__code__.co_filename, source.text]
-        enclosing = sorted(source.enclosing.items(), key=lambda item: item[0])
+        present = [(name, present_value(function, name)) for name in outer_names(function, source)]
+        enclosing = [(name, value) for name, value in present if value is not MISSING]
         self._add_all(None, [enclosing, source.annotations, function.__defaults__, function.__kwdefaults__])
         self._names = outer
 

@@ -3,17 +3,21 @@
 import functools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from caulk._errors import CompileError
 from caulk._lang.builtins.position import AxisError
+from caulk._lang.captures import Capture, Captures
+from caulk._lang.enclosed import Watch
 from caulk._lang.grid import Geometry
 from caulk._lang.source import Source
-from caulk._lang.translate import FAULT_SLOT, translate
-from caulk._runtime import staging, tracing
+from caulk._lang.translate import FAULT_SLOT, ConstParameter, Program, translate
+from caulk._runtime import recording, staging, tracing
 from caulk._runtime.arguments import Arguments, Signature
 from caulk._runtime.array import Array
 from caulk._runtime.compiler import CompiledKernel, is_debugging, surplus_slots, translate_for_absent_device
@@ -25,7 +29,7 @@ from caulk._runtime.function_tracing import refuse_while_tracing
 from caulk._runtime.grid import Piece, as_extent, choose_group, pieces_of
 from caulk._runtime.layout import Sizes
 from caulk._runtime.observers import announce_launched
-from caulk._runtime.recording import Capture, Scalars, Step
+from caulk._runtime.recording import Scalars, Step
 from caulk._runtime.shortcut import Launch, Shortcut
 from caulk._runtime.variants import Variant
 from caulk._target import Target, named_target
@@ -40,7 +44,7 @@ class _Launcher:
 
     __slots__ = ("_chain", "_kernel", "_where", "launch")
 
-    def __init__(self, kernel: "Kernel", size: Any, group: Any, device: Device | None) -> None:
+    def __init__(self, kernel: "Kernel", size: Any, group: Any, device: Device | None, *_: Any) -> None:
         sizes = as_extent(size, "size", 0)
         groups = None if group is None else as_extent(group, "group", 1)
         if groups is not None and len(groups) != len(sizes):
@@ -65,12 +69,22 @@ class _Launcher:
                 self._chain = [*kept, shortcut]
 
 
+class _Kind(NamedTuple):
+    """The variants for one device, geometry and set of parameters, which differ in their guards."""
+
+    program: Program
+    digest: bytes | None
+    variants: list[Variant]
+
+
 class Kernel:
     """A Python function that runs once for each work item. It is compiled when first launched."""
 
     def __init__(self, function: Callable[..., None]) -> None:
         self._source = Source(function)
-        self._variants: dict[Any, tuple[bytes | None, list[Variant]]] = {}
+        self._variants: dict[Any, _Kind] = {}
+        self._captured: dict[ConstParameter | None, Capture] = {}  # the kernel's own is under None
+        self._has_compiled = False
         self._launchers = functools.lru_cache(_MOST_LAUNCHERS, typed=True)(functools.partial(_Launcher, self))
         functools.update_wrapper(self, function)
 
@@ -91,8 +105,11 @@ class Kernel:
     def over(self, size: Any, group: Any = None, device: Device | str | None = None) -> Callable[..., None]:
         """A function of the kernel's arguments that runs exactly `size` work items, in groups of `group`."""
         chosen = None if device is None else open_device(device)
+        # The cache tells 4.0 from 4 only among its own arguments, so the numbers are given again as those.
+        sizes = size if isinstance(size, tuple) else ()
+        groups = group if isinstance(group, tuple) else ()
         try:
-            return self._launchers(size, group, chosen).launch
+            return self._launchers(size, group, chosen, *sizes, *groups).launch
         except TypeError:  # perhaps only a list, which cannot be a key
             pass
         return _Launcher(self, size, group, chosen).launch
@@ -113,9 +130,12 @@ class Kernel:
         while True:  # without a group, the launch has as many axes as the kernel asks about
             geometry = Geometry(choose_group((1024,) * rank, groups, target))
             try:
-                translation = translate_for_absent_device(
-                    self._source, self._named(arguments), values, geometry, target
-                )
+                with self._first_use():
+                    program = self._program(arguments)
+                    program.captures.check()
+                    translation = translate_for_absent_device(
+                        program, self._named(arguments), values, geometry, target
+                    )
                 return CompiledKernel(self._source.name, translation, geometry, target)
             except AxisError:
                 if groups or rank == 3:
@@ -125,18 +145,55 @@ class Kernel:
     def _named(self, arguments: Arguments) -> dict[str, Any]:
         return dict(zip(self._source.signature.parameters, arguments.parameters, strict=True))
 
+    @contextmanager
+    def _first_use(self) -> Iterator[None]:
+        """A kernel that has never compiled reads its names again, since their values may be the fault."""
+        try:
+            yield
+        except CompileError:
+            if not self._has_compiled:
+                self._captured.clear()
+                self._variants.clear()
+            raise
+        self._has_compiled = True
+
+    def _program(self, arguments: Arguments) -> Program:
+        name = self._source.name
+        if None not in self._captured:
+            remedy = f"Define {name} again, or pass what changes as an argument."
+            self._captured[None] = Capture(self, Watch(f"the kernel {name}", remedy), name)
+        captures = [self._captured[None]]
+        for label, each in self._named(arguments).items():
+            if isinstance(each, ConstParameter):
+                if each not in self._captured:
+                    watch = Watch(
+                        f"this {label} in the kernel {name}", f"Define what is passed as {label} again."
+                    )
+                    self._captured[each] = Capture(each.value, watch, label, captures[0].found.attributes)
+                captures.append(self._captured[each])
+        return Program(self._source, Captures(captures))
+
+    def _kind(self, device: Device, geometry: Geometry, arguments: Arguments) -> _Kind:
+        key = device, geometry, arguments.parameters
+        if (kind := self._variants.get(key)) is None:
+            program, target = self._program(arguments), device.target
+            described = self._source, program.captures.contents, arguments.parameters, geometry, target
+            digest = None if target.interpreted else fingerprint(*described, is_debugging())
+            stored = Variant.stored(self._source.name, geometry, device, digest) if digest else ()
+            kind = self._variants[key] = _Kind(program, digest, list(stored))
+        return kind
+
     def _variant(
-        self, device: Device, geometry: Geometry, arguments: Arguments, grid: Any, *, must_run: bool = False
+        self,
+        kind: _Kind,
+        device: Device,
+        geometry: Geometry,
+        arguments: Arguments,
+        grid: Any,
+        *,
+        must_run: bool = False,
     ) -> tuple[Variant, bytes]:
-        kind, name = (device, geometry, arguments.parameters), self._source.name
-        if kind not in self._variants:
-            described = self._source, arguments.parameters, geometry, device.target, is_debugging()
-            digest = None if device.target.interpreted else fingerprint(*described)
-            self._variants[kind] = (
-                digest,
-                list(Variant.stored(name, geometry, device, digest)) if digest else [],
-            )
-        digest, variants = self._variants[kind]
+        name, digest, variants = self._source.name, kind.digest, kind.variants
         number = len(variants)
         for at, variant in enumerate(variants):
             if (scalars := variant.translation.pack_scalars(arguments.values, grid)) is not None:
@@ -146,7 +203,7 @@ class Kernel:
                 break
         started = time.perf_counter()
         translation = translate(
-            self._source,
+            kind.program,
             self._named(arguments),
             arguments.values,
             geometry,
@@ -172,12 +229,15 @@ class Kernel:
         group = choose_group(size, group, device.target)
         originals = arguments.values
         if has_host_arrays := arguments.has_host_arrays:
-            if not isinstance(device._queue.recording, Capture):  # to a plan they are constants
+            if not isinstance(device._queue.recording, recording.Capture):  # to a plan they are constants
                 device._queue.refuse_while_recording("a launch with NumPy arrays")
             args = staging.substitute(args, staging.upload_host_arrays(device, originals))
             arguments = Arguments(self._signature, args)
         geometry = Geometry(group)
-        variant, _ = self._variant(device, geometry, arguments, (size, (0,) * len(size), group))
+        with self._first_use():
+            kind = self._kind(device, geometry, arguments)
+            kind.program.captures.check()
+            variant, _ = self._variant(kind, device, geometry, arguments, (size, (0,) * len(size), group))
         translation = variant.translation
         outputs = [at for at in sorted(translation.written) if isinstance(originals[at], np.ndarray)]
         if any(not originals[at].flags.writeable for at in outputs):
@@ -188,7 +248,8 @@ class Kernel:
             is_plain = len(pieces) == 1 and not (
                 pieces[0].is_edge or has_host_arrays or device._queue.recording
             )
-            if is_plain and variant.can_run and (shortcut := variant.shortcut(args, arguments)):
+            watches = kind.program.captures.watches
+            if is_plain and variant.can_run and (shortcut := variant.shortcut(args, arguments, watches)):
                 return shortcut, pieces[0]
         else:
             surplus = surplus_slots(translation, [buffer.size for buffer in arguments.buffers], device.target)
@@ -211,7 +272,8 @@ class Kernel:
         pieces = pieces_of(size, geometry.group, device.limits.group_counts, exact)
         for piece in pieces:
             shape = Geometry(geometry.group, edge=True) if piece.is_edge else geometry
-            variant, scalars = self._variant(device, shape, arguments, piece.grid, must_run=True)
+            kind = self._kind(device, shape, arguments)
+            variant, scalars = self._variant(kind, device, shape, arguments, piece.grid, must_run=True)
             translation = variant.translation
             used = [
                 queue.fault_cell() if slot == FAULT_SLOT else arguments.buffers[slot]

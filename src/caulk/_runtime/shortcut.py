@@ -1,10 +1,11 @@
 """The path of a launch that is like an earlier one: generated Python, which checks that and starts it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
+from caulk._lang.enclosed import Watch
 from caulk._lang.translate import FAULT_SLOT, ArrayParameter, ConstParameter, ScalarParameter, Translation
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
@@ -28,6 +29,7 @@ def shortcut(piece, otherwise):
         if not ({conditions}) or local.recording is not None or trace() is not None or observer():
             REFUSE
         {steps}
+        {checks}
         with queue.lock:
             fill({memories}{scalars})
             if start():
@@ -74,10 +76,13 @@ def make_shortcut(
     parameters: tuple[Any, ...],
     translation: Translation,
     program: Program,
+    watches: Sequence[Watch],
 ) -> Shortcut:
     packer = translation.pack_scalars
     scope: dict[str, Any] = {
         **packer.scope,
+        **{f"check{at}": watch.check for at, watch in enumerate(watches)},
+        "__name__": __name__,
         "device": device,
         "trace": current_trace.get,
         "local": device._queue.local,
@@ -91,6 +96,7 @@ def make_shortcut(
         names=", ".join(f"a{at}" for at in range(len(args))),
         conditions=" and ".join(_conditions(args, parameters, scope)),
         steps="\n        ".join(packer.steps),
+        checks="; ".join(f"check{at}()" for at in range(len(watches))),
         scalars=packer.result,
         memories="".join(f"a{holders[slot]}._allocation.memory, " for slot in translation.slots),
     )

@@ -5,7 +5,7 @@ their guards are numbered from 0.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -13,6 +13,7 @@ from typing import Any
 
 from caulk._errors import Location
 from caulk._lang.dtypes import IR_TYPES
+from caulk._lang.enclosed import Watch
 from caulk._lang.grid import Geometry
 from caulk._lang.host import Packer
 from caulk._lang.reports import Field, Report
@@ -60,13 +61,15 @@ class Variant:
         announce_compiled(self._name)
         return program
 
-    def shortcut(self, args: tuple[Any, ...], arguments: Arguments) -> Shortcut | None:
+    def shortcut(
+        self, args: tuple[Any, ...], arguments: Arguments, watches: Sequence[Watch]
+    ) -> Shortcut | None:
         types = tuple(map(type, args))
         if types not in self._shortcuts:
             if not can_take_shortcut(args, arguments.parameters, self.translation):
                 return None
             self._shortcuts[types] = make_shortcut(
-                self._device, args, arguments.parameters, self.translation, self.program
+                self._device, args, arguments.parameters, self.translation, self.program, watches
             )
         return self._shortcuts[types]
 
