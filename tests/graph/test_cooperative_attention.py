@@ -10,7 +10,7 @@ from attention_checks import check_attention
 import caulk as ck
 from caulk._graph import attention
 from caulk._kernels import cooperative_attention
-from caulk._kernels.attention import Inputs
+from caulk._kernels.attention import Inputs, Masking
 
 check = partial(check_attention, dtype=np.float16, tolerance=0.005)
 
@@ -21,7 +21,9 @@ def test_in_small_tiles(monkeypatch, causal, lengths):
     shapes = [each for each in device.target.matrices if each[3:] == ("float16", "float32")]
     if not shapes:
         pytest.skip("this lavapipe has no cooperative matrices")
-    plan = cooperative_attention.CooperativePlan(np.dtype(np.float16), 16, causal, shapes[0], 8, 2, 8)
+    plan = cooperative_attention.CooperativePlan(
+        np.dtype(np.float16), 16, Masking(causal), shapes[0], 8, 2, 8
+    )
     monkeypatch.setattr(attention, "_cooperative", lambda *_: plan)
     check(device, causal, lengths, 16)
 
@@ -36,8 +38,8 @@ def test_on_a_gpu(gpu, causal, lengths, depth):
 
 def test_it_compiles_for_amd(tmp_path):
     target, x = ck.target("rx7900"), np.zeros((1, 1, 64, 64), np.float16)
-    plan = cooperative_attention.CooperativePlan(x.dtype, 64, True, target.matrices[1], 64, 4, 64)
-    inputs = Inputs(x, x, x, None, np.zeros((1, 1, 64), np.float32))
+    plan = cooperative_attention.CooperativePlan(x.dtype, 64, Masking(True), target.matrices[1], 64, 4, 64)
+    inputs = Inputs(x, x, x, None, *np.zeros((2, 1, 1, 64), np.float32))
     compiled = cooperative_attention._attend_cooperatively.compile(
         target, inputs, x, 1.0, plan, group=plan.items
     )

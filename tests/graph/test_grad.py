@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import caulk as ck
 from caulk import ops
-from caulk._graph import derivatives
+from caulk._graph import elementwise_slopes
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,7 @@ def check(function, *shapes, low=0.1):
         )
 
 
-@pytest.mark.parametrize("name", sorted(derivatives._ELEMENTWISE))
+@pytest.mark.parametrize("name", sorted(elementwise_slopes.NAMES.values()))
 def test_elementwise(name):
     if name.startswith("gelu"):
         check(lambda x: ops.gelu(4 * x, approximate=name == "gelu_tanh"), 6, low=-0.4)

@@ -77,7 +77,9 @@ check = partial(check_attention, dtype=ck.bfloat16, tolerance=0.02)
 
 
 def test_with_the_instructions_spelt_out(monkeypatch):
-    monkeypatch.setattr(attention, "_on_units", lambda _, __, causal: SpeltOut(ck.bfloat16, 16, causal, None))
+    monkeypatch.setattr(
+        attention, "_on_units", lambda _, __, masking: SpeltOut(ck.bfloat16, 16, masking, None)
+    )
     check(ck.device("check"), True, (70, 70), 16)
 
 

@@ -1,5 +1,6 @@
 """What an array's operators do: compute, assign, and index by arrays."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -22,6 +23,9 @@ from caulk._runtime.recording import Step
 
 _MOST_BYTES_BY_DRIVER = 1 << 20  # a GPU's copy engine can be several times slower than a kernel
 _OPERANDS = (Array, Traced, np.ndarray, np.generic, int, float, list, tuple)
+_BEYOND = 1 << 64  # every integer dtype
+_MIRRORED = {"less": "greater", "less_equal": "greater_equal", "equal": "equal", "not_equal": "not_equal"}
+_MIRRORED |= {mirrored: name for name, mirrored in _MIRRORED.items()}
 
 
 def compute(name: str, *operands: Any) -> Any:
@@ -30,11 +34,42 @@ def compute(name: str, *operands: Any) -> Any:
         return _OTHERS[name](*operands)
     if not isinstance(operands[0], _OPERANDS) or not isinstance(operands[-1], _OPERANDS):
         return NotImplemented
-    return perform(name, applying(name), operands)
+    return elementwise(name, operands)
+
+
+def elementwise(name: str, operands: tuple[Any, ...]) -> Any:
+    if name in _MIRRORED:
+        operands = _comparable(name, *operands)
+    return perform(name, _applying(name), operands)
+
+
+def _comparable(name: str, a: Any, b: Any) -> tuple[Any, Any]:
+    """Where a Python float meets integers, it becomes an integer with which they compare alike."""
+    if _is_weak_float(b) and _has_integers(a):
+        return a, _as_bound(name, b)
+    if _is_weak_float(a) and _has_integers(b):
+        return _as_bound(_MIRRORED[name], a), b
+    return a, b
+
+
+def _is_weak_float(x: Any) -> bool:
+    return isinstance(x, float) and not isinstance(x, np.generic)
+
+
+def _has_integers(x: Any) -> bool:
+    return (x if hasattr(x, "dtype") else np.asarray(x)).dtype.kind in "biu"
+
+
+def _as_bound(name: str, number: float) -> int:
+    """For the right side of a comparison."""
+    if math.isnan(number) or (name == _MIRRORED[name] and not number.is_integer()):
+        return -_BEYOND if name in ("less", "less_equal") else _BEYOND
+    number = min(max(number, -_BEYOND), _BEYOND)
+    return math.ceil(number) if name in ("less", "greater_equal") else math.floor(number)
 
 
 @cache
-def applying(name: str) -> Effect:
+def _applying(name: str) -> Effect:
     return lambda trace, *operands: ops.apply(name, *map(trace.operand, operands))
 
 
@@ -46,7 +81,7 @@ def _fitted(value: Tensor, shape: Sizes, dtype: DType) -> Tensor:
 
 
 def _write(destination: Traced, place: Layout | Selection, value: Tensor) -> None:
-    if destination.size and any(not step for _, step in destination._layout.runs()):
+    if destination._layout.is_broadcast:
         raise ValueError("a broadcast array cannot be assigned to, because its elements share memory")
     shape = place.shape if isinstance(place, Layout) else place.start.shape
     destination._memory.write(place, _fitted(value, shape, destination.dtype))

@@ -13,9 +13,9 @@ from caulk._graph.calls import call
 from caulk._graph.launching import power_of_two_below
 from caulk._graph.networks import softmax
 from caulk._graph.ops import widened
-from caulk._graph.origins import with_gradient
+from caulk._graph.origins import differentiated_as, with_gradient
 from caulk._graph.tensor import Tensor
-from caulk._kernels.attention import Inputs, Slopes, WalkingPlan
+from caulk._kernels.attention import OVERWHELMING, Inputs, Masking, Slopes, WalkingPlan
 from caulk._kernels.cooperative_attention import CooperativePlan
 from caulk._kernels.matmul.problem import Operand
 from caulk._kernels.split_attention import SplitPlan
@@ -35,6 +35,7 @@ _FEWEST_KEYS_TO_SPLIT = 16
 _KEYS_IN_PART = 1024  # fewer take a group less time than a second launch would
 _TILE_BYTES = 16384
 _BY_POSITION = (0, 2, 1, 3)
+_PLAIN = Masking()
 
 
 def attention(
@@ -43,7 +44,7 @@ def attention(
     values: Tensor,
     mask: Tensor | None = None,
     *,
-    causal: bool = False,
+    masking: Masking = _PLAIN,
     scale: float | None = None,
     lengths: Tensor | None = None,
     starts: Tensor | None = None,
@@ -51,11 +52,11 @@ def attention(
 ) -> Tensor:
     """softmax(queries @ keys.mT * scale + mask) @ values, for operands of (…, position, depth).
 
-    A mask of bools keeps the pairs that are true. With `causal`, query i sees keys 0 to i. A query that sees
-    no key gives zeros. The result lies in memory with the axis before the positions after them.
+    A mask of bools keeps the pairs that are true, whatever the others' scores are. If the masking is causal,
+    query i sees keys 0 to i. The result lies in memory with the axis before the positions after them.
 
     `lengths` and `starts` are integers that broadcast with the leading axes. Keys past the length are never
-    read, and with `causal` query i sees keys 0 to start + i: by default the queries are the last keys.
+    read, and a causal query i sees keys 0 to start + i: by default the queries are the last keys.
     If `grouped`, the axis before the positions counts heads, and neighbouring ones share keys and values.
     """
     shapes = [each.shape for each in (queries, keys, values)]
@@ -76,21 +77,22 @@ def attention(
     operands = [by_head(ops.astype(queries, dtype), queries.shape[-2:])]
     operands += [by_head(ops.astype(each, dtype), each.shape[-2:], group) for each in (keys, values)]
     if mask is not None:
-        additive = ops.where(mask, 0.0, -math.inf) if mask.dtype == dtypes.BOOL else mask
-        operands.append(by_head(additive, (length, keys.shape[-2])))
+        if mask.dtype == dtypes.BOOL:
+            mask, masking = ops.where(mask, 0.0, -math.inf), replace(masking, replaces=True)
+        operands.append(by_head(mask, (length, keys.shape[-2])))
     if not keys.shape[-2] or not math.prod(result_shape):
         return ops.full(result_shape, 0, dtype)
     bounds = []
     if lengths is not None:
         bounds.append(by_head(lengths := _as_positions(lengths, keys.shape[-2]), ()))
-        if causal:
+        if masking.is_causal:
             bounds.append(by_head(lengths - length if starts is None else starts, ()))
     is_short = length <= _FEWEST_FOR_ROWS or max(length, keys.shape[-2]) <= _LONGEST
     if 0 < depth <= _DEEPEST >= values.shape[-1] and is_short:
-        result = _fused(operands, bounds, causal, scale)
+        result = _fused(operands, bounds, masking, scale)
     else:
-        plain, is_causal = _spelt_out(operands, bounds), causal and not bounds
-        result = ops.matmul(_weights(plain, is_causal, scale), widened(plain[2]), dtype)
+        plain, masking = _spelt_out(operands, bounds, masking)
+        result = ops.matmul(_weights(plain, masking, scale), widened(plain[2]), dtype)
     return ops.reshape(result, result_shape)
 
 
@@ -108,7 +110,9 @@ def _as_positions(lengths: Tensor, keys: int) -> Tensor:
     return ops.astype(ops.apply("minimum", ops.apply("maximum", lengths, 0), keys), dtypes.INT32)
 
 
-def _spelt_out(operands: list[Tensor], bounds: list[Tensor]) -> list[Tensor]:
+def _spelt_out(
+    operands: list[Tensor], bounds: list[Tensor], masking: Masking
+) -> tuple[list[Tensor], Masking]:
     """Operands that mean the same with no shared heads, and with the bounds in the mask."""
     queries, keys, values, *mask = operands
     batch, heads, length, _ = queries.shape
@@ -119,87 +123,102 @@ def _spelt_out(operands: list[Tensor], bounds: list[Tensor]) -> list[Tensor]:
 
     keys, values, at = repeated(keys), repeated(values), ops.arange(keys.shape[2])
     if not bounds:
-        return [queries, keys, values, *mask]
+        return [queries, keys, values, *mask], masking
     counts = at < bounds[0][..., None]
     keys, values = (ops.where(counts[..., None], each, 0) for each in (keys, values))
     is_seen = counts[:, :, None]
     if bounds[1:]:
         is_seen = is_seen & (at <= bounds[1][..., None, None] + ops.arange(length)[:, None])
     additive = ops.where(is_seen, mask[0] if mask else 0.0, -math.inf)
-    return [queries, keys, values, ops.broadcast_to(additive, (batch, heads, length, at.size))]
+    additive = ops.broadcast_to(additive, (batch, heads, length, at.size))
+    return [queries, keys, values, additive], replace(masking, is_causal=False)
 
 
-def _weights(operands: list[Tensor], causal: bool, scale: float) -> Tensor:
+def _weights(operands: list[Tensor], masking: Masking, scale: float) -> Tensor:
     queries, keys, _, *mask = operands
     scores = widened(queries) @ ops.moveaxis(widened(keys), -1, -2) * scale
-    scores = scores + ops.astype(mask[0], scores.dtype) if mask else scores
-    if causal:
+    if mask:
+        added = ops.astype(mask[0], scores.dtype)
+        scores = (
+            ops.where(added <= OVERWHELMING, added, scores + added) if masking.replaces else scores + added
+        )
+    if masking.is_causal:
         is_past = ops.arange(keys.shape[-2]) <= ops.arange(queries.shape[-2])[:, None]
         scores = ops.where(is_past, scores, -math.inf)
-    is_blind = ops.apply("equal", ops.reduce_axes("maximum", scores, -1, keepdims=True), -math.inf)
-    return ops.where(is_blind, 0, softmax(ops.where(is_blind, 0, scores)))
+    weights = softmax(scores)
+    if masking.zeroes == "blind":
+        highest = ops.reduce_axes("maximum", scores, -1, keepdims=True)
+        return ops.where(ops.apply("equal", highest, -math.inf), 0, weights)
+    return weights if masking.zeroes == "nothing" else ops.where(ops.apply("isnan", weights), 0, weights)
+
+
+def _slopes(operands: list[Tensor], slope: Tensor, masking: Masking, scale: float) -> list[Tensor]:
+    """Of each operand, through the whole matrix of scores."""
+    (queries, keys, values), slope = map(widened, operands[:3]), widened(slope)
+    weights, changes = _weights(operands, masking, scale), slope @ ops.moveaxis(values, -1, -2)
+    by_score = weights * (changes - ops.reduce_axes("add", weights * changes, -1, keepdims=True))
+    by_key, by_value = ops.moveaxis(by_score, -1, -2) @ queries, ops.moveaxis(weights, -1, -2) @ slope
+    return [by_score @ keys * scale, by_key * scale, by_value, by_score][: len(operands)]
 
 
 def _by_position(x: Tensor) -> tuple[tuple[int, ...], Any]:
     return tuple(x.shape[axis] for axis in _BY_POSITION), x.dtype
 
 
-def _fused(operands: list[Tensor], bounds: list[Tensor], causal: bool, scale: float) -> Tensor:
+def _fused(operands: list[Tensor], bounds: list[Tensor], masking: Masking, scale: float) -> Tensor:
     queries, _, values = operands[:3]
     batch, heads, length, _ = queries.shape
     outputs = [
-        ((batch, heads, length), widened(queries).dtype),
+        *[((batch, heads, length), widened(queries).dtype)] * 2,
         ((batch, length, heads, values.shape[-1]), values.dtype),
     ]
-    launch = partial(_launch_forward, causal, scale, len(operands))
-    log_totals, stored = call(launch, [*operands, *bounds], outputs, takes_views=True)
+    launch = partial(_launch_forward, masking, scale, len(operands))
+    *totals, stored = call(launch, [*operands, *bounds], outputs, takes_views=True)
     result = ops.permute_dims(stored, _BY_POSITION)
     if bounds or queries.shape[1] != values.shape[1]:  # which the backward kernels do not take
-        operands, causal = _spelt_out(operands, bounds), causal and not bounds
+        operands, masking = _spelt_out(operands, bounds, masking)
 
     def backward(slope: Tensor) -> list[Tensor]:
         products = widened(ops.permute_dims(slope, _BY_POSITION)) * widened(stored)
         alignments = ops.moveaxis(ops.reduce_axes("add", products, -1), 1, 2)
         found = call(
-            partial(_launch_backward, causal, scale),
-            [*operands, log_totals, slope, alignments],
+            partial(_launch_backward, masking, scale),
+            [*operands, *totals, slope, alignments],
             [_by_position(each) for each in operands[:3]],
             takes_views=True,
-            name="the gradient of attention",
         )
-        slopes = [ops.permute_dims(each, _BY_POSITION) for each in found]
-        if operands[3:]:
-            changes = widened(slope) @ ops.moveaxis(widened(operands[2]), -1, -2) - alignments[..., None]
-            slopes.append(_weights(operands, causal, scale) * changes)
-        return slopes
+        # The plain forms are computed only for the mask's slope, and for second derivatives.
+        plain = _slopes(operands, slope, masking, scale)
+        fused = (ops.permute_dims(each, _BY_POSITION) for each in found)
+        return [*map(differentiated_as, fused, plain), *plain[3:]]
 
     return with_gradient(result, operands, backward)
 
 
-def _inputs(arrays: Sequence[Array]) -> Inputs:
-    queries, keys, values, *mask, log_totals = arrays
-    return Inputs(queries, keys, values, mask[0] if mask else None, log_totals)
+def _inputs(operands: Sequence[Array], *others: Array) -> Inputs:
+    queries, keys, values, *mask = operands
+    return Inputs(queries, keys, values, mask[0] if mask else None, *others)
 
 
-def _launch_forward(causal: bool, scale: float, operands: int, *arrays: Array) -> None:
-    *given, log_totals, stored = arrays
-    inputs = Inputs(*_inputs([*given[:operands], log_totals])[:5], *given[operands:])
+def _launch_forward(masking: Masking, scale: float, operands: int, *arrays: Array) -> None:
+    *given, shifts, log_totals, stored = arrays
+    inputs = _inputs(given[:operands], shifts, log_totals, *given[operands:])
     out = stored.transpose(_BY_POSITION)
     plan = (
-        _split(inputs, causal)
-        or _cooperative(inputs, out, causal)
-        or _plan(inputs, [out], causal, is_backward=False)
+        _split(inputs, masking)
+        or _cooperative(inputs, out, masking)
+        or _plan(inputs, [out], masking, is_backward=False)
     )
     plan.forward(inputs, out, scale)
 
 
-def _split(inputs: Inputs, causal: bool) -> SplitPlan | None:
+def _split(inputs: Inputs, masking: Masking) -> SplitPlan | None:
     """Where the queries alone are too few to occupy the device, or to fill the rows of its groups."""
     target, dtype = inputs.keys.device.target, inputs.log_totals.dtype
     (*_, length, _), keys = inputs.queries.shape, inputs.keys.shape[2]
     if length > _FEWEST_FOR_ROWS or keys < _FEWEST_KEYS_TO_SPLIT:
         return None
-    walk, subgroup = _walking(inputs, [], causal, is_backward=False), usable_subgroup_size(target)
+    walk, subgroup = _walking(inputs, [], masking, is_backward=False), usable_subgroup_size(target)
     shortest = -(-keys // _LONGEST)
     if target.schedule == "cpu":
         return SplitPlan(replace(walk, rows=1, each=1, tile=0, unroll=4, has_key_mask=False), shortest)
@@ -218,7 +237,7 @@ def _split(inputs: Inputs, causal: bool) -> SplitPlan | None:
     return SplitPlan(walk, max(min(idle, keys // _KEYS_IN_PART), shortest))
 
 
-def _cooperative(inputs: Inputs, out: Array, causal: bool) -> CooperativePlan | None:
+def _cooperative(inputs: Inputs, out: Array, masking: Masking) -> CooperativePlan | None:
     target, dtype, depth = out.device.target, out.dtype, inputs.keys.shape[-1]
     shape, subgroup = best_shape(target, dtype, dtypes.FLOAT32, None), usable_subgroup_size(target)
     if Feature.COOPERATIVE_MATRIX not in target.features or not dtypes.is_half(dtype) or shape is None:
@@ -227,7 +246,7 @@ def _cooperative(inputs: Inputs, out: Array, causal: bool) -> CooperativePlan | 
     # A software driver takes minutes to compile so many fragments.
     if target.schedule == "cpu" or not is_aligned or not depth == out.shape[-1] <= _DEEPEST_ON_UNITS:
         return None
-    plans = (CooperativePlan(dtype, depth, causal, shape, subgroup, 4, tile) for tile in (64, 32))
+    plans = (CooperativePlan(dtype, depth, masking, shape, subgroup, 4, tile) for tile in (64, 32))
     fitting = (
         each
         for each in plans
@@ -236,18 +255,20 @@ def _cooperative(inputs: Inputs, out: Array, causal: bool) -> CooperativePlan | 
     return next((each for each in fitting if each.shared_bytes <= target.limits.shared_bytes), None)
 
 
-def _launch_backward(causal: bool, scale: float, *arrays: Array) -> None:
-    inputs, (slope, alignments) = _inputs(arrays[:-5]), arrays[-5:-3]
+def _launch_backward(masking: Masking, scale: float, *arrays: Array) -> None:
+    inputs, (slope, alignments) = _inputs(arrays[:-7], *arrays[-7:-5]), arrays[-5:-3]
     found = [each.transpose(_BY_POSITION) for each in arrays[-3:]]
-    plan = _plan(inputs, [slope, *found], causal, is_backward=True)
+    plan = _plan(inputs, [slope, *found], masking, is_backward=True)
     plan.backward(inputs, Slopes(slope, alignments, *found), scale)
 
 
-def _plan(inputs: Inputs, others: list[Array], causal: bool, *, is_backward: bool) -> WalkingPlan | WarpPlan:
-    return _on_units(inputs, others, causal) or _walking(inputs, others, causal, is_backward=is_backward)
+def _plan(
+    inputs: Inputs, others: list[Array], masking: Masking, *, is_backward: bool
+) -> WalkingPlan | WarpPlan:
+    return _on_units(inputs, others, masking) or _walking(inputs, others, masking, is_backward=is_backward)
 
 
-def _on_units(inputs: Inputs, others: list[Array], causal: bool) -> WarpPlan | None:
+def _on_units(inputs: Inputs, others: list[Array], masking: Masking) -> WarpPlan | None:
     target, dtype, depth = inputs.keys.device.target, inputs.keys.dtype, inputs.keys.shape[-1]
     shape = best_shape(target, dtype, dtypes.FLOAT32, None)
     has_units = {Feature.WARP_MATRIX, Feature.ASYNC_COPY} <= target.features and dtypes.is_half(dtype)
@@ -258,12 +279,12 @@ def _on_units(inputs: Inputs, others: list[Array], causal: bool) -> WarpPlan | N
         or not depth == inputs.values.shape[-1] <= _DEEPEST_ON_UNITS
     ):
         return None
-    plan = WarpPlan(dtype, depth, causal, shape)
+    plan = WarpPlan(dtype, depth, masking, shape)
     is_aligned = all(Operand(dtype, each._layout).has_vectors(8, target) for each in (*inputs[:3], *others))
     return plan if is_aligned and plan.shared_bytes <= target.limits.shared_bytes else None
 
 
-def _walking(inputs: Inputs, others: list[Array], causal: bool, *, is_backward: bool) -> WalkingPlan:
+def _walking(inputs: Inputs, others: list[Array], masking: Masking, *, is_backward: bool) -> WalkingPlan:
     target, dtype = inputs.keys.device.target, inputs.log_totals.dtype
     depths = inputs.keys.shape[-1], inputs.values.shape[-1]
     common, is_large = math.gcd(*depths), target.schedule == "large"
@@ -289,7 +310,9 @@ def _walking(inputs: Inputs, others: list[Array], causal: bool, *, is_backward: 
     fitting = min(_TILE_BYTES, target.limits.shared_bytes // 2) // (sum(depths) * dtype.itemsize)
     tile = min(power_of_two_below(fitting), 64) if is_large and fitting >= unroll else 0
     together = subgroup // team if team > 1 else 1
-    plan = WalkingPlan(dtype, depths, causal, team, lanes, has_vectors, items // team, together, unroll, tile)
+    plan = WalkingPlan(
+        dtype, depths, masking, team, lanes, has_vectors, items // team, together, unroll, tile
+    )
     if is_backward:
         return plan
     each = (

@@ -1,89 +1,28 @@
 """For each class of node, the slopes of its inputs, given its own."""
 
 import math
-from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import singledispatch
-from typing import Any
 
 from caulk._errors import UnsupportedError
-from caulk._graph import elementwise, ops
+from caulk._graph import elementwise, ops, scans
 from caulk._graph.calls import call
+from caulk._graph.elementwise_slopes import Slopes, slopes_of_operands
 from caulk._graph.ops import apply, where
+from caulk._graph.origins import with_gradient
 from caulk._graph.tensor import Concat, Gather, Map, Part, Product, Reduction, Scatter, Tensor, Update
 from caulk._graph.updates import Selection, overwritten
 from caulk._kernels.fused import checked_index
 from caulk._lang.builtins.atomics import atomic_add
 from caulk._lang.builtins.memory import as_flat
 from caulk._lang.builtins.position import global_id
-from caulk._lang.dtypes import INT32
+from caulk._lang.dtypes import INT32, at_least_32_bits
 from caulk._lang.values import Buffer
 from caulk._runtime.array import Array
 from caulk._runtime.kernel import kernel
 from caulk._runtime.layout import Layout
 
-Slopes = Sequence[Tensor | None]
 _MOST_ROWS_BY_PRODUCT = 512
-
-
-def _share(g: Tensor, mine: Tensor, other: Tensor, wins: str) -> Tensor:
-    """A tie divides the slope equally."""
-    return where(apply(wins, mine, other), g, where(apply("equal", mine, other), g * 0.5, 0))
-
-
-def _of_power(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Slopes:
-    by_base = where(apply("equal", b, 0), 0, b * apply("pow", a, b - 1))
-    return g * by_base, g * where(apply("equal", a, 0), 0, y * apply("log", a))
-
-
-# Each takes the slope, the result and the operands.
-_ELEMENTWISE: dict[str, Callable[..., Slopes]] = {
-    "positive": lambda g, y, x: [g],
-    "negative": lambda g, y, x: [-g],
-    "add": lambda g, y, a, b: [g, g],
-    "subtract": lambda g, y, a, b: [g, -g],
-    "multiply": lambda g, y, a, b: [g * b, g * a],
-    "divide": lambda g, y, a, b: [g / b, -g * y / b],
-    "remainder": lambda g, y, a, b: [g, -g * apply("floor_divide", a, b)],
-    "pow": _of_power,
-    "square": lambda g, y, x: [g * 2 * x],
-    "reciprocal": lambda g, y, x: [-g * y * y],
-    "abs": lambda g, y, x: [g * apply("sign", x)],
-    "copysign": lambda g, y, a, b: [g * apply("sign", a) * apply("sign", y), None],
-    "maximum": lambda g, y, a, b: [_share(g, a, b, "greater"), _share(g, b, a, "greater")],
-    "minimum": lambda g, y, a, b: [_share(g, a, b, "less"), _share(g, b, a, "less")],
-    "sqrt": lambda g, y, x: [g * 0.5 / y],
-    "rsqrt": lambda g, y, x: [g * -0.5 * y / x],
-    "hypot": lambda g, y, a, b: [g * a / y, g * b / y],
-    "exp": lambda g, y, x: [g * y],
-    "expm1": lambda g, y, x: [g * apply("exp", x)],
-    "log": lambda g, y, x: [g / x],
-    "log1p": lambda g, y, x: [g / (1 + x)],
-    "log2": lambda g, y, x: [g / (x * math.log(2))],
-    "log10": lambda g, y, x: [g / (x * math.log(10))],
-    "logaddexp": lambda g, y, a, b: [g * apply("exp", a - y), g * apply("exp", b - y)],
-    "sin": lambda g, y, x: [g * apply("cos", x)],
-    "cos": lambda g, y, x: [-g * apply("sin", x)],
-    "tan": lambda g, y, x: [g * (1 + y * y)],
-    "asin": lambda g, y, x: [g * apply("rsqrt", (1 - x) * (1 + x))],
-    "acos": lambda g, y, x: [-g * apply("rsqrt", (1 - x) * (1 + x))],
-    "atan": lambda g, y, x: [g / (1 + x * x)],
-    "atan2": lambda g, y, a, b: [g * b / (a * a + b * b), -g * a / (a * a + b * b)],
-    "sinh": lambda g, y, x: [g * apply("cosh", x)],
-    "cosh": lambda g, y, x: [g * apply("sinh", x)],
-    "tanh": lambda g, y, x: [g * (1 - y * y)],
-    "asinh": lambda g, y, x: [g / apply("hypot", x, 1)],
-    "acosh": lambda g, y, x: [g * apply("rsqrt", (x - 1) * (x + 1))],
-    "atanh": lambda g, y, x: [g / ((1 - x) * (1 + x))],
-    "erf": lambda g, y, x: [g * (2 / math.sqrt(math.pi)) * apply("exp", -x * x)],
-    "sigmoid": lambda g, y, x: [g * y * (1 - y)],
-    "gelu": lambda g, y, x: [g * apply("gelu_slope", x)],
-    "gelu_tanh": lambda g, y, x: [g * apply("gelu_tanh_slope", x)],
-    **dict.fromkeys((*elementwise.ROUNDINGS, "sign", "floor_divide"), lambda *_: []),
-}
-_BY_FUNCTION: dict[Any, Callable[..., Slopes]] = {
-    **{elementwise.FUNCTIONS[name]: rule for name, rule in _ELEMENTWISE.items()},
-    elementwise.where: lambda g, y, condition, a, b: [None, where(condition, g, 0), where(condition, 0, g)],
-}
 
 
 @singledispatch
@@ -99,9 +38,7 @@ def _of_part(node: Part, slope: Tensor) -> Slopes:
 
 @slopes_of_inputs.register
 def _of_map(node: Map, slope: Tensor) -> Slopes:
-    if node.function not in _BY_FUNCTION:
-        raise UnsupportedError(f"{node.function.__name__} has no gradient")
-    return _BY_FUNCTION[node.function](slope, node, *node.inputs)
+    return slopes_of_operands(node, slope)
 
 
 @slopes_of_inputs.register
@@ -109,18 +46,15 @@ def _of_reduction(node: Reduction, slope: Tensor) -> Slopes:
     x, axis = node.inputs[0], node.axis
     result, slope = (node, slope) if axis == -1 else (node[:, None], slope[:, None])
 
-    def total(name: str, values: Tensor) -> Tensor:
-        return ops.reduce_axes(name, values, axis, keepdims=True)
-
     if node.combine is elementwise.add:
         return [ops.broadcast_to(slope, x.shape)]
-    if node.combine is elementwise.multiply:  # the product of the others, without dividing by zero
-        is_zero = apply("equal", x, 0)
-        factors, zeros = where(is_zero, 1, x), ops.astype(is_zero, INT32)
-        has_other_zero = apply("greater", total("add", zeros), zeros)
-        return [where(has_other_zero, 0, slope * total("multiply", factors) / factors)]
-    is_extreme = ops.astype(apply("equal", x, result), x.dtype)
-    return [is_extreme * (slope / total("add", is_extreme))]
+    if node.combine is elementwise.multiply:
+        before = scans.products_before(x, axis)
+        after = scans.flip(scans.products_before(scans.flip(x, axis), axis), axis)
+        return [ops.vanishing_with(slope, slope * (before * after))]
+    is_extreme = apply("equal", x, result) | apply("isnan", x)
+    ties = ops.reduce_axes("add", ops.astype(is_extreme, x.dtype), axis, keepdims=True)
+    return [where(is_extreme, slope / ties, 0)]
 
 
 def _transposed(x: Tensor) -> Tensor:
@@ -170,31 +104,56 @@ def _scatter_add(
 
 @slopes_of_inputs.register
 def _of_gather(node: Gather, slope: Tensor) -> Slopes:
-    return [ops.reshape(_slope_of_table(node, slope), (node.inputs[0].base.size,))]
+    """Each element of the table has the total of the slopes of its copies."""
+    (table, indexes), wide = node.inputs, ops.widened(slope)
+    totals = _totals_by_product(node, slope) or _totals_by_atomics(node, wide)
+
+    def backward(given: Tensor) -> Slopes:
+        start = (given if given.is_reshape else ops.copy(given)).viewed(table.layout)
+        return [replace(node, dtype=given.dtype, inputs=(start, indexes))]
+
+    return [with_gradient(ops.reshape(totals, (table.base.size,)), [slope], backward)]
 
 
-def _slope_of_table(node: Gather, slope: Tensor) -> Tensor:
+def _totals_by_product(node: Gather, slope: Tensor) -> Tensor | None:
+    """For a few rows that many elements share, a product is faster than atomics, and repeatable."""
     (table, indexes), size, stride = node.inputs, node.length, node.stride
-    base, runs = table.base, table.layout.runs()
-    lookups = node.size // max(stride, 1)
-    takes_rows = (size * stride, table.layout.offset) == (base.size, 0) and runs == [
-        (lookups, 0),
-        (stride, 1),
-    ]
-    index_runs = indexes.layout.runs()
-    if takes_rows and index_runs[-1:] == [(stride, 0)] and size <= _MOST_ROWS_BY_PRODUCT:
-        # A few rows that many elements share: a product is faster than atomics, and repeatable.
-        sizes, strides = zip(*index_runs[:-1], (1, 0), strict=True)
-        chosen, each = indexes.viewed(Layout(sizes, strides, indexes.layout.offset)), ops.arange(size)
-        chosen = ops.astype(chosen, INT32)
-        hits = apply("logical_or", apply("equal", chosen, each), apply("equal", chosen, each - size))
-        picks = ops.reshape(ops.astype(hits, slope.dtype), (lookups, size))
-        return _transposed(picks) @ ops.reshape(slope, (lookups, stride))
+    lookups, index_runs = node.size // max(stride, 1), indexes.layout.runs()
+    is_whole = (size * stride, table.layout.offset) == (table.base.size, 0)
+    takes_rows = table.layout.runs() == [(lookups, 0), (stride, 1)] and index_runs[-1:] == [(stride, 0)]
+    if not (is_whole and takes_rows) or size > _MOST_ROWS_BY_PRODUCT:
+        return None
+    sizes, strides = zip(*index_runs[:-1], (1, 0), strict=True)
+    chosen, each = indexes.viewed(Layout(sizes, strides, indexes.layout.offset)), ops.arange(size)
+    chosen = ops.reshape(ops.astype(chosen, INT32), (lookups, 1))
+    picks = ops.astype(apply("equal", chosen, each) | apply("equal", chosen, each - size), slope.dtype)
+    rows = ops.reshape(slope, (lookups, stride))
+    totals = _transposed(picks) @ rows
+    launch = _mend_totals.over(totals.shape)
+    return call(launch, [totals, chosen, rows], [(totals.shape, totals.dtype)])[0]
+
+
+@kernel
+def _mend_totals(totals: Buffer, chosen: Buffer, rows: Buffer, out: Buffer) -> None:
+    """In a product, 0 times an infinite slope spoils its whole column, which is then added up afresh."""
+    row, column = global_id(0), global_id(1)
+    total = totals[row, column]
+    if math.isnan(total):
+        found = at_least_32_bits(out.dtype).type(0)
+        for at in range(len(rows)):
+            if chosen[at, 0] == row or chosen[at, 0] == row - len(out):
+                found += rows[at, column]
+        total = out.dtype(found)
+    out[row, column] = total
+
+
+def _totals_by_atomics(node: Gather, slope: Tensor) -> Tensor:
+    table, indexes = node.inputs
 
     def launch(starts: Array, indexes: Array, values: Array, out: Array) -> None:
         out[...] = out.device.zeros((), out.dtype)
-        _scatter_add.over(node.size)(out._anchor(), starts, indexes, values, size, stride)
+        _scatter_add.over(node.size)(out._anchor(), starts, indexes, values, node.length, node.stride)
 
-    starts, values = ops.copy(ops.arange(base.size).viewed(table.layout)), ops.widened(slope)
-    flat = [ops.reshape(each, (node.size,)) for each in (starts, indexes, values)]
-    return call(launch, flat, [((base.size,), values.dtype)], name="the gradient of a gather")[0]
+    starts = ops.copy(ops.arange(table.base.size).viewed(table.layout))
+    flat = [ops.reshape(each, (node.size,)) for each in (starts, indexes, slope)]
+    return call(launch, flat, [((table.base.size,), slope.dtype)])[0]

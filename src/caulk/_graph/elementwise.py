@@ -10,8 +10,9 @@ from caulk._lang.dtypes import is_float, is_half
 from caulk._lang.source import func
 from caulk._lang.values import Number
 
-_GATE_LINEAR = 2 * math.sqrt(2 / math.pi)
-_GATE_CUBIC = 0.044715 * _GATE_LINEAR
+GATE_LINEAR = 2 * math.sqrt(2 / math.pi)
+GATE_CUBIC = 0.044715 * GATE_LINEAR
+_LEVEL = 40  # beyond it, GELU's gate is 0 or 1 even in float64
 
 
 @func
@@ -125,6 +126,11 @@ def where(condition: Number, yes: Number, no: Number) -> Number:
 
 
 @func
+def vanishing(factor: Number, product: Number) -> Number:
+    return factor if (factor == 0) & math.isnan(product) else product
+
+
+@func
 def logical_and(a: Number, b: Number) -> Number:
     return bool_(a) & bool_(b)
 
@@ -191,20 +197,26 @@ def _normal_distribution(x: Number) -> Number:
 
 
 @func
+def _levelled(x: Number) -> Number:
+    """So that a density of 0 does not meet an infinity."""
+    return _wide(x.dtype(_LEVEL) if x > _LEVEL else x.dtype(-_LEVEL) if x < -_LEVEL else x)
+
+
+@func
 def gelu(x: Number) -> Number:
     return _wide(x) * _normal_distribution(_wide(x))
 
 
 @func
 def gelu_slope(x: Number) -> Number:
-    x = _wide(x)
+    x = _levelled(x)
     return _normal_distribution(x) + x * math.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
 
 
 @func
 def _tanh_gate(x: Number) -> Number:
     """(1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel."""
-    return sigmoid(x * (_GATE_LINEAR + _GATE_CUBIC * x * x))
+    return sigmoid(x * (GATE_LINEAR + GATE_CUBIC * x * x))
 
 
 @func
@@ -214,9 +226,9 @@ def gelu_tanh(x: Number) -> Number:
 
 @func
 def gelu_tanh_slope(x: Number) -> Number:
-    x = _wide(x)
+    x = _levelled(x)
     gate = _tanh_gate(x)
-    return gate + x * gate * (1 - gate) * (_GATE_LINEAR + 3 * _GATE_CUBIC * x * x)
+    return gate + x * gate * (1 - gate) * (GATE_LINEAR + 3 * GATE_CUBIC * x * x)
 
 
 @func

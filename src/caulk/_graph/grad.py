@@ -4,21 +4,56 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from caulk._errors import UnsupportedError
 from caulk._graph.autodiff import gradients
 from caulk._graph.execution import evaluate
 from caulk._graph.nests import leaves, with_leaves
-from caulk._graph.origins import variable
 from caulk._graph.tensor import Tensor
-from caulk._graph.traced import Trace
+from caulk._graph.traced import Trace, Traced
+from caulk._graph.variables import Variable
 from caulk._lang.dtypes import FLOAT32, is_float
 from caulk._runtime.function_tracing import current_trace
 
 
-def _differentiate(trace: Trace, function: Callable[[Any], Any], first: Any) -> list[Tensor]:
-    variables = [variable(trace.tensor(each)) for each in leaves(first)]
-    if others := [each.dtype for each in variables if not is_float(each.dtype)]:
-        raise TypeError(f"a gradient is taken with respect to floats, not {others[0]}")
-    returned = function(with_leaves(first, map(trace.result, variables)))
+class _Argument:
+    """One array of those that a gradient is taken with respect to."""
+
+    def __init__(self, trace: Trace, given: Any) -> None:
+        self.given, self.original = given, trace.stand_in(given)
+        if not is_float(self.original.dtype):
+            raise TypeError(f"a gradient is taken with respect to floats, not {self.original.dtype}")
+        # Elements that share memory still have a slope each, so those are copied.
+        seen = self.original.copy() if self.original._layout.is_broadcast else self.original
+        self.variable = Variable(seen)
+        self.stand_in = Traced(trace, self.variable, seen._layout)
+        self._writes = self._count_writes()
+
+    def _count_writes(self) -> int:
+        return len(self.original._memory.history) + len(self.variable.history)
+
+    @property
+    def is_written(self) -> bool:
+        return self._count_writes() > self._writes
+
+
+def _written_host_arrays(arguments: list[_Argument], others: list[Any], is_nested: bool) -> list[_Argument]:
+    """Those that are copied back afterwards. Any other write that the caller would not see is refused."""
+    written = [each for each in arguments if each.is_written]
+    if any(each.original._layout.is_broadcast for each in written):
+        raise UnsupportedError("under grad, the memory of a broadcast argument cannot be written")
+    on_host = [each for each in written if isinstance(each.given, np.ndarray)]
+    arrays = [x for x in (*(each.given for each in arguments), *others) if isinstance(x, np.ndarray)]
+    if any(is_nested or sum(np.shares_memory(each.given, x) for x in arrays) > 1 for each in on_host):
+        raise UnsupportedError(
+            "grad cannot write to a NumPy array inside jit or grad, or to one that overlaps another argument",
+            hint="Pass a Caulk array.",
+        )
+    return on_host
+
+
+def _differentiate(trace: Trace, returned: Any, variables: list[Variable]) -> list[Tensor]:
     if returned is None or isinstance(returned, tuple | list | dict):
         raise TypeError(
             f"a gradient is taken of a single number, but the function gave {type(returned).__name__}"
@@ -28,7 +63,8 @@ def _differentiate(trace: Trace, function: Callable[[Any], Any], first: Any) -> 
         raise TypeError(
             f"a gradient is taken of a single float, but the function gave {result.dtype}{list(result.shape)}"
         )
-    return [result, *gradients(result, variables)]
+    slopes = gradients(result, [each.leaf for each in variables])
+    return [result, *(each.gradient(slope) for each, slope in zip(variables, slopes, strict=True))]
 
 
 def value_and_grad(function: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
@@ -44,11 +80,17 @@ def value_and_grad(function: Callable[..., Any]) -> Callable[..., tuple[Any, Any
         outer = current_trace.get()
         trace = outer or Trace()
         with trace.active():
-            tensors = _differentiate(trace, lambda x: function(x, *args, **kwargs), first)
+            arguments = [_Argument(trace, each) for each in leaves(first)]
+            returned = function(with_leaves(first, (each.stand_in for each in arguments)), *args, **kwargs)
+            tensors = _differentiate(trace, returned, [each.variable for each in arguments])
+        on_host = _written_host_arrays(arguments, leaves((args, kwargs)), outer is not None)
         if outer:
             results: list[Any] = list(map(trace.result, tensors))
         else:
-            results = evaluate(trace.device, tensors, list(trace.writes().values()))
+            contents = [each.original._tensor for each in on_host]
+            results = evaluate(trace.device, [*tensors, *contents], list(trace.writes().values()))
+            for each in reversed(on_host):
+                each.given[...] = results.pop().numpy()
         return results[0], with_leaves(first, results[1:])
 
     return differentiated

@@ -7,12 +7,15 @@ from caulk._lang.dtypes import DType
 from caulk._runtime.layout import Layout
 from caulk._runtime.pool import Allocation
 
+Place = Layout | Selection
+
 
 class Memory:
     """That of a computed value. A layout counts the value's elements in order."""
 
     def __init__(self, value: Tensor) -> None:
-        self.version, self.dtype = value, value.dtype
+        self.version, self.dtype, self.size = value, value.dtype, value.size
+        self.history: list[tuple[Place, Tensor]] = []
 
     def read(self, layout: Layout) -> Tensor:
         if self.version.shape == layout.shape and layout.is_packed:
@@ -25,7 +28,8 @@ class Memory:
         start, indexes, length, stride = chosen
         return Gather(start.shape, self.dtype, (self._in_order().viewed(start), indexes), length, stride)
 
-    def write(self, place: Layout | Selection, values: Tensor) -> None:
+    def write(self, place: Place, values: Tensor) -> None:
+        self.history.append((place, values))
         self.version = overwritten(self.version, place, values)
 
     def _in_order(self) -> Tensor:
@@ -55,7 +59,8 @@ class Buffer(Memory):
             return self.version.inputs[1].inputs[0]
         return self._in_order().viewed(layout)
 
-    def write(self, place: Layout | Selection, values: Tensor) -> None:
+    def write(self, place: Place, values: Tensor) -> None:
+        self.history.append((place, values))
         replaces = isinstance(place, Layout) and self._was_last_written(place) and not self._is_read
         self.version = update(self.version.inputs[0] if replaces else self.version, place, values)
         self._is_read = self._is_read and not values.size

@@ -1,8 +1,8 @@
 """Softmax and layer norm. Each fuses into one kernel, and has a gradient that saves little for later."""
 
 from caulk._graph import ops
-from caulk._graph.ops import apply, widened
-from caulk._graph.origins import with_gradient
+from caulk._graph.ops import apply, vanishing_with, widened
+from caulk._graph.origins import constant, with_gradient
 from caulk._graph.tensor import Tensor
 from caulk._lang.dtypes import float_for
 
@@ -19,9 +19,14 @@ def _mean(x: Tensor) -> Tensor:
     return _sum(x, -1) * (1 / max(x.shape[-1], 1))
 
 
+def _times(slope: Tensor, factor: Tensor) -> Tensor:
+    """A row that has no slope gives none, even if it is all NaN, as a wholly masked one is."""
+    return vanishing_with(slope, slope * factor)
+
+
 def _shifted(x: Tensor, axis: int) -> Tensor:
     wide = widened(x)
-    return wide - ops.reduce_axes("maximum", wide, axis, keepdims=True)
+    return wide - constant(ops.reduce_axes("maximum", wide, axis, keepdims=True))
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
@@ -30,7 +35,7 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
     def backward(slope: Tensor) -> list[Tensor]:
         slope, shares = widened(slope), widened(result)
-        return [shares * (slope - _sum(slope * shares, axis))]
+        return [_times(slope - _sum(_times(slope, shares), axis), shares)]
 
     result = with_gradient(ops.astype(powers * (1 / _sum(powers, axis)), x.dtype), [x], backward)
     return result
@@ -42,7 +47,7 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     logs = shifted - apply("log", _sum(apply("exp", shifted), axis))
 
     def backward(slope: Tensor) -> list[Tensor]:
-        return [widened(slope) - apply("exp", logs) * _sum(widened(slope), axis)]
+        return [widened(slope) - _times(_sum(widened(slope), axis), apply("exp", logs))]
 
     return with_gradient(ops.astype(logs, x.dtype), [x], backward)
 
@@ -68,8 +73,8 @@ def layer_norm(
 
     def backward(slope: Tensor) -> list[Tensor]:
         scaled, unit = widened(slope) * gain, normalised()
-        by_x = (scaled - _mean(scaled) - unit * _mean(scaled * unit)) * inverse
-        return [by_x, widened(slope) * normalised()]
+        by_x = _times(scaled - _mean(scaled) - _times(_mean(_times(scaled, unit)), unit), inverse)
+        return [by_x, _times(widened(slope), normalised())]
 
     result = with_gradient(result, [x, gain], backward)
     return ops.astype(result if bias is None else result + ops.broadcast_to(bias, x.shape), x.dtype)

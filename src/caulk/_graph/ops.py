@@ -179,6 +179,13 @@ def where(condition: Tensor, yes: Any, no: Any) -> Tensor:
     return map_elements(elementwise.where, dtype, condition, _as(yes, dtype), _as(no, dtype))
 
 
+def vanishing_with(factor: Tensor, product: Tensor) -> Tensor:
+    """A product that has this factor, but 0 where the factor is, even if the rest is infinite or NaN."""
+    if product is factor or known_value(factor) or known_value(product):
+        return product
+    return map_elements(elementwise.vanishing, product.dtype, astype(factor, product.dtype), product)
+
+
 def widened(x: Tensor) -> Tensor:
     """Work of several steps is done in at least 32 bits."""
     return astype(x, FLOAT32) if dtypes.is_half(x.dtype) else x

@@ -49,7 +49,12 @@ def _is_rearranged(x: Tensor) -> bool:
 
 def variable(x: Tensor) -> Tensor:
     """`x` as something to differentiate with respect to, apart from any other use of it."""
-    return with_gradient(x, [x], lambda slope: [slope])
+    return differentiated_as(x, x)
+
+
+def differentiated_as(x: Tensor, equal: Tensor) -> Tensor:
+    """`x`, whose slope goes to a tensor with the same values, which is therefore not computed."""
+    return with_gradient(x, [equal], lambda slope: [slope])
 
 
 def constant(x: Tensor) -> Tensor:

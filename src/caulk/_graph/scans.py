@@ -43,14 +43,24 @@ def _sums_from_the_end(x: Tensor, axis: int) -> Tensor:
     return flip(scan("add", flip(x, axis), axis), axis)
 
 
+def products_before(x: Tensor, axis: int) -> Tensor:
+    """For each element, the product of those that precede it."""
+    along = ops.moveaxis(x, axis, -1)
+    ones = ops.full((*along.shape[:-1], 1), 1, x.dtype)
+    return ops.moveaxis(ops.concat([ones, scan("multiply", along, -1)], -1)[..., :-1], -1, axis)
+
+
 def _slope_of_products(x: Tensor, slope: Tensor, axis: int) -> Tensor:
-    """Nothing after the first zero has any effect; and that zero's own is found by putting 1 in its place."""
-    is_zero = ops.apply("equal", x, 0)
-    zeros = scan("add", ops.astype(is_zero, dtypes.INT32), axis)
-    is_first = is_zero & (zeros <= 1)
-    before = _sums_from_the_end(slope * scan("multiply", x, axis), axis) / ops.where(is_zero, 1, x)
-    at_first = _sums_from_the_end(slope * scan("multiply", ops.where(is_first, 1, x), axis), axis)
-    return ops.where(zeros < 1, before, ops.where(is_first, at_first, 0))
+    """Solves carried[i] = slope[i] + x[i + 1] * carried[i + 1] by doubling, so that nothing is divided by."""
+    x, reach = ops.widened(x), 1
+    carried, factors = ops.moveaxis(ops.widened(slope), axis, -1), ops.moveaxis(x, axis, -1)[..., 1:]
+    while reach < x.shape[axis]:
+        later = carried[..., reach:]
+        added = carried[..., :-reach] + ops.vanishing_with(later, factors * later)
+        carried = ops.concat([added, carried[..., -reach:]], -1)
+        factors, reach = factors[..., :-reach] * factors[..., reach:], 2 * reach
+    carried = ops.moveaxis(carried, -1, axis)
+    return ops.vanishing_with(carried, carried * products_before(x, axis))
 
 
 def _launch(name: str, x: Array, out: Array) -> None:

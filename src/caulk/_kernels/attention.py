@@ -2,12 +2,13 @@
 
 Operands are (batch, head, position, depth). A team of items keeps one position's vectors in registers, each
 item a share of the depth, and walks through the other side's positions. The forward pass leaves each query's
-log-sum-exp, from which the backward pass works the weights out again.
+log-sum-exp, from which the backward pass works the weights out again. It is kept in two parts, because a huge
+score would absorb the other.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from numpy import int32
 
@@ -22,6 +23,8 @@ from caulk._lang.values import Buffer, Const, Number, rebuild_tuple
 from caulk._runtime.kernel import kernel
 
 _WHOLE = 1 << 20  # more positions than there can be
+OVERWHELMING = -1e30  # adding an ordinary score to this leaves it as it is
+_LOG2_E = math.log2(math.e)
 
 
 class Inputs(NamedTuple):
@@ -29,7 +32,9 @@ class Inputs(NamedTuple):
     keys: Buffer
     values: Buffer
     mask: Buffer | None  # added to the scores
-    log_totals: Buffer  # written by the forward pass
+    # Written by the forward pass: what was subtracted from a query's scores, and the log of the total then.
+    shifts: Buffer
+    log_totals: Buffer
     # Going forward only, and for each head: the keys that count, and the first query's position among them.
     lengths: Buffer | None = None
     starts: Buffer | None = None
@@ -44,6 +49,20 @@ class Inputs(NamedTuple):
             length = min(max(own.lengths, 0), keys.shape[0])
             keys, values = shortened(keys, length), shortened(values, length)
         return own._replace(keys=keys, values=values)
+
+    @func
+    def keep_totals(self, query: Number, shift: Number, total: Number) -> None:
+        self.shifts[query], self.log_totals[query] = shift, math.log(total) if total != 0 else math.inf
+
+    @func
+    def unit(self) -> Any:
+        """The scores' factor for `exp2`. With a mask it is applied later, or rounding would move the mask."""
+        return _LOG2_E if self.mask is None else 1
+
+    @func
+    def exponent(self, difference: Number) -> Number:
+        """Of 2, for a difference of scores in that unit."""
+        return difference if self.mask is None else difference * _LOG2_E
 
     @func
     def position(self, query: Number) -> Number:
@@ -84,25 +103,40 @@ def greater(a: Number, b: Number) -> Number:
     return a if a > b else b
 
 
-@func
-def masked_score(
-    inputs: Inputs, score: Number, query: Number, key: Number, is_causal: bool, unit: float
-) -> Number:
-    """Plus the mask times `unit`; minus infinity for a pair that lies past an end, or in the future."""
-    queries, keys = inputs.queries.shape[0], inputs.keys.shape[0]
-    if inputs.mask is not None:
-        added = score.dtype(inputs.mask[min(query, queries - 1), min(key, keys - 1)])
-        # The most negative float is a common mask, and must stay finite.
-        score += added if unit == 1 or added < -1e38 else added * unit
-    is_seen = (query < queries) & (key < keys) & ((key <= inputs.position(query)) if is_causal else True)
-    return score if is_seen else -math.inf
+@dataclass(frozen=True)
+class Masking:
+    """Which pairs count, and what a query with no usable score gives."""
+
+    is_causal: bool = False
+    replaces: bool = False  # whether an overwhelming mask stands for the score, whatever that is
+    zeroes: Literal["nothing", "blind", "undefined"] = "blind"  # those with no key; or with NaN weights too
+
+    @func
+    def masked(self, score: Number, added: Number) -> Number:
+        return added if self.replaces and added <= OVERWHELMING else score + added
+
+    @func
+    def score(self, inputs: Inputs, score: Number, query: Number, key: Number) -> Number:
+        """With the mask; minus infinity for a pair that lies past an end, or in the future."""
+        queries, keys = inputs.queries.shape[0], inputs.keys.shape[0]
+        if inputs.mask is not None:
+            score = self.masked(score, score.dtype(inputs.mask[min(query, queries - 1), min(key, keys - 1)]))
+        is_past = (key <= inputs.position(query)) if self.is_causal else True
+        return score if (query < queries) & (key < keys) & is_past else -math.inf
+
+    @func
+    def averaged(self, weighted: Number, total: Number) -> Number:
+        if self.zeroes == "nothing":
+            return weighted * (1 / total)
+        is_usable = total != 0 if self.zeroes == "blind" else total > 0
+        return weighted * (1 / total) if is_usable else total.dtype(0)
 
 
 @dataclass(frozen=True)
 class WalkingPlan:
     dtype: Any  # of the arithmetic
     depths: tuple[int, int]  # of the keys and of the values
-    is_causal: bool
+    masking: Masking
     team: int
     lanes: int
     has_vectors: bool
@@ -153,13 +187,13 @@ class WalkingPlan:
         return tuple(self.run_of(matrix, row, at) for at in self.places(side))
 
     @func
-    def write(self, matrix: Buffer, row: Number, runs: Any, factor: Number) -> None:
+    def write(self, matrix: Buffer, row: Number, runs: Any) -> None:
         for run, values in enumerate(runs):
             at = run * self.team + split(local_id(0), self.team)[1]
             if self.has_vectors:
-                as_vectors(matrix, matrix.dtype, self.lanes)[row, at] = matrix.dtype(values * factor)
+                as_vectors(matrix, matrix.dtype, self.lanes)[row, at] = matrix.dtype(values)
             else:
-                for lane, value in enumerate(self.parts(values * factor)):
+                for lane, value in enumerate(self.parts(values)):
                     matrix[row, at * self.lanes + lane] = value
 
     @func
@@ -174,10 +208,6 @@ class WalkingPlan:
         return reduce_lanes(combined(self.parts(products), add), add, self.team)
 
     @func
-    def score(self, inputs: Inputs, product: Number, query: Number, key: Number) -> Number:
-        return masked_score(inputs, product, query, key, self.is_causal, 1)
-
-    @func
     def own_row(self, block: Number) -> Any:
         """The team's first row; and the first and the end of the rows that must all take the same steps."""
         row = block * self.rows + split(local_id(0), self.team)[0] * self.each
@@ -186,16 +216,16 @@ class WalkingPlan:
 
     @func
     def last_key(self, inputs: Inputs, end_of_queries: Number) -> Number:
-        return inputs.last_key(end_of_queries, self.is_causal)
+        return inputs.last_key(end_of_queries, self.masking.is_causal)
 
     @func
-    def new_tiles(self) -> Any:
+    def new_tiles(self, vectors: int) -> Any:
         if not self.tile:
             return None
         pair = (
             shared_vectors((self.tile, depth // self.lanes), self.dtype, self.lanes) for depth in self.depths
         )
-        return (*pair, *(shared(self.tile, self.dtype) for _ in range(2)))
+        return (*pair, *(shared(self.tile, self.dtype) for _ in range(vectors)))
 
     @func
     def passing(self, tiles: Any, sources: Any, start: Number) -> Any:
@@ -252,31 +282,43 @@ class Sums(NamedTuple):
         for score in scores:
             highest = score if score > highest else highest
         decay = math.exp(self.highest - Sums(highest, None, None).shift())
-        return Sums(highest, self.total * decay, tuple(run * decay for run in self.result))
+        return Sums(highest, self.total * decay, _scaled(self.result, decay))
 
     @func
     def adding(self, score: Number, value: Any) -> Any:
-        weight = math.exp(score - self.shift())
+        return self.weighing(math.exp(score - self.shift()), value)
+
+    @func
+    def weighing(self, weight: Number, value: Any) -> Any:
         return Sums(self.highest, self.total + weight, _add_scaled(self.result, weight, value))
 
 
 @func
-def _scores(plan: WalkingPlan, inputs: Inputs, passing: Passing, queries: Any, rows: Any, at: Number) -> Any:
+def _scores(
+    plan: WalkingPlan, inputs: Inputs, passing: Passing, queries: Any, rows: Any, at: Number, scale: Number
+) -> Any:
+    """Each is scaled last, as it is going backward, so that both directions round it alike."""
     key = plan.passing_row(passing, 0, at)
-    products = tuple(plan.dot(query, key) for query in queries)
+    scores = tuple(plan.dot(query, key) * scale for query in queries)
     if plan.has_key_mask:
-        products = tuple(each + plan.dtype(plan.passing_number(passing, 2, at)) for each in products)
-    return tuple(plan.score(inputs, product, row, at) for product, row in zip(products, rows, strict=True))
+        added = plan.dtype(plan.passing_number(passing, 2, at))
+        scores = tuple(plan.masking.masked(each, added) for each in scores)
+    return tuple(plan.masking.score(inputs, each, row, at) for each, row in zip(scores, rows, strict=True))
+
+
+@func
+def _scaled(runs: Any, factor: Number) -> Any:
+    return tuple(run * factor for run in runs)
 
 
 @kernel
 def _attend(inputs: Any, out: Buffer, scale: float, plan: Const) -> None:
     head, block = split(group_id(0), (out.shape[2] + plan.rows - 1) // plan.rows)
     batch, head = split(head, out.shape[1])
-    inputs, out, tiles = inputs.of_head(batch, head), out[batch, head], plan.new_tiles()
+    inputs, out, tiles = inputs.of_head(batch, head), out[batch, head], plan.new_tiles(1)
     wanted, _, below = plan.own_row(block)
     rows = tuple(min(wanted + at, out.shape[0] - 1) for at in range(plan.each))
-    queries = tuple(tuple(run * scale for run in plan.read(inputs.queries, row, 0)) for row in rows)
+    queries = tuple(plan.read(inputs.queries, row, 0) for row in rows)
     sums: Any = (Sums(plan.dtype(-math.inf), plan.dtype(0), plan.zeros(1)),) * plan.each
     sources: Any = inputs.keys, inputs.values
     if plan.has_key_mask:
@@ -286,16 +328,22 @@ def _attend(inputs: Any, out: Buffer, scale: float, plan: Const) -> None:
         passing = plan.passing(tiles, sources, int32(start))
         for first in range(passing.start, min(plan.last_key(inputs, below), passing.end), plan.unroll):
             steps = tuple(int32(first) + step for step in range(plan.unroll))
-            scores = tuple(_scores(plan, inputs, passing, queries, rows, at) for at in steps)
+            scores = tuple(
+                _scores(plan, inputs, passing, queries, rows, at, plan.dtype(scale)) for at in steps
+            )
             sums = tuple(sums[row].expecting(tuple(each[row] for each in scores)) for row in range(plan.each))
             for at, of_key in zip(steps, scores, strict=True):
                 value = plan.passing_row(passing, 1, at)
                 sums = tuple(sums[row].adding(of_key[row], value) for row in range(plan.each))
-    for row, (highest, total, result) in enumerate(sums):
+    for row, own in enumerate(sums):
         if wanted + row < out.shape[0]:
-            plan.write(out, rows[row], result, 1 / total if total != 0 else plan.dtype(0))
+            averages = tuple(
+                vector(*(plan.masking.averaged(each, own.total) for each in plan.parts(run)))
+                for run in own.result
+            )
+            plan.write(out, rows[row], averages)
             if split(local_id(0), plan.team)[1] == 0:
-                inputs.log_totals[rows[row]] = highest + math.log(total) if total != 0 else math.inf
+                inputs.keep_totals(rows[row], own.shift(), own.total)
 
 
 @kernel
@@ -304,7 +352,7 @@ def _attend_backward(inputs: Any, slopes: Any, scale: float, plan: Const) -> Non
     for_queries = (inputs.queries.shape[2] + plan.rows - 1) // plan.rows
     head, block = split(group_id(0), for_queries + (inputs.keys.shape[2] + plan.rows - 1) // plan.rows)
     batch, head = split(head, inputs.keys.shape[1])
-    inputs, slopes, tiles = of_head(inputs, batch, head), of_head(slopes, batch, head), plan.new_tiles()
+    inputs, slopes, tiles = of_head(inputs, batch, head), of_head(slopes, batch, head), plan.new_tiles(3)
     if block < for_queries:
         _slope_of_query(plan, inputs, slopes, tiles, block, plan.dtype(scale))
     else:
@@ -318,17 +366,18 @@ def _slope_of_query(
     wanted, _, below = plan.own_row(block)
     row = min(wanted, inputs.queries.shape[0] - 1)
     query, slope = plan.read(inputs.queries, row, 0), plan.read(slopes.result, row, 1)
-    log_total, alignment, found = inputs.log_totals[row], slopes.alignments[row], plan.zeros(0)
+    shift, log_total = inputs.shifts[row], inputs.log_totals[row]
+    alignment, found = slopes.alignments[row], plan.zeros(0)
     for start in range(0, plan.last_key(inputs, (block + 1) * plan.rows), plan.tile or _WHOLE):
         passing = plan.passing(tiles, (inputs.keys, inputs.values), int32(start))
         for first in range(passing.start, min(plan.last_key(inputs, below), passing.end), plan.unroll):
             for at in tuple(int32(first) + step for step in range(plan.unroll)):
                 key = plan.passing_row(passing, 0, at)
-                score = plan.score(inputs, plan.dot(query, key) * scale, row, at)
+                score = plan.masking.score(inputs, plan.dot(query, key) * scale, row, at)
                 change = plan.dot(slope, plan.passing_row(passing, 1, at)) - alignment
-                found = _add_scaled(found, math.exp(score - log_total) * change, key)
+                found = _add_scaled(found, math.exp(score - shift - log_total) * change, key)
     if wanted == row:
-        plan.write(slopes.queries, row, found, scale)
+        plan.write(slopes.queries, row, _scaled(found, scale))
 
 
 @func
@@ -339,20 +388,20 @@ def _slopes_of_key(
     row, end = min(wanted, inputs.keys.shape[0] - 1), int32(inputs.queries.shape[0])
     key, value = plan.read(inputs.keys, row, 0), plan.read(inputs.values, row, 1)
     by_key, by_value = plan.zeros(0), plan.zeros(1)
-    sources = inputs.queries, slopes.result, inputs.log_totals, slopes.alignments
-    earliest = top - split(top, plan.unroll)[1] if plan.is_causal else 0
-    for start in range(block * plan.rows if plan.is_causal else 0, end, plan.tile or _WHOLE):
+    sources = inputs.queries, slopes.result, inputs.shifts, inputs.log_totals, slopes.alignments
+    earliest = top - split(top, plan.unroll)[1] if plan.masking.is_causal else 0
+    for start in range(block * plan.rows if plan.masking.is_causal else 0, end, plan.tile or _WHOLE):
         passing = plan.passing(tiles, sources, int32(start))
         for first in range(max(passing.start, earliest), min(end, passing.end), plan.unroll):
             for at in tuple(int32(first) + step for step in range(plan.unroll)):
                 query, slope = plan.passing_row(passing, 0, at), plan.passing_row(passing, 1, at)
-                score = plan.score(inputs, plan.dot(query, key) * scale, at, row)
-                weight = math.exp(score - plan.passing_number(passing, 2, at))
-                change = plan.dot(slope, value) - plan.passing_number(passing, 3, at)
+                score = plan.masking.score(inputs, plan.dot(query, key) * scale, at, row)
+                shift, log_total, alignment = (plan.passing_number(passing, side, at) for side in (2, 3, 4))
+                weight, change = math.exp(score - shift - log_total), plan.dot(slope, value) - alignment
                 by_value, by_key = (
                     _add_scaled(by_value, weight, slope),
                     _add_scaled(by_key, weight * change, query),
                 )
     if wanted == row:
-        plan.write(slopes.keys, row, by_key, scale)
-        plan.write(slopes.values, row, by_value, plan.dtype(1))
+        plan.write(slopes.keys, row, _scaled(by_key, scale))
+        plan.write(slopes.values, row, by_value)

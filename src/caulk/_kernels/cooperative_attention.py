@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy import float32, int32, uint32
 
-from caulk._kernels.attention import Inputs, Sums, greater, masked_score
+from caulk._kernels.attention import Inputs, Masking, Sums, greater
 from caulk._kernels.fused_loops import combined, split
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.bits import instruction
@@ -27,8 +27,6 @@ from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.kernel import kernel
 from caulk._target import MatrixShape
 
-_LOG2_E = math.log2(math.e)
-
 
 @func
 def _rough_exp2(x: Number) -> Number:
@@ -42,7 +40,7 @@ class CooperativePlan:
 
     dtype: Any
     depth: int  # of the keys and of the values
-    is_causal: bool
+    masking: Masking
     shape: MatrixShape
     subgroup_size: int
     subgroups: int
@@ -169,12 +167,11 @@ class CooperativePlan:
     def masked(self, inputs: Inputs, scores: Any, top: Number, first: Number) -> Any:
         """`top` is the subgroup's first query, and `first` the tile's first key."""
         end = first + self.tile
-        is_cut = (end > inputs.keys.shape[0]) | (self.is_causal and end > inputs.position(top) + 1)
+        is_cut = (end > inputs.keys.shape[0]) | (self.masking.is_causal and end > inputs.position(top) + 1)
         if inputs.mask is not None or is_cut:
             query, key = top + self.place()[1], first + self.place()[0] * len(scores)
             scores = tuple(
-                masked_score(inputs, score, query, key + at, self.is_causal, _LOG2_E)
-                for at, score in enumerate(scores)
+                self.masking.score(inputs, score, query, key + at) for at, score in enumerate(scores)
             )
         return scores
 
@@ -186,7 +183,7 @@ def _attend_cooperatively(inputs: Any, out: Buffer, scale: float, plan: Const) -
     block, head = split(group_id(0), out.shape[0] * out.shape[1])
     batch, head = split(head, out.shape[1])
     inputs, out, start = inputs.of_head(batch, head), out[batch, head], (blocks - 1 - block) * plan.rows
-    top, end = start + subgroup_index() * height, inputs.last_key(start + plan.rows, plan.is_causal)
+    top, end = start + subgroup_index() * height, inputs.last_key(start + plan.rows, plan.masking.is_causal)
     tiles = shared_vectors((2, plan.tile * (plan.depth // 8 + 1)), uint32, 4)
     stage = shared_vectors((plan.subgroups, height * (plan.tile // 8 + 1)), uint32, 4)[subgroup_index()]
     scratch = shared_vectors((plan.subgroups, height * (plan.tile // 4 + 1)), float32, 4)[subgroup_index()]
@@ -204,11 +201,12 @@ def _attend_cooperatively(inputs: Any, out: Buffer, scale: float, plan: Const) -
         shared_barrier()
         fetched = plan.fetch(inputs, int32(first) + plan.tile)
         products = plan.product(queries, tiles[0], (0, plan.tile), True, scratch)
-        scores = tuple(value * (scale * _LOG2_E) for each in products for value in each)
+        scores = tuple(value * (scale * inputs.unit()) for each in products for value in each)
         scores = plan.masked(inputs, scores, top, int32(first))
         highest = greater(sums.highest, plan.across_row(combined(scores, greater), greater))
         shift = Sums(highest, None, None).shift()
-        decay, weights = math.exp2(sums.highest - shift), tuple(_rough_exp2(each - shift) for each in scores)
+        decay = math.exp2(inputs.exponent(sums.highest - shift))
+        weights = tuple(_rough_exp2(inputs.exponent(each - shift)) for each in scores)
         lefts = plan.as_left(stage, plan.packed(weights))
         added: Any = ()
         for column in unrolled(0, plan.depth, plan.slab):
@@ -217,9 +215,10 @@ def _attend_cooperatively(inputs: Any, out: Buffer, scale: float, plan: Const) -
         sums = Sums(highest, sums.total * decay + combined(weights, add), result)
     total = plan.across_row(sums.total, add)
     if row < out.shape[0]:
-        share = 1 / total if total != 0 else float32(0)
-        chunks = plan.packed(tuple(value * share for each in sums.result for value in each))
+        chunks = plan.packed(
+            tuple(plan.masking.averaged(value, total) for each in sums.result for value in each)
+        )
         for at, chunk in zip((at for each in plan.own_chunks() for at in each), chunks, strict=True):
             as_vectors(out, uint32, 4)[row, at] = chunk
         if plan.place()[0] == 0:
-            inputs.log_totals[row] = sums.highest / _LOG2_E + math.log(total) if total != 0 else math.inf
+            inputs.keep_totals(row, sums.shift() / inputs.unit(), total)

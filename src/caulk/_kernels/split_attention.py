@@ -5,7 +5,7 @@ several groups, whose results a second kernel weighs together.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy import int32
@@ -28,26 +28,28 @@ class SplitPlan:
 
     def forward(self, inputs: Inputs, out: Any, scale: float) -> None:
         batch, heads, length, depth = out.shape
-        items = self.walk.items
-        launch = _attend_in_parts.over(batch * heads * length * self.parts * items, items)
+        walk = self.walk
+        launch = _attend_in_parts.over(batch * heads * length * self.parts * walk.items, walk.items)
         if self.parts == 1:
-            launch(inputs, out[None], inputs.log_totals[None], scale, self.walk)
+            launch(inputs, out[None], inputs.shifts[None], inputs.log_totals[None], scale, walk)
             return
-        results = out.device.empty((self.parts, *out.shape), self.walk.dtype)
-        log_totals = out.device.empty((self.parts, batch, heads, length), self.walk.dtype)
-        launch(inputs, results, log_totals, scale, self.walk)
-        _join_parts.over(batch * heads * length * depth)(results, log_totals, out, inputs.log_totals)
+        results = out.device.empty((self.parts, *out.shape), walk.dtype)
+        totals = [out.device.empty((self.parts, batch, heads, length), walk.dtype) for _ in range(2)]
+        launch(inputs, results, *totals, scale, replace(walk, masking=replace(walk.masking, zeroes="blind")))
+        _join_parts.over(batch * heads * length * depth)(inputs, results, *totals, out, walk.masking)
 
 
 @kernel
-def _attend_in_parts(inputs: Any, out: Buffer, log_totals: Buffer, scale: float, plan: Const) -> None:
+def _attend_in_parts(
+    inputs: Any, out: Buffer, shifts: Buffer, log_totals: Buffer, scale: float, plan: Const
+) -> None:
     rest, part = split(group_id(0), out.shape[0])
     rest, row = split(rest, out.shape[3])
     batch, head = split(rest, out.shape[2])
     inputs, team = inputs.of_head(batch, head), split(local_id(0), plan.team)[0]
     keys, step = plan.last_key(inputs, row + 1), plan.rows * plan.unroll
     share = (keys + out.shape[0] * step - 1) // (out.shape[0] * step) * step
-    query = tuple(run * scale for run in plan.read(inputs.queries, row, 0))
+    query = plan.read(inputs.queries, row, 0)
     sums: Any = Sums(plan.dtype(-math.inf), plan.dtype(0), plan.zeros(1))
     for first in range(part * share, min((part + 1) * share, keys), step):
         wanted = tuple(int32(first) + turn * plan.rows + team for turn in range(plan.unroll))
@@ -56,16 +58,17 @@ def _attend_in_parts(inputs: Any, out: Buffer, log_totals: Buffer, scale: float,
             for side, each in enumerate((inputs.keys, inputs.values))
         )
         scores = tuple(
-            plan.score(inputs, plan.dot(query, read[0][turn]), row, at) for turn, at in enumerate(wanted)
+            plan.masking.score(inputs, plan.dot(query, read[0][turn]) * plan.dtype(scale), row, at)
+            for turn, at in enumerate(wanted)
         )
         sums = sums.expecting(scores)
         for score, value in zip(scores, read[1], strict=True):
             sums = sums.adding(score, value)
-    highest = reduce_group(sums.highest, greater)
-    weight = math.exp(sums.highest - Sums(highest, None, None).shift())
-    total = _store(plan, out[part, batch, head, row], sums, weight)
+    shift = Sums(reduce_group(sums.highest, greater), None, None).shift()
+    total = _store(plan, out[part, batch, head, row], sums, math.exp(sums.highest - shift))
     if local_id(0) == 0:
-        log_totals[part, batch, head, row] = highest + math.log(total) if total != 0 else math.inf
+        own = inputs._replace(shifts=shifts[part, batch, head], log_totals=log_totals[part, batch, head])
+        own.keep_totals(row, shift, total)
 
 
 @func
@@ -84,23 +87,25 @@ def _store(plan: Any, out: Buffer, sums: Sums, weight: Number) -> Number:
         if (at := first + local_id(0)) < depth:
             total = combined(tuple(results[each, depth] for each in range(plan.rows)), add)
             weighted = combined(tuple(results[each, at] for each in range(plan.rows)), add)
-            out[at] = weighted / total if total != 0 else plan.dtype(0)
+            out[at] = plan.masking.averaged(weighted, total)
     return total
 
 
 @kernel
-def _join_parts(results: Buffer, log_totals: Buffer, out: Buffer, whole_log_totals: Buffer) -> None:
+def _join_parts(
+    inputs: Any, results: Buffer, shifts: Buffer, log_totals: Buffer, out: Buffer, masking: Const
+) -> None:
     """A part that saw no key has a log total of +∞."""
     rest, at = split(global_id(0), out.shape[3])
     rest, row = split(rest, out.shape[2])
     batch, head = split(rest, out.shape[1])
     sums: Any = Sums(results.dtype(-math.inf), results.dtype(0), (results.dtype(0),))
     for part in range(results.shape[0]):
-        log_total = log_totals[part, batch, head, row]
-        log_total = -math.inf if log_total == math.inf else log_total
-        sums = sums.expecting((log_total,)).adding(log_total, (results[part, batch, head, row, at],))
-    out[batch, head, row, at] = sums.result[0] / sums.total if sums.total != 0 else results.dtype(0)
+        shift, log_total = shifts[part, batch, head, row], log_totals[part, batch, head, row]
+        if log_total != math.inf:
+            sums = sums.expecting((shift,))
+            weight = math.exp(shift - sums.shift() + log_total)
+            sums = sums.weighing(weight, (results[part, batch, head, row, at],))
+    out[batch, head, row, at] = masking.averaged(sums.result[0], sums.total)
     if at == 0:
-        whole_log_totals[batch, head, row] = (
-            sums.highest + math.log(sums.total) if sums.total != 0 else math.inf
-        )
+        inputs.of_head(batch, head).keep_totals(row, sums.shift(), sums.total)

@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy import float32, int32, uint32
 
-from caulk._kernels.attention import Inputs, Slopes, greater, masked_score, of_head
+from caulk._kernels.attention import Inputs, Masking, Slopes, Sums, greater, of_head
 from caulk._kernels.fused_loops import combined, split
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.copy_engines import instruct
@@ -27,7 +27,6 @@ from caulk._target import MatrixShape
 
 _ROWS = 64  # of a tile, and of a group's own positions
 _ITEMS = _ROWS // 16 * WARP
-_LOG2_E = math.log2(math.e)
 
 
 @func
@@ -56,7 +55,7 @@ def _of_row(blocks: Any, half: int) -> Any:
 class WarpPlan:
     dtype: Any
     depth: int  # a multiple of 16, of the keys and of the values
-    is_causal: bool
+    masking: Masking
     shape: MatrixShape
 
     @property
@@ -178,12 +177,14 @@ class WarpPlan:
 
     @func
     def scores(self, inputs: Inputs, products: Any, scale: Number, corner: Any, by_key: bool) -> Any:
-        """In powers of two. `corner` is the group's first row and the products' first column."""
-        scores = _by_row(products, (scale * _LOG2_E,) * 2)
+        """In the inputs' unit. `corner` is the group's first row and the products' first column."""
+        scores = _by_row(products, (scale * inputs.unit(),) * 2)
         (query, key), spans = corner[::-1] if by_key else corner, (_ROWS, 8 * len(products))
         query_end, key_end = query + spans[by_key], key + spans[not by_key]
         is_cut = (query_end > inputs.queries.shape[0]) | (key_end > inputs.keys.shape[0])
-        if inputs.mask is not None or is_cut | (self.is_causal and key_end > inputs.position(query) + 1):
+        if inputs.mask is not None or is_cut | (
+            self.masking.is_causal and key_end > inputs.position(query) + 1
+        ):
             row, column = corner[0] + _lane()[0], corner[1] + _lane()[1]
             scores = tuple(
                 tuple(
@@ -197,11 +198,11 @@ class WarpPlan:
     @func
     def masked(self, inputs: Inputs, score: Number, place: Any, by_key: bool) -> Number:
         query, key = place[::-1] if by_key else place
-        return masked_score(inputs, score, query, key, self.is_causal, _LOG2_E)
+        return self.masking.score(inputs, score, query, key)
 
     @func
     def last_key(self, inputs: Inputs, top: Number) -> Number:
-        return inputs.last_key(top + _ROWS, self.is_causal)
+        return inputs.last_key(top + _ROWS, self.masking.is_causal)
 
 
 @kernel
@@ -225,19 +226,24 @@ def _attend_on_units(inputs: Any, out: Buffer, scale: float, plan: Const) -> Non
             plan.across_row(combined((before[half], *_of_row(scores, half)), greater), greater)
             for half in range(2)
         )
-        shifts = tuple(each if each > -math.inf else float32(0) for each in highest)
-        decays = tuple(math.exp2(before[half] - shifts[half]) for half in range(2))
-        weights = tuple(tuple(math.exp2(each[at] - shifts[at // 2]) for at in range(4)) for each in scores)
+        shifts = tuple(Sums(each, None, None).shift() for each in highest)
+        decays = tuple(math.exp2(inputs.exponent(before[half] - shifts[half])) for half in range(2))
+        weights = tuple(
+            tuple(math.exp2(inputs.exponent(each[at] - shifts[at // 2])) for at in range(4))
+            for each in scores
+        )
         totals = tuple(
             totals[half] * decays[half] + combined(_of_row(weights, half), add) for half in range(2)
         )
         result = plan.add_weighted(_by_row(result, decays), weights, pair[1], 0)
     totals = tuple(plan.across_row(each, add) for each in totals)
-    plan.write(out, row, _by_row(result, tuple(1 / each if each != 0 else float32(0) for each in totals)))
+    averages = tuple(
+        tuple(plan.masking.averaged(block[at], totals[at // 2]) for at in range(4)) for block in result
+    )
+    plan.write(out, row, averages)
     for half, total in enumerate(totals):
         if (_lane()[1] == 0) & (row + 8 * half < out.shape[0]):
-            log_total = highest[half] * math.log(2) + math.log(total)
-            inputs.log_totals[row + 8 * half] = log_total if total != 0 else math.inf
+            inputs.keep_totals(row + 8 * half, Sums(highest[half], None, None).shift() / inputs.unit(), total)
 
 
 @kernel
@@ -257,21 +263,25 @@ def _attend_backward_on_units(inputs: Any, slopes: Any, scale: float, plan: Cons
 
 @func
 def _of_query(inputs: Inputs, slopes: Slopes, query: Number) -> Any:
+    """Its shift, alignment and log total. With no mask the shift includes that, which saves registers."""
     query = min(query, inputs.queries.shape[0] - 1)
-    return inputs.log_totals[query] * _LOG2_E, slopes.alignments[query]
+    shift, alignment, log_total = inputs.shifts[query], slopes.alignments[query], inputs.log_totals[query]
+    if inputs.mask is None:
+        return (shift + log_total) * inputs.unit(), alignment, None
+    return shift, alignment, log_total
 
 
 @func
-def _weight(inputs: Inputs, exponent: Number) -> Number:
-    """Under a huge mask, rounding could make the exponent large."""
-    return math.exp2(exponent if inputs.mask is None else min(exponent, 0))
+def _weight(inputs: Inputs, score: Number, query: Any) -> Number:
+    shift, _, log_total = query
+    return math.exp2(inputs.exponent(score - shift if log_total is None else score - shift - log_total))
 
 
 @func
 def _weights_and_slopes(inputs: Inputs, scores: Any, changes: Any, by_query: Any) -> Any:
     """`by_query` is laid out as the scores are."""
     weights = tuple(
-        tuple(_weight(inputs, score - query[0]) for score, query in zip(*pair, strict=True))
+        tuple(_weight(inputs, score, query) for score, query in zip(*pair, strict=True))
         for pair in zip(scores, by_query, strict=True)
     )
     return weights, tuple(
@@ -304,7 +314,7 @@ def _slopes_of_keys(
     plan: WarpPlan, inputs: Inputs, slopes: Slopes, tiles: Buffer, top: Number, scale: Number
 ) -> None:
     others, end, row = (inputs.queries, slopes.result), int32(inputs.queries.shape[0]), top + _lane()[0]
-    start = top if plan.is_causal else int32(0)
+    start = top if plan.masking.is_causal else int32(0)
     if start < end:
         plan.start_tiles(tiles, others, start)
     keys, values = plan.held(inputs.keys, row), plan.held(inputs.values, row)

@@ -61,6 +61,11 @@ class Layout(NamedTuple):
     def is_packed(self) -> bool:
         return 0 in self.shape or [stride for _, stride in self.runs()] in ([], [1])
 
+    @property
+    def is_broadcast(self) -> bool:
+        """Whether some of its elements share memory."""
+        return 0 not in self.shape and any(not stride for _, stride in self.runs())
+
     def runs(self) -> list[tuple[int, int]]:
         """The fewest (size, stride) axes that visit the same elements in the same order."""
         merged: list[tuple[int, int]] = []

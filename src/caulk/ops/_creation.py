@@ -84,7 +84,7 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None,
         working = INT32 if fits(INT32, min(start, stop, step), max(start, stop, step)) else INT64
     else:
         count = max(math.ceil((stop - start) / step), 0)
-        working = FLOAT64 if dtype is not None and as_dtype(dtype) == FLOAT64 else FLOAT32
+        working = FLOAT64 if dtype is not None and not np.can_cast(as_dtype(dtype), FLOAT32) else FLOAT32
 
     def build() -> Tensor:
         values = ops.astype(_counting(count), working)

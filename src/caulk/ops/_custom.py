@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+from caulk._errors import UnsupportedError
 from caulk._graph import calls, origins
 from caulk._graph.eager import operate_once, rearrange
 from caulk._graph.tensor import Tensor
 from caulk._graph.traced import Trace, Traced
 from caulk._runtime.function_tracing import current_trace
+from caulk._runtime.operators import Operators
 
 
 def call(launch: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]]) -> Any:
@@ -39,7 +41,8 @@ def custom_gradient(function: Callable[..., Any], backward: Callable[..., Any]) 
     """`function`, which takes arrays and gives one or a tuple of them, to be differentiated by `backward`.
 
     `backward(slope, result, *arguments)` gives the gradient for each argument, or None, as a tuple; for a
-    single argument it need not be in one. `slope` is the gradient for `result`, and arranged alike.
+    single argument it need not be in one. `slope` is the gradient for `result`, and arranged alike. What
+    `function` takes from its enclosing scope is differentiated as usual.
     """
 
     @functools.wraps(function)
@@ -48,7 +51,7 @@ def custom_gradient(function: Callable[..., Any], backward: Callable[..., Any]) 
         if trace is None:
             return function(*arguments)
         inputs = [trace.tensor(each) for each in arguments]
-        returned = function(*arguments)
+        returned = _without_gradients(trace, function, arguments, inputs)
         is_tuple = isinstance(returned, tuple)
 
         def arranged(tensors: Sequence[Tensor]) -> Any:
@@ -56,13 +59,30 @@ def custom_gradient(function: Callable[..., Any], backward: Callable[..., Any]) 
 
         def rule(*slopes: Tensor) -> list[Tensor | None]:
             found = backward(arranged(slopes), arranged(outputs), *map(trace.result, inputs))
-            return _checked(trace, found if isinstance(found, tuple | list) else [found], inputs)
+            return [*_checked(trace, found if isinstance(found, tuple | list) else [found], inputs), *slopes]
 
         results = [trace.tensor(each) for each in (returned if is_tuple else [returned])]
-        outputs = origins.with_gradients(results, inputs, rule)
+        outputs = origins.with_gradients(results, [*inputs, *results], rule)
         return arranged(outputs)
 
     return differentiable
+
+
+def _without_gradients(
+    trace: Trace, function: Callable[..., Any], arguments: Sequence[Any], inputs: list[Tensor]
+) -> Any:
+    """What the function gives, with slopes that lead only to what it encloses."""
+
+    def refuse(_: Tensor) -> NoReturn:
+        raise UnsupportedError("an argument that a function with a custom gradient writes to has no gradient")
+
+    arrays = [trace.stand_in(each) for each in arguments if isinstance(each, Operators)]
+    writes = [len(each._memory.history) for each in arrays]
+    returned = function(*(stop_gradient(each) if isinstance(each, Operators) else each for each in arguments))
+    for array, earlier in zip(arrays, writes, strict=True):
+        if len(array._memory.history) > earlier and not array._layout.is_broadcast:
+            array[...] = trace.result(origins.with_gradient(array._tensor, [*inputs, array._tensor], refuse))
+    return returned
 
 
 def _checked(trace: Trace, found: Sequence[Any], inputs: list[Tensor]) -> list[Tensor | None]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from caulk._graph import ops
-from caulk._graph.arithmetic import applying
-from caulk._graph.eager import operate, perform
+from caulk._graph.arithmetic import elementwise
+from caulk._graph.eager import operate
 from caulk._graph.tensor import Tensor
 from caulk._lang.dtypes import as_dtype
 from caulk._runtime.operators import Operators
@@ -20,11 +20,11 @@ def _named(function: Any, name: str) -> Any:
 
 
 def _unary(name: str) -> Callable[[Any], Any]:
-    return _named(lambda x, /: perform(name, applying(name), (x,)), name)  # type: ignore[no-any-return]
+    return _named(lambda x, /: elementwise(name, (x,)), name)  # type: ignore[no-any-return]
 
 
 def _binary(name: str) -> Callable[[Any, Any], Any]:
-    return _named(lambda x1, x2, /: perform(name, applying(name), (x1, x2)), name)  # type: ignore[no-any-return]
+    return _named(lambda x1, x2, /: elementwise(name, (x1, x2)), name)  # type: ignore[no-any-return]
 
 
 abs = _unary("abs")

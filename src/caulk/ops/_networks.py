@@ -7,6 +7,7 @@ from caulk._graph import attention as fused_attention
 from caulk._graph import networks, ops
 from caulk._graph.eager import operate
 from caulk._graph.tensor import Tensor
+from caulk._kernels.attention import Masking
 
 
 def softmax(x: Any, /, axis: int = -1) -> Any:
@@ -40,14 +41,16 @@ def attention(
 ) -> Any:
     """softmax(queries @ keys.mT * scale + mask) @ values, for operands of (…, position, depth).
 
-    `scale` is 1 / √depth by default. A mask of bools keeps the pairs that are true. With `causal`, query i
-    sees keys 0 to i. A query that sees no key gives zeros.
+    `scale` is 1 / √depth by default. A mask of bools keeps the pairs that are true, whatever the other keys
+    hold. With `causal`, query i sees keys 0 to i. A query that sees no key gives zeros.
 
     `key_length` is an integer, or an array of them that broadcasts with the leading axes. Only so many keys
     count, and with `causal` the queries are the last of those.
     """
 
     def build(q: Tensor, k: Tensor, v: Tensor, added: Tensor | None, lengths: Tensor | None) -> Tensor:
-        return fused_attention.attention(q, k, v, added, causal=causal, scale=scale, lengths=lengths)
+        return fused_attention.attention(
+            q, k, v, added, masking=Masking(bool(causal)), scale=scale, lengths=lengths
+        )
 
     return operate(build, queries, keys, values, mask, key_length, optional=2)

@@ -1,13 +1,11 @@
 """Reductions, running totals and products of arrays."""
 
-import builtins
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from caulk._graph import ops, scans
+from caulk._graph import ops, scans, statistics
 from caulk._graph.eager import operate
-from caulk._graph.networks import as_float
 from caulk._graph.tensor import Tensor
 from caulk._lang.dtypes import BOOL, INT32, INT64, UINT64, is_float
 from caulk._runtime.layout import as_axis
@@ -63,30 +61,24 @@ def count_nonzero(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False
     return operate(lambda each: _reduced("add", ops.astype(ops.astype(each, BOOL), INT32), axis, keepdims), x)
 
 
-def _mean(x: Tensor, axis: Axes | None, keepdims: bool, correction: float = 0) -> Tensor:
-    return _reduced("add", x, axis, keepdims) / float(builtins.max(_count(x, axis) - correction, 0))
+def _statistic(compute: Callable[..., Tensor], axis: Axes | None, keepdims: bool, *given: Any) -> Tensor:
+    x, *others = given
+    axes = distinct_axes(axis, x.ndim)
+    shape = [size for at, size in enumerate(x.shape) if at not in axes]
+    result = compute(x, axes, *others)
+    return result if keepdims else ops.reshape(result, shape)
 
 
 def mean(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
-    def build(each: Tensor) -> Tensor:
-        return ops.astype(_mean(ops.widened(as_float(each)), axis, keepdims), as_float(each).dtype)
-
-    return operate(build, x)
-
-
-def _spread(finish: str, x: Tensor, axis: Axes | None, correction: float, keepdims: bool) -> Tensor:
-    wide = ops.widened(as_float(x))
-    centred = wide - _mean(wide, axis, True)
-    variance = _mean(ops.apply("square", centred), axis, keepdims, correction)
-    return ops.astype(ops.apply(finish, variance), as_float(x).dtype)
+    return operate(lambda each: _statistic(statistics.mean, axis, keepdims, each), x)
 
 
 def var(x: Any, /, axis: Axes | None = None, *, correction: float = 0, keepdims: bool = False) -> Any:
-    return operate(lambda each: _spread("positive", each, axis, correction, keepdims), x)
+    return operate(lambda each: _statistic(statistics.variance, axis, keepdims, each, correction), x)
 
 
 def std(x: Any, /, axis: Axes | None = None, *, correction: float = 0, keepdims: bool = False) -> Any:
-    return operate(lambda each: _spread("sqrt", each, axis, correction, keepdims), x)
+    return operate(lambda each: _statistic(statistics.deviation, axis, keepdims, each, correction), x)
 
 
 def _position_of(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:

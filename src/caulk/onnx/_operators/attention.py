@@ -4,27 +4,34 @@ The nodes that it replaces stay in the tensor graph, and run only if something e
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from caulk._graph import ops
 from caulk._graph.attention import attention
 from caulk._graph.tensor import Tensor
+from caulk._kernels.attention import OVERWHELMING, Masking
 from caulk._lang.dtypes import is_float
 from caulk.onnx._operators.registry import Call
 from caulk.onnx._values import Value, on_host
 
-_MOST_STEPS = 4  # masks, or factors, that are looked through
-_OVERWHELMING = -1e30  # adding a score to this leaves it as it is
+_MOST_STEPS = 6  # masks and casts, or factors, that are looked through
 
 
 class _Scores(NamedTuple):
     queries: Value
     keys: Value  # transposed
     scale: float
-    mask: Tensor | None = None
+    mask: Tensor | None = None  # what the masking nodes make of a score of 0
+    replaces: bool = False
 
-    def masked(self, mask: Tensor) -> "_Scores":
-        return self._replace(mask=mask if self.mask is None else self.mask + mask)
+    def plus(self, added: Tensor) -> "_Scores":
+        return self._replace(mask=added if self.mask is None else self.mask + added)
+
+    def chosen(self, condition: Tensor, fill: Tensor, *, is_kept_if_true: bool) -> "_Scores":
+        own = ops.full((), 0, fill.dtype) if self.mask is None else self.mask
+        choices = (own, fill) if is_kept_if_true else (fill, own)
+        return self._replace(mask=ops.where(condition, *choices), replaces=True)
 
 
 def recognised_attention(
@@ -34,12 +41,14 @@ def recognised_attention(
     if not isinstance(weights, Tensor) or min(weights.ndim, len(values.shape)) < 2:
         return None
     op, inputs = _origin(call, weights)
-    is_blanked = None
+    is_blanked, masking = None, Masking(zeroes="nothing")
     if op == "Where" and _number(inputs[1]) == 0 and inputs[2].shape == weights.shape:
         condition, _, weights = inputs
-        if condition.shape[-1:] in ((), (1,)):
+        if _is_nan_of(call, condition, weights):
+            masking = Masking(zeroes="undefined")
+        elif condition.shape[-1:] in ((), (1,)):
             is_blanked = call.tensor(condition)
-        elif not _is_nan_of(call, condition, weights):  # that marks queries with no key, which give 0 anyway
+        else:
             return None
     scores = _scores(call, _softmax_input(call, weights))
     if scores is None or scores.queries.dtype != scores.keys.dtype:
@@ -56,8 +65,16 @@ def recognised_attention(
         and queries.ndim == 4
     )
     keys, taken = shared if is_grouped else others
+    masking = replace(masking, replaces=scores.replaces)
     fused = attention(
-        queries, keys, taken, scores.mask, scale=scores.scale, lengths=length, grouped=is_grouped
+        queries,
+        keys,
+        taken,
+        scores.mask,
+        masking=masking,
+        scale=scores.scale,
+        lengths=length,
+        grouped=is_grouped,
     )
     result = ops.astype(fused, values.dtype)
     return result if is_blanked is None else ops.where(is_blanked, 0, result)
@@ -117,7 +134,10 @@ def _unscaled(call: Call, x: Value, steps: int = _MOST_STEPS) -> tuple[Value, fl
 
 
 def _scores(call: Call, x: Value, steps: int = _MOST_STEPS) -> _Scores | None:
-    x, scale = _unscaled(call, _uncast(call, x))
+    if steps and (uncast := _uncast(call, x)) is not x:  # a narrower type may make the mask infinite
+        scores = _scores(call, uncast, steps - 1)
+        return scores and scores._replace(mask=scores.mask and ops.astype(scores.mask, x.dtype))
+    x, scale = _unscaled(call, x)
     op, inputs = _origin(call, x)
     if op == "MatMul" and min(len(each.shape) for each in inputs) >= 2:
         (queries, left), (keys, right) = (_unscaled(call, each) for each in inputs)
@@ -129,10 +149,8 @@ def _scores(call: Call, x: Value, steps: int = _MOST_STEPS) -> _Scores | None:
         if own.shape != x.shape or (scores := _scores(call, own, steps - 1)) is None:
             continue
         if op == "Add":
-            return scores.masked(call.tensor(other))
-        if (_number(other) or 0) <= _OVERWHELMING:
-            choices = [ops.full((), 0, x.dtype), ops.reshape(call.tensor(other), ())]
-            return scores.masked(
-                ops.where(call.tensor(inputs[0]), *(choices if position == -2 else choices[::-1]))
-            )
+            return scores.plus(call.tensor(other))
+        if (_number(other) or 0) <= OVERWHELMING:
+            fill = ops.reshape(call.tensor(other), ())
+            return scores.chosen(call.tensor(inputs[0]), fill, is_kept_if_true=position == -2)
     return None

@@ -9,6 +9,7 @@ from caulk._graph.attention import attention
 from caulk._graph.placing import coordinate
 from caulk._graph.tensor import Tensor
 from caulk._graph.windows import pad
+from caulk._kernels.attention import Masking
 from caulk._lang.dtypes import INT32
 from caulk.onnx._growth.lengths import Length, NotGeneral, Padded, Symbolic, as_length, lengths_in, sizes_of
 from caulk.onnx._operators.caches import appended, written
@@ -262,7 +263,7 @@ def grouped_attention(
         seen[0],
         seen[1],
         bias,
-        causal=True,
+        masking=Masking(is_causal=True),
         scale=scale or None,
         lengths=lengths[:, None],
         starts=starts[:, None],
