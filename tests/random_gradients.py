@@ -91,8 +91,8 @@ SCALAR = {
     "square": lambda x: x * x,
     "subtract": lambda a, b: a - b,
 }
-UNARY = """abs acos acosh asin asinh atan atanh cos cosh erf exp expm1 floor gelu log log10 log1p log2 negative
-reciprocal rsqrt sigmoid sin sinh sqrt square tan tanh"""
+UNARY = """abs acos acosh asin asinh atan atanh cos cosh erf exp expm1 floor gelu log log10 log1p log2
+negative reciprocal rsqrt sigmoid sin sinh sqrt square tan tanh"""
 BINARY = "add atan2 copysign divide hypot logaddexp maximum minimum multiply pow remainder subtract"
 BY_AXIS = "cumulative_prod cumulative_sum log_softmax max mean min prod softmax std sum var"
 ROWS = np.int32([1, -2, 1])
@@ -217,7 +217,7 @@ def check(seed, device):
         (sides, sizes), (again, _) = (
             differences(function, operands, weights, directions, order, mpf(2) ** -bits, infinity)
             for bits, infinity in (
-                (300, lambda: mpf(2) ** 200 * choose.uniform(1, 2)),
+                (300, lambda: mpf(2) ** 200 + choose.random()),
                 (320, lambda: mpf(2) ** choose.randrange(210, 260) * choose.uniform(1, 2)),
             )
         )

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from array_references import normal
@@ -177,3 +179,45 @@ def test_many_small_sums_are_joined_before_their_parts_are_added(gpu, launches):
 
     assert_array_equal(ck.jit(statistics, device=gpu)(ops, x).numpy(), statistics(np, x))
     assert (len(launches), type(launches[-1].root)) == (9, Fold)
+
+
+def test_a_name_that_is_bound_again_gives_one_warning(any_device):
+    front, back = any_device.zeros(2), any_device.zeros(2)
+
+    @ck.jit
+    def step():
+        back[...] = front + 1
+
+    step()
+    front, back = back, front
+    with pytest.warns(RuntimeWarning, match="back, front have changed.*step.*pass what changes") as caught:
+        step()
+        step()
+    assert [each.filename for each in caught] == [__file__]
+    assert front.tolist() == [1, 1]
+
+
+def test_an_attribute_that_is_bound_again_gives_a_warning(any_device):
+    class Model:
+        rate = 2.0
+
+        @ck.jit
+        def step(self, x):
+            return x * self.rate
+
+    model, x = Model(), any_device.array(np.float32([1]))
+    model.step(x)
+    model.rate = 3.0
+    with pytest.warns(RuntimeWarning, match="rate has changed"):
+        assert model.step(x).tolist() == [2]
+
+
+def test_equal_arguments_of_other_types_are_traced_apart(any_device):
+    @dataclasses.dataclass(frozen=True)
+    class Settings:
+        gain: float
+
+    x = any_device.array(np.int32([3]))
+    by_field, by_key = ck.jit(lambda settings: x * settings.gain), ck.jit(lambda table: x * next(iter(table)))
+    assert [by_field(Settings(gain)).dtype for gain in (2, 2.0)] == [np.int32, np.float32]
+    assert [by_key({gain: None}).dtype for gain in (2, 2.0)] == [np.int32, np.float32]

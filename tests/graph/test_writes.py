@@ -1,106 +1,20 @@
 """Writes through views and indexes mean what they do in NumPy, under `jit` too, whatever shares memory."""
 
-import os
 import random
 
 import numpy as np
 import pytest
+import random_programs
 from numpy.testing import assert_array_equal
 
 import caulk as ck
 from caulk import ops
 from caulk._runtime.layout import Layout
 
-VIEWS = [
-    lambda xp, x: x.T,
-    lambda xp, x: x[1:],
-    lambda xp, x: x[:-1],
-    lambda xp, x: x[..., ::2],
-    lambda xp, x: x[0],
-    lambda xp, x: xp.flip(x, axis=0),
-    lambda xp, x: xp.moveaxis(x, 0, -1),
-    lambda xp, x: xp.reshape(x, (2, -1)),
-    lambda xp, x: xp.expand_dims(x, axis=0),
-]
 
-
-def random_step(choose, values):
-    a, b, view = choose.randrange(len(values)), choose.randrange(len(values)), choose.choice(VIEWS)
-    at = np.array(choose.sample(range(-2, 1, 1), 1) if choose.random() < 0.5 else [1, 0], np.int32)
-
-    def assign(xp, v):
-        v[a][...] = v[b]
-
-    def add(xp, v):
-        v[a] += v[b] * 2
-
-    def scatter(xp, v):
-        v[a][at] = xp.sum(v[b], dtype=np.int32)
-
-    def bump(xp, v):
-        v[a][..., at] += 1
-
-    def multiply(xp, v):
-        v[a][...] = v[a] @ v[b]
-
-    steps = [
-        *[lambda xp, v: view(xp, v[a])] * 5,
-        *[assign, add] * 3,
-        lambda xp, v: v[a] - v[b],
-        lambda xp, v: v[a].copy(),
-        lambda xp, v: v[a][at],
-        lambda xp, v: xp.max(v[a], axis=0),
-        lambda xp, v: xp.concat([v[a], v[b]]),
-        lambda xp, v: xp.cumulative_sum(v[a], axis=0, dtype=np.int32),
-        scatter,
-        bump,
-        multiply,
-    ]
-    return choose.choice(steps)
-
-
-def run(xp, steps, arguments):
-    values = list(arguments)
-    for step in steps:
-        result = step(xp, values)
-        if result is not None:
-            values.append(np.array(result, order="C") if xp is np and not is_view(result, values) else result)
-    return values[len(arguments) :]
-
-
-def is_view(result, values):
-    """Otherwise NumPy may lay it out in another order than Caulk, which decides what a reshape shares."""
-    return any(np.shares_memory(result, each) for each in values)
-
-
-def arguments_in(whole, choose):
-    return [whole[start : start + 16].reshape(4, 4) for start in choose]
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CAULK_TEST_PROGRAMS", "60"))))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_programs(seed):
-    choose, gpu, steps = random.Random(seed), ck.device("check"), []
-    starts, data = [choose.choice([0, 4, 16, 37, 100]) for _ in range(3)], np.arange(200, dtype=np.int32)
-    while len(steps) < 12:
-        arguments = arguments_in(data.copy(), starts)
-        step = random_step(choose, [*arguments, *run(np, steps, arguments)])
-        try:
-            results = run(np, [*steps, step], arguments_in(data.copy(), starts))
-        except (ValueError, IndexError, TypeError):
-            continue
-        steps += [step] * all(each.ndim and each.size for each in results)
-    whole = gpu.array(data)
-    enclosed = arguments_in(whole, starts)
-    jitted = ck.jit(lambda *given: run(ops, steps, given))
-    mixed = ck.jit(lambda first: run(ops, steps, [first, *enclosed[1:]]))
-    ways = [lambda given: run(ops, steps, given), lambda given: jitted(*given)]
-    cases = [(way, shift) for way in ways for shift in (0, 48, 3)] + [(lambda given: mixed(given[0]), 0)] * 3
-    for way, shift in cases:
-        whole[...], expected, moved = data, data.copy(), [start + shift for start in starts]
-        wanted = run(np, steps, arguments_in(expected, moved))
-        for result, value in zip(way(arguments_in(whole, moved)), wanted, strict=True):
-            assert_array_equal(result.numpy(), value, strict=True)
-        assert_array_equal(whole.numpy(), expected)
+    assert random_programs.check(seed, ck.device("check")) is None
 
 
 AT = np.array([[2, -1], [0, 1]])
@@ -162,15 +76,18 @@ def test_keys_that_are_not_one_array_of_integers_are_refused(any_device):
         x[x > 0] = 1
 
 
+SLICES = [lambda x: x.T, lambda x: x[1:], lambda x: x[:-1], lambda x: x[..., ::2]]
+
+
 def test_a_layout_seen_through_another_has_the_same_elements():
     choose, found = random.Random(0), 0
     for _ in range(2000):
         memory = outer = np.arange(96).reshape(4, 6, 4)
-        for view in choose.choices(VIEWS[:4], k=2):
-            outer = view(np, outer)
+        for view in choose.choices(SLICES, k=2):
+            outer = view(outer)
         counted = inner = np.arange(outer.size).reshape(outer.shape)
-        for view in choose.choices(VIEWS[:4] + VIEWS[5:7], k=2):
-            inner = view(np, inner)
+        for view in choose.choices([*SLICES, np.flip, lambda x: np.moveaxis(x, 0, -1)], k=2):
+            inner = view(inner)
         if counted.size and inner.size and (layout := layout_of(outer).through(layout_of(inner))):
             places = layout.offset + np.tensordot(layout.strides, np.indices(layout.shape), 1)
             assert_array_equal(memory.ravel()[places], outer.ravel()[inner])

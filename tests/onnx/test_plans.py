@@ -70,6 +70,7 @@ def test_constants_are_worked_out_once(model_device):
 SCORES = {
     "added": "s = MatMul(q, k) t = Div(s, two) u = Add(t, bias) p = Softmax(u)",
     "chosen": "h = Mul(two, q) s = MatMul(h, k) u = Where(seen, s, least) p = Softmax<axis=3>(u)",
+    "filled": "s = MatMul(q, k) n = Neg(two) u = Where(seen, s, n) p = Softmax(u)",
     "guarded": "s = MatMul(q, k) u = Add(blind, s) r = Softmax(u) n = IsNaN(r) p = Where(n, zero, r)",
     "hidden": "s = MatMul(q, k) h = Max(blind, least) u = Add(s, h) p = Softmax(u)",
     "across": "s = MatMul(q, k) p = Softmax<axis=2>(s)",
@@ -180,3 +181,15 @@ def test_random_numbers_and_a_computed_length_are_not_traced_whole_again(model_d
     assert found.trace_count == 1
     assert len({each.size for each in results}) > 1
     assert all(set(np.rint(np.log(each) * 10)) <= set(range(40)) for each in results)
+
+
+@pytest.mark.parametrize("fill", [-3.0, -1e4, -np.inf])
+@pytest.mark.parametrize("after", ["Identity(u)", "Add(u, bias)", "Where(first, fill, u)"])
+def test_where_replaces_a_score_in_attention(model_device, fill, after):
+    text = f"""(float[2, 6, 8] q, float[2, 8, 6] k, float[2, 6, 8] v) => (y) {{
+        s = MatMul(q, k) u = Where(seen, s, fill) w = {after} p = Softmax(w) y = MatMul(p, v) }}"""
+    seen = np.tri(6, k=-2, dtype=bool)  # so two queries see nothing, and none sees the last key
+    proto = model(text, seen=seen, fill=np.float32(fill), bias=normal(6), first=np.arange(6) == 0)
+    feeds = {"q": normal(2, 6, 8), "k": normal(2, 8, 6) * 3, "v": normal(2, 6, 8, seed=1)}
+    feeds["k"][..., -1] = np.nan
+    assert_like_onnxruntime(model_device, proto, feeds)

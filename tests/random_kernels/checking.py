@@ -77,6 +77,11 @@ def _agree(got, expected, tolerance):
 
 
 def check(seed, device):
+    """What is wrong, if anything."""
+    return count_and_check(seed, device)[1]
+
+
+def count_and_check(seed, device):
     """The number of items compared, and a description of the first wrong result if there is one."""
     meaning.FLUSHED.set(meaning.FLOATS[: 4 if flushes_float64(device) else 3])
     case = _make_case(seed)

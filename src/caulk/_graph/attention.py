@@ -78,7 +78,7 @@ def attention(
     operands += [by_head(ops.astype(each, dtype), each.shape[-2:], group) for each in (keys, values)]
     if mask is not None:
         if mask.dtype == dtypes.BOOL:
-            mask, masking = ops.where(mask, 0.0, -math.inf), replace(masking, replaces=True)
+            mask, masking = ops.where(mask, 0.0, -math.inf), replace(masking, fill_limit=OVERWHELMING)
         operands.append(by_head(mask, (length, keys.shape[-2])))
     if not keys.shape[-2] or not math.prod(result_shape):
         return ops.full(result_shape, 0, dtype)
@@ -140,7 +140,9 @@ def _weights(operands: list[Tensor], masking: Masking, scale: float) -> Tensor:
     if mask:
         added = ops.astype(mask[0], scores.dtype)
         scores = (
-            ops.where(added <= OVERWHELMING, added, scores + added) if masking.replaces else scores + added
+            scores + added
+            if masking.fill_limit is None
+            else ops.where(added <= masking.fill_limit, added, scores + added)
         )
     if masking.is_causal:
         is_past = ops.arange(keys.shape[-2]) <= ops.arange(queries.shape[-2])[:, None]

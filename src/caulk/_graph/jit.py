@@ -13,7 +13,9 @@ from caulk._graph.execution import make_plan
 from caulk._graph.nests import leaves, map_leaves, structure
 from caulk._graph.tensor import Source, Tensor, rewritten
 from caulk._graph.traced import Trace, Traced
+from caulk._lang.constants import constant_key
 from caulk._lang.dtypes import as_dtype
+from caulk._lang.enclosed import Watch
 from caulk._runtime import staging
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
@@ -29,6 +31,7 @@ _MOST_TRACES = 16
 _MOST_ALIGNMENTS = 64  # plans for one trace
 _DATA = (Array, np.ndarray, np.generic)
 _RESULT = object()
+_REMEDY = "Write into an array with `a[...] = b`, pass what changes as an argument, or apply jit again."
 
 
 class _Aliasing(NamedTuple):
@@ -50,6 +53,7 @@ class _Traced:
         shared: _Aliasing,
     ) -> None:
         trace, self._shared = Trace(device), shared
+        self.watch = _watch_for(function)  # on the attributes of the arguments that are not arrays
         arrays = {at: each for at, each in enumerate(data) if isinstance(each, Array)}
         for array in arrays.values():
             trace.use(array.device)
@@ -111,6 +115,10 @@ class _Traced:
         return make_plan(self.device, inputs, wanted[:count], wanted[count:])
 
 
+def _watch_for(function: Callable[..., Any]) -> Watch:
+    return Watch(getattr(function, "__name__", "a jitted function"), _REMEDY)
+
+
 def _kind(leaf: Any) -> Hashable:
     if isinstance(leaf, Array):
         return leaf.shape, leaf.dtype, leaf.device, leaf._type.layout == "packed" or leaf._strides
@@ -120,7 +128,7 @@ def _kind(leaf: Any) -> Hashable:
         raise TypeError(
             f"an argument of a jit function must be an array or hashable, not {type(leaf).__name__}"
         )
-    return type(leaf), repr(leaf) if isinstance(leaf, float) else leaf
+    return constant_key(leaf)
 
 
 def _on_device(data: list[Any], device: Device, *, keeping_overlaps: bool) -> list[Array]:
@@ -140,7 +148,7 @@ class Jitted:
         )
         self._function, self._device = function, device
         self._plans: Plans[_Traced] = Plans(_MOST_TRACES)
-        self._lock = threading.RLock()
+        self._lock, self._watch = threading.RLock(), _watch_for(function)
         self.trace_count = 0
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -158,7 +166,9 @@ class Jitted:
         data = [each for each in given if isinstance(each, _DATA)]
         key: Hashable = structure(arguments), *map(_kind, given)
         with self._lock:
+            self._watch.check()
             traced = self._traced(key, arguments, data, _Aliasing([], ()))
+            traced.watch.check()
             arrays = _on_device(data, traced.device, keeping_overlaps=bool(traced.changed))
             if (shared := traced.aliasing(arrays)) is not None:
                 fixed = [(arrays[at]._allocation, arrays[at]._offset) for at in shared.enclosed]
@@ -175,6 +185,8 @@ class Jitted:
             self.trace_count += 1
             device = None if self._device is None else open_device(self._device)
             found = self._plans.keep(key, _Traced(self._function, arguments, data, device, shared))
+            objects = tuple(each for each in leaves(arguments) if not isinstance(each, _DATA))
+            found.watch.follow(objects, "an argument", self._watch.follow(self._function).attributes)
         return found
 
 
@@ -183,7 +195,8 @@ def jit(function: Callable[..., Any], *, device: Device | str | None = None) -> 
 
     `function` itself runs once for each set of shapes, strides and dtypes, and of values for arguments that
     are not arrays; `trace_count` counts those runs. Caulk arrays from its enclosing scope are read and
-    written in place at every call.
+    written in place at every call. If a name that it read is later bound to something else, the next call
+    gives a `RuntimeWarning`.
     """
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+from caulk._lang.constants import constant_key
 from caulk._lang.values import rebuild_tuple
 
 
@@ -29,5 +30,5 @@ def with_leaves(nest: Any, replacements: Iterable[Any]) -> Any:
 def structure(nest: Any) -> Hashable:
     """Equal for nests that differ only in their leaves."""
     if isinstance(nest, dict):
-        return dict, tuple(nest), tuple(map(structure, nest.values()))
+        return dict, constant_key(tuple(nest)), tuple(map(structure, nest.values()))
     return (type(nest), *map(structure, nest)) if isinstance(nest, list | tuple) else None

@@ -108,12 +108,12 @@ class Masking:
     """Which pairs count, and what a query with no usable score gives."""
 
     is_causal: bool = False
-    replaces: bool = False  # whether an overwhelming mask stands for the score, whatever that is
+    fill_limit: float | None = None  # a mask of at most this stands for the score, whatever that is
     zeroes: Literal["nothing", "blind", "undefined"] = "blind"  # those with no key; or with NaN weights too
 
     @func
     def masked(self, score: Number, added: Number) -> Number:
-        return added if self.replaces and added <= OVERWHELMING else score + added
+        return added if self.fill_limit is not None and added <= self.fill_limit else score + added
 
     @func
     def score(self, inputs: Inputs, score: Number, query: Number, key: Number) -> Number:

@@ -23,15 +23,21 @@ class _Scores(NamedTuple):
     keys: Value  # transposed
     scale: float
     mask: Tensor | None = None  # what the masking nodes make of a score of 0
-    replaces: bool = False
+    fills: tuple[float, ...] = ()  # what `Where` nodes put in a score's place
+    has_sums: bool = False
+
+    @property
+    def fill_limit(self) -> float:
+        """A mask of at most this is taken for a fill. Among sums, only an overwhelming one can be told."""
+        return OVERWHELMING if self.has_sums else -1.0
 
     def plus(self, added: Tensor) -> "_Scores":
-        return self._replace(mask=added if self.mask is None else self.mask + added)
+        return self._replace(mask=added if self.mask is None else self.mask + added, has_sums=True)
 
-    def chosen(self, condition: Tensor, fill: Tensor, *, is_kept_if_true: bool) -> "_Scores":
+    def chosen(self, condition: Tensor, fill: Tensor, number: float, *, is_kept_if_true: bool) -> "_Scores":
         own = ops.full((), 0, fill.dtype) if self.mask is None else self.mask
         choices = (own, fill) if is_kept_if_true else (fill, own)
-        return self._replace(mask=ops.where(condition, *choices), replaces=True)
+        return self._replace(mask=ops.where(condition, *choices), fills=(*self.fills, number))
 
 
 def recognised_attention(
@@ -53,6 +59,10 @@ def recognised_attention(
     scores = _scores(call, _softmax_input(call, weights))
     if scores is None or scores.queries.dtype != scores.keys.dtype:
         return None
+    if scores.fills:
+        if not all(fill <= scores.fill_limit for fill in scores.fills):
+            return None
+        masking = replace(masking, fill_limit=scores.fill_limit)
     queries, others = (
         call.tensor(scores.queries),
         [ops.moveaxis(call.tensor(scores.keys), -1, -2), call.tensor(values)],
@@ -65,7 +75,6 @@ def recognised_attention(
         and queries.ndim == 4
     )
     keys, taken = shared if is_grouped else others
-    masking = replace(masking, replaces=scores.replaces)
     fused = attention(
         queries,
         keys,
@@ -150,7 +159,7 @@ def _scores(call: Call, x: Value, steps: int = _MOST_STEPS) -> _Scores | None:
             continue
         if op == "Add":
             return scores.plus(call.tensor(other))
-        if (_number(other) or 0) <= OVERWHELMING:
+        if (number := _number(other)) is not None:
             fill = ops.reshape(call.tensor(other), ())
-            return scores.chosen(call.tensor(inputs[0]), fill, is_kept_if_true=position == -2)
+            return scores.chosen(call.tensor(inputs[0]), fill, number, is_kept_if_true=position == -2)
     return None
