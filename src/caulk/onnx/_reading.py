@@ -77,6 +77,7 @@ class Reader:
             {name: from_host(data) for name, data in constants.items()},
             in_running_order([self._node(each) for each in proto.node]),
             [onnx.TypeProto.FromString(each.type.SerializeToString()) for each in proto.output],
+            [len(each.type.tensor_type.shape.dim) for each in proto.input],
         )
 
     def _function(self, proto: onnx.FunctionProto, caller: Sequence[str], given: _Attributes) -> Graph:
@@ -152,9 +153,8 @@ def _renamed(attribute: AttributeProto, name: str) -> AttributeProto:
 def _surplus(node: Node) -> list[str]:
     """What a node of one of onnxruntime's operators has that Caulk would not honour."""
     form = EXTENSIONS[node.op]
-    unknown = (name for name in node.attributes if name not in form.attributes)
     return [
-        *(name for name in unknown if name not in form.off or node.attributes[name]),
+        *(name for name, value in node.attributes.items() if not form.honours(name, value)),
         *(f"input {at}" for at, name in enumerate(node.inputs) if name and at >= form.inputs),
         *(f"output {at}" for at, name in enumerate(node.outputs) if name and at >= form.outputs),
     ]

@@ -1,4 +1,4 @@
-"""Recognises GELU and layer norm where an exporter has spelt them out.
+"""Recognises GELU and layer norm where an exporter has spelt them out, since one operator is faster.
 
 A pattern is a tuple of an operator and the patterns of its inputs. A string stands for any value, the same
 one wherever it appears, and a number for a constant.
@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from caulk._lang.dtypes import is_float, is_half
 from caulk.onnx._structure import Graph, Node
 from caulk.onnx._values import Value, on_host
 
@@ -66,12 +69,22 @@ class _Matcher:
         value: Value = self._constants.get(name)
         return float(value) if on_host(value) and value.ndim == 0 else None
 
+    def _is_number(self, name: str, number: float) -> bool:
+        """As nearly as its type allows. An exporter may be a few bits out, but not in an exponent."""
+        if (found := self._number(name)) is None:
+            return False
+        dtype = self._constants[name].dtype
+        if isinstance(number, int) or not is_float(dtype):
+            return found == number
+        slack = 0 if is_half(dtype) else 4 * float(np.finfo(dtype).eps)
+        return math.isclose(found, float(dtype.type(number)), rel_tol=slack)
+
     def _matches(self, pattern: Any, name: str, bound: Bindings) -> Iterator[Bindings]:
         if isinstance(pattern, str):
             if bound.get(pattern, name) == name:
                 yield bound | {pattern: name}
         elif not isinstance(pattern, tuple):
-            if math.isclose(self._number(name) or 0, pattern, rel_tol=1e-6):
+            if self._is_number(name, pattern):
                 yield bound
         elif (node := self._producers.get(name)) and node.op == pattern[0] and self._is_usual(node):
             for inputs in (node.inputs, node.inputs[::-1]) if node.op in ("Add", "Mul") else (node.inputs,):

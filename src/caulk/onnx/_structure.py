@@ -38,6 +38,7 @@ class Graph:
     constants: dict[str, Value]
     nodes: list[Node]
     output_types: list[Any] = field(default_factory=list)  # ONNX's `TypeProto`s, where they are declared
+    input_ranks: list[int] = field(default_factory=list)  # 0 where none is declared
 
     @cached_property
     def captured(self) -> list[str]:

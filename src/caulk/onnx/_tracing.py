@@ -4,6 +4,7 @@ import random
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -13,7 +14,7 @@ from caulk._errors import CaulkError, InputError, UnsupportedError
 from caulk._graph import ops
 from caulk._graph.execution import evaluate, make_plan
 from caulk._graph.tensor import Source, Tensor, from_array, in_order, rewritten
-from caulk._lang.dtypes import INT32, INT64, DType
+from caulk._lang.dtypes import BOOL, INT32, INT64, DType
 from caulk._runtime.array import Array
 from caulk._runtime.layout import Layout, Sizes
 from caulk._runtime.recording import Slot
@@ -24,6 +25,7 @@ from caulk.onnx._growth.rules import RULES
 from caulk.onnx._operators import FUNCTION, GROWING, OPERATORS
 from caulk.onnx._operators.registry import Call
 from caulk.onnx._segments import DRAW, FIRST_FEED, LENGTH, Chain, Checkpoint, Segment
+from caulk.onnx._statistics import Statistics
 from caulk.onnx._structure import Graph, Node
 from caulk.onnx._values import Coded, Host, Value, describe, leaves, map_leaves
 from caulk.onnx._weights import Weights
@@ -61,6 +63,7 @@ class Trace:
         self._settled: WeakKeyDictionary[Tensor, Tensor] = WeakKeyDictionary()
         self._scopes: list[dict[Any, Value]] = []
         self._shared: dict[Hashable, Any] = {}
+        self._statistics = Statistics()
         self._entropy, self._streams = random.random(), 0
         self._step: tuple[int, int] | None = None  # with its streams, until it has had a checkpoint
         self._answer: Host | None = None  # to the first question of a step that is resumed
@@ -112,6 +115,21 @@ class Trace:
         results = self._run_steps(graph, scope, 0)
         return results if keeps_growth else list(map(self.growth.exact, results))
 
+    def rehearse(self, graph: Graph, inputs: Sequence[Value]) -> list[Value] | None:
+        """Values with the types and shapes that `run` would give, if those can be found. Nothing is computed.
+
+        A loop mostly has no rounds because what it indexes is empty, so that is tried with an element too.
+        """
+        captured = [self._scopes[-1][name] for name in graph.captured]
+        given = [self.growth.exact(each) for each in (*captured, *inputs)]
+        closed = replace(graph, inputs=[*graph.captured, *graph.inputs])
+        for values in (given, map_leaves(_not_empty, given)):
+            with suppress(InputError, UnsupportedError):
+                return _Rehearsal(self._weights, self.precision, Feeds({}), [], self._fetch).run(
+                    closed, values
+                )
+        return None
+
     def _run_steps(self, graph: Graph, scope: dict[Any, Value], first: int) -> list[Value]:
         is_main = not self._scopes
         self._scopes.append(scope)
@@ -137,10 +155,10 @@ class Trace:
         return self.apply(node, inputs)
 
     def apply(self, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
+        op, call = FUNCTION if FUNCTION in node.attributes else node.op, Call(node, self)
         try:
-            results = OPERATORS[FUNCTION if FUNCTION in node.attributes else node.op](
-                Call(node, self), inputs
-            )
+            is_wide = self._statistics.involves(op, inputs)
+            results = self._statistics.apply(call, inputs) if is_wide else OPERATORS[op](call, inputs)
         except UnsupportedError as error:
             raise UnsupportedError(f"{node}: {error.message}", hint=error.hint) from None
         except InputError as error:
@@ -230,6 +248,7 @@ class Trace:
             )
         self.origins.clear()
         self._shared.clear()
+        self._statistics = Statistics()
         source = self._as_settled(witness).base
         assert isinstance(source, Source)
         segment.witness = self._places[source.allocation]
@@ -281,3 +300,13 @@ class Trace:
         self._places[array._allocation] = len(self._stand_ins)
         self._stand_ins.append(array)
         return from_array(array)
+
+
+class _Rehearsal(Trace):
+    def _read(self, value: Tensor) -> Host:
+        """A guess, at which a loop ends and a size or a step is valid."""
+        return np.full(value.shape, value.dtype != BOOL, value.dtype)
+
+
+def _not_empty(x: Value) -> Value:
+    return x if x.size else ops.full(tuple(size or 1 for size in x.shape), 0, x.dtype)

@@ -10,6 +10,7 @@ from caulk._lang.dtypes import is_float, is_signed
 from caulk._runtime.layout import as_axis
 from caulk.onnx._growth.lengths import NotGeneral, Padded, Symbolic, as_length, padded, sizes_of, symbolic
 from caulk.onnx._growth.rules import as_usual, broadcast_sizes, integers, is_on_host, linearly, physical, rule
+from caulk.onnx._operators.activations import FORMULAS
 from caulk.onnx._operators.attention import recognised_attention
 from caulk.onnx._operators.registry import Call
 from caulk.onnx._values import Value, element_dtype, is_coded
@@ -21,12 +22,12 @@ _COMPARISONS = {
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
 }
-_ELEMENTWISE = """Abs And Ceil Clip Cos Div Erf Exp Floor IsInf IsNaN Log Max Min Mod Not Or Pow Reciprocal
-    Relu Round Sigmoid Sign Sin Sqrt Sum Tanh Xor"""
+_ELEMENTWISE = """Abs And Ceil Clip Cos Div Erf Exp Floor Gelu IsInf IsNaN Log Max Min Mod Not Or Pow
+    Reciprocal Relu Round Shrink Sigmoid Sign Sin Sqrt Sum Tanh Xor"""
 _NEUTRALS = {"ReduceSum": "add", "ReduceMean": "add", "ReduceMax": "maximum", "ReduceMin": "minimum"}
 
 
-@rule(*_ELEMENTWISE.split())
+@rule(*_ELEMENTWISE.split(), *FORMULAS)
 def elementwise(call: Call, *inputs: Value) -> Value:
     sizes = broadcast_sizes(*(sizes_of(each) for each in inputs if each is not None))
     return padded(as_usual(call, *inputs)[0], sizes)

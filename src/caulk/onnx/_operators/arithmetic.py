@@ -28,7 +28,8 @@ _DIRECT = {
     "LessOrEqual": "less_equal",
     "GreaterOrEqual": "greater_equal",
 }
-_VARIADIC = {"Sum": "add", "Min": "minimum", "Max": "maximum"}
+_VARIADIC = {"Min": "minimum", "Max": "maximum"}
+_GREATEST_EXPONENT = 1 << 30
 
 
 def apply(call: Call, name: str, *operands: Any) -> Value:
@@ -57,9 +58,10 @@ def variadic(call: Call, *inputs: Value) -> Value:
     return reduce(lambda a, b: apply(call, _VARIADIC[call.node.op], a, b), inputs)
 
 
-@operator("Mean")
-def mean(call: Call, *inputs: Tensor) -> Tensor:
-    return ops.astype(reduce(lambda a, b: a + b, map(ops.widened, inputs)) / len(inputs), inputs[0].dtype)
+@operator("Sum", "Mean")
+def total(call: Call, *inputs: Tensor) -> Tensor:
+    result = reduce(lambda a, b: a + b, map(ops.widened, inputs))
+    return ops.astype(result if call.node.op == "Sum" else result / len(inputs), inputs[0].dtype)
 
 
 @operator("Where")
@@ -108,12 +110,34 @@ def shift(call: Call, x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
 
 @operator("Pow")
 def power(call: Call, base: Value, exponent: Value) -> Value:
+    """The exponent may be of any type. The result has the base's."""
     if on_host(exponent) and exponent.size == 1 and exponent.ndim <= base.ndim and exponent.item() in (2, 3):
         square = apply(call, "multiply", base, base)
         return square if exponent.item() == 2 else apply(call, "multiply", square, base)
-    if dtypes.is_integer(base.dtype) and dtypes.is_integer(exponent.dtype):
-        return ops.apply("pow", call.tensor(base), call.tensor(exponent, base.dtype))
-    return ops.astype(ops.apply("pow", call.tensor(base), call.tensor(exponent)), base.dtype)
+    x, y = call.tensor(base), call.tensor(exponent)
+    if dtypes.is_integer(y.dtype):
+        return _integer_power(x, y) if dtypes.is_integer(x.dtype) else _whole_power(x, y)
+    if dtypes.is_float(x.dtype):
+        return ops.astype(ops.apply("pow", x, y), x.dtype)
+    y = ops.widened(y)
+    is_whole = ops.apply("equal", ops.apply("floor", y), y) & (ops.apply("abs", y) < _GREATEST_EXPONENT)
+    exact = _integer_power(x, ops.astype(y, dtypes.INT32))
+    return ops.where(is_whole, exact, ops.astype(ops.apply("pow", ops.astype(x, dtypes.FLOAT64), y), x.dtype))
+
+
+def _integer_power(x: Tensor, y: Tensor) -> Tensor:
+    """Of an exponent that is negative, or too large for the base's type, only the sign and parity matter."""
+    if not np.can_cast(y.dtype, x.dtype):
+        y = ops.where(y > _GREATEST_EXPONENT, (y & 1) + _GREATEST_EXPONENT, y)
+        y = ops.where(y < 0, y | -2, y) if dtypes.is_signed(y.dtype) else y
+    return ops.apply("pow", x, ops.astype(y, x.dtype))
+
+
+def _whole_power(x: Tensor, y: Tensor) -> Tensor:
+    """The sign comes from the exponent as an integer, because a large one is even as a float."""
+    wide = ops.widened(x)
+    size = ops.apply("pow", ops.apply("abs", wide), ops.astype(y, wide.dtype))
+    return ops.astype(ops.where(y & 1 > 0, ops.apply("copysign", size, wide), size), x.dtype)
 
 
 @operator("IsInf")
@@ -127,19 +151,3 @@ def clip(call: Call, x: Value, min: Value, max: Value) -> Value:
         if bound is not None:
             x = apply(call, name, x, bound.item() if call.node.opset < 11 else bound)
     return x
-
-
-@operator("Relu")
-def relu(call: Call, x: Tensor) -> Tensor:
-    return ops.apply("maximum", x, 0)
-
-
-@operator("Softplus")
-def softplus(call: Call, x: Tensor) -> Tensor:
-    """Its function body overflows."""
-    return ops.astype(ops.apply("logaddexp", ops.widened(x), 0.0), x.dtype)
-
-
-@operator("Gelu")
-def gelu(call: Call, x: Tensor, *, approximate: str = "none") -> Tensor:
-    return ops.apply(chosen(approximate, none="gelu", tanh="gelu_tanh"), x)

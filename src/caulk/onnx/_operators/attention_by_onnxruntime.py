@@ -70,9 +70,10 @@ _ATTENDS_BY = "scale mask_filter_value unidirectional"
 
 @extension(
     "Attention",
-    ignored=_ATTENDS_BY,
-    off="do_rotary rotary_embedding_dim past_present_share_buffer",
+    ignored=f"{_ATTENDS_BY} rotary_embedding_dim",
     outputs=2,
+    do_rotary=[0],
+    past_present_share_buffer=[0],
 )
 def projected_attention(
     call: Call,
@@ -146,7 +147,7 @@ def _rotated(x: Tensor, turns: list[Tensor], is_interleaved: int) -> Tensor:
     return result if 2 * half == x.shape[3] else ops.concat([result, x[..., 2 * half :]], 3)
 
 
-@extension("RotaryEmbedding", off="is_packed_batching")
+@extension("RotaryEmbedding", is_packed_batching=[0], scale=[1])
 def rotary_embedding(
     call: Call,
     x: Tensor,
@@ -197,7 +198,20 @@ def _first_positions(call: Call, lengths: Tensor, total: Length, count: int) -> 
     return ops.full(lengths.shape, 0, INT32) if total.offset == count else lengths - count
 
 
-@extension("GroupQueryAttention", off="softcap smooth_softmax qk_output", outputs=3, grows=True)
+@extension(
+    "GroupQueryAttention",
+    ignored="qk_norm_epsilon q_norm_epsilon k_norm_epsilon",  # of norms whose weights are refused
+    outputs=3,
+    grows=True,
+    causal=[1],
+    k_quant_type=["NONE"],
+    kv_cache_bit_width=[0],
+    qk_output=[0],
+    sliding_window_cache=[0],
+    smooth_softmax=[-1, 0],
+    softcap=[0],
+    v_quant_type=["NONE"],
+)
 def grouped_attention(
     call: Call,
     queries: Tensor,

@@ -2,24 +2,44 @@
 
 from collections.abc import Callable, Sequence
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from caulk._errors import UnsupportedError
 from caulk._graph import ops, scans
 from caulk._graph.tensor import Tensor
+from caulk._lang.dtypes import is_half
 from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.registry import FUNCTION, Call, operator
 from caulk.onnx._operators.sequences import stack
+from caulk.onnx._operators.shapes import reshaped
 from caulk.onnx._structure import Graph
-from caulk.onnx._values import Host, Value, element_dtype
+from caulk.onnx._values import Host, Value, element_dtype, from_host
+
+# ONNX's bodies for these round at every step. All their floats, given and returned, are of one type.
+_OF_SEVERAL_STEPS = [
+    "AffineGrid",
+    "CausalConvWithState",
+    "GeGLU",
+    "LogCumSumExp",
+    "NegativeLogLikelihoodLoss",
+    "RotaryEmbedding",
+    "SoftmaxCrossEntropyLoss",
+    "SwiGLU",
+]
 
 
 @operator(FUNCTION, grows=True)
 def function(call: Call, *inputs: Value) -> tuple[Value, ...]:
     body: Callable[[list[Value]], Graph] = call.node.attributes[FUNCTION]
-    results = iter(call.trace.run(body(list(inputs)), inputs, keeps_growth=True))
-    return tuple(next(results) if name else None for name in call.node.outputs)
+    if call.node.op in _OF_SEVERAL_STEPS and is_half(inputs[0].dtype):
+        wide = [call.widened(each) for each in inputs]
+        results = [call.tensor(each, inputs[0].dtype) for each in call.trace.run(body(wide), wide)]
+    else:
+        results = call.trace.run(body(list(inputs)), inputs, keeps_growth=True)
+    remaining = iter(results)
+    return tuple(next(remaining) if name else None for name in call.node.outputs)
 
 
 @operator("If", grows=True)
@@ -27,13 +47,27 @@ def branch(call: Call, condition: Host, *, then_branch: Graph, else_branch: Grap
     return tuple(call.trace.run(then_branch if condition.item() else else_branch, [], keeps_growth=True))
 
 
-def _stacked(call: Call, pieces: list[Value], body: Graph, output: int, axis: int = 0) -> Value:
-    if pieces:
-        return stack(call, pieces, axis)
-    declared = body.output_types[output].tensor_type
-    shape = [each.dim_value for each in declared.shape.dim]
-    shape.insert(as_axis(axis, len(shape) + 1), 0)
-    return np.zeros(shape, element_dtype(declared.elem_type or 1))
+def _stacks(
+    call: Call, body: Graph, first: list[Value], collected: list[list[Value]], axes: Sequence[int]
+) -> list[Value]:
+    """The scan outputs. After no rounds each is empty, but otherwise like what `first` would have given."""
+    if all(collected):
+        return [stack(call, pieces, axis) for pieces, axis in zip(collected, axes, strict=True)]
+    examples = call.trace.rehearse(body, first) or [None] * len(body.outputs)
+    outputs = list(zip(body.outputs, body.output_types, examples, strict=True))[-len(axes) :]
+    return [_empty_stack(*output, axis) for output, axis in zip(outputs, axes, strict=True)]
+
+
+def _empty_stack(name: str, declared: Any, example: Value, axis: int) -> Value:
+    tensor = declared.tensor_type
+    sizes = [each.dim_value for each in tensor.shape.dim]  # 0 where it is free
+    if example is not None:
+        is_alike = len(sizes) == len(example.shape)
+        sizes = [sizes[at] or n if is_alike else n for at, n in enumerate(example.shape)]
+    elif not tensor.elem_type:
+        raise UnsupportedError(f"it runs no rounds, and its body does not declare the type of {name!r}")
+    sizes.insert(as_axis(axis, len(sizes) + 1), 0)
+    return from_host(np.zeros(sizes, element_dtype(tensor.elem_type) if example is None else example.dtype))
 
 
 @operator("Loop")
@@ -41,14 +75,20 @@ def loop(call: Call, most: Host | None, condition: Value, *initial: Value, body:
     state, goes_on = list(initial), np.array(True) if condition is None else condition
     collected: list[Value] = [[] for _ in body.outputs[1 + len(state) :]]
     call.trace.keep([state, collected])
+
+    def arguments(iteration: int) -> list[Value]:
+        """A body may declare its counter and its condition as vectors of one element."""
+        controls = zip((np.array(iteration, np.int64), goes_on), body.input_ranks, strict=False)
+        return [*(reshaped(call, each, [1] * rank) for each, rank in controls), *state]
+
     for iteration in count() if most is None else range(most.item()):
         if (condition is not None or most is None) and not call.host(goes_on).item():
             break
-        goes_on, *results = call.trace.run(body, [np.array(iteration, np.int64), goes_on, *state])
+        goes_on, *results = call.trace.run(body, arguments(iteration))
         state[:] = results[: len(state)]
         for pieces, result in zip(collected, results[len(state) :], strict=True):
             pieces.append(result)
-    return *state, *(_stacked(call, pieces, body, at) for at, pieces in enumerate(collected, 1 + len(state)))
+    return *state, *_stacks(call, body, arguments(0), collected, [0] * len(collected))
 
 
 @operator("Scan")
@@ -81,10 +121,12 @@ def _scan(call: Call, inputs: Sequence[Value], body: Graph, scanned: int) -> tup
         state[:] = results[: len(state)]
         for pieces, result in zip(collected, results[len(state) :], strict=True):
             pieces.append(result)
-    for at, pieces in enumerate(collected):
-        ordered = pieces[::-1] if setting("scan_output_directions", at) else pieces
-        collected[at] = _stacked(call, ordered, body, len(state) + at, setting("scan_output_axes", at))
-    return *state, *collected
+    ordered = [
+        each[::-1] if setting("scan_output_directions", at) else each for at, each in enumerate(collected)
+    ]
+    first = [*state, *(ops.full(each.shape[1:], 0, each.dtype) for each in sequences)]
+    axes = [setting("scan_output_axes", at) for at in range(len(collected))]
+    return *state, *_stacks(call, body, first, ordered, axes)
 
 
 @operator("SequenceMap")

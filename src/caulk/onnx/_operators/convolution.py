@@ -12,8 +12,9 @@ from caulk._graph.windows import Axis
 from caulk._lang.dtypes import INT64
 from caulk._runtime.layout import Sizes, as_shape
 from caulk.onnx._operators.indexing import scattered
+from caulk.onnx._operators.normalisation import by_channel
 from caulk.onnx._operators.products import multiply, operand_dtype
-from caulk.onnx._operators.reductions import by_channel, norm
+from caulk.onnx._operators.reductions import norm
 from caulk.onnx._operators.registry import Call, Ints, chosen, operator
 from caulk.onnx._values import Value
 

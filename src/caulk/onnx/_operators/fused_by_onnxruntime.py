@@ -1,15 +1,12 @@
 """The operators that onnxruntime's optimiser and model builder write in place of several standard ones."""
 
-import math
-
 from caulk._errors import UnsupportedError
 from caulk._graph import ops
 from caulk._graph.placing import coordinate
 from caulk._graph.tensor import Tensor
 from caulk._lang.dtypes import INT32
-from caulk._runtime.layout import as_axis
-from caulk.onnx._operators.products import matmul
-from caulk.onnx._operators.reductions import layer_norm
+from caulk.onnx._operators.normalisation import layer_norm, rms_norm
+from caulk.onnx._operators.products import matmul, multiply
 from caulk.onnx._operators.registry import Call, extension
 from caulk.onnx._operators.shapes import transpose
 from caulk.onnx._values import Value
@@ -21,7 +18,8 @@ def plus(x: Tensor, addend: Tensor | None) -> Tensor:
 
 @extension("Gelu", "BiasGelu", "FastGelu")
 def gelu(call: Call, x: Tensor, bias: Tensor | None) -> Tensor:
-    return ops.apply("gelu_tanh" if "Fast" in call.node.op else "gelu", plus(x, bias))
+    name = "gelu_tanh" if "Fast" in call.node.op else "gelu"
+    return ops.astype(ops.apply(name, plus(ops.widened(x), bias)), x.dtype)
 
 
 @extension("QuickGelu")
@@ -45,23 +43,16 @@ def scaled_product(
         order = [*range(1, x.ndim - 1), 0, x.ndim - 1] if is_batch_second else list(range(x.ndim))
         return transpose(call, x, perm=order[:-2] + order[-2:][::-1] if is_transposed else order)
 
-    product = matmul(call, arranged(a, transA, transBatchA), arranged(b, transB, transBatchB))
-    return product if alpha == 1 else product * alpha
-
-
-@extension(".SimplifiedLayerNormalization", ignored="stash_type")
-def rms_norm(call: Call, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5) -> Tensor:
-    wide, axis = ops.widened(x), as_axis(axis, x.ndim)
-    squares = ops.reduce_axes("add", wide * wide, range(axis, x.ndim), keepdims=True)
-    return ops.astype(
-        wide * ops.apply("rsqrt", squares / math.prod(x.shape[axis:]) + epsilon) * scale, scale.dtype
+    left, right = arranged(a, transA, transBatchA), arranged(b, transB, transBatchB)
+    return (
+        matmul(call, left, right) if alpha == 1 else ops.astype(multiply(call, left, right) * alpha, a.dtype)
     )
 
 
-def _with_sum(call: Call, result: Tensor, total: Tensor) -> tuple[Value, ...]:
+def _with_sum(call: Call, result: Tensor, total: Tensor, like: Tensor) -> tuple[Value, ...]:
     if call.wants(1) or call.wants(2):
         raise UnsupportedError("its statistics are for training, and are not supported")
-    return result, None, None, total
+    return ops.astype(result, like.dtype), None, None, ops.astype(total, like.dtype)
 
 
 @extension("SkipLayerNormalization", outputs=4)
@@ -75,16 +66,16 @@ def skip_norm(
     *,
     epsilon: float = 1e-12,
 ) -> tuple[Value, ...]:
-    total = plus(x, bias) + skip
-    return _with_sum(call, layer_norm(call, total, scale, shift, epsilon=epsilon)[0], total)
+    total = plus(ops.widened(x), bias) + skip
+    return _with_sum(call, layer_norm(call, total, scale, shift, epsilon=epsilon)[0], total, x)
 
 
 @extension("SkipSimplifiedLayerNormalization", outputs=4)
 def skip_rms_norm(
     call: Call, x: Tensor, skip: Tensor, scale: Tensor, bias: Tensor | None, *, epsilon: float = 1e-12
 ) -> tuple[Value, ...]:
-    total = plus(x, bias) + skip
-    return _with_sum(call, rms_norm(call, total, scale, epsilon=epsilon), total)
+    total = plus(ops.widened(x), bias) + skip
+    return _with_sum(call, rms_norm(call, total, scale, epsilon=epsilon), total, x)
 
 
 @extension("EmbedLayerNormalization", ignored="mask_index_type", outputs=3)
@@ -103,8 +94,9 @@ def embed(
     epsilon: float = 1e-12,
 ) -> tuple[Tensor, ...]:
     positions = coordinate(tokens.shape, 1) if positions is None else positions
-    total = ops.take(by_token, tokens, 0) + ops.take(by_position, positions, 0)
+    total = ops.widened(ops.take(by_token, tokens, 0)) + ops.take(by_position, positions, 0)
     if segments is not None and by_segment is not None:
         total = total + ops.take(by_segment, segments, 0)
     lengths = ops.full(tokens.shape[:1], 0, INT32) if mask is None else ops.reduce_axes("add", mask, 1)
-    return layer_norm(call, total, scale, shift, epsilon=epsilon)[0], lengths, total
+    result = layer_norm(call, total, scale, shift, epsilon=epsilon)[0]
+    return ops.astype(result, by_token.dtype), lengths, ops.astype(total, by_token.dtype)

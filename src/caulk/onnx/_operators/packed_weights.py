@@ -54,7 +54,7 @@ def _zeros_by_block(call: Call, zeros: Value, bits: int, shape: tuple[int, int])
     )
 
 
-@extension("MatMulNBits", ignored="accuracy_level", off="weight_prepacked")
+@extension("MatMulNBits", ignored="accuracy_level", weight_prepacked=[0])
 def narrow_product(
     call: Call,
     x: Tensor,

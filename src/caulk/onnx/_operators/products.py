@@ -8,7 +8,7 @@ import numpy as np
 from caulk._graph import ops, scans
 from caulk._graph.placing import coordinate
 from caulk._graph.tensor import Tensor
-from caulk._lang.dtypes import FLOAT16, FLOAT32, DType, is_half
+from caulk._lang.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, fits, is_float, is_half
 from caulk._runtime.layout import Layout
 from caulk.onnx._operators.attention import recognised_attention
 from caulk.onnx._operators.registry import Call, operator
@@ -51,12 +51,30 @@ def gemm(
         transpose(call, x, perm=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)) if flag and x.ndim > 1 else x
         for x, flag in ((a, transA), (b, transB))
     )
-    result = multiply(call, left, right)
-    result = result if alpha == 1 else result * alpha
+    result = _scaled(multiply(call, left, right), alpha)
     if c is not None and beta != 0:
-        addend = ops.widened(ops.broadcast_to(c, result.shape))
-        result = result + (addend if beta == 1 else addend * beta)
+        result = result + _scaled(ops.widened(ops.broadcast_to(c, result.shape)), beta)
     return ops.astype(result, a.dtype)
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    """An integer keeps all its digits."""
+    if factor == 1:
+        return x
+    if is_float(x.dtype):
+        return x * factor
+    is_whole = factor.is_integer() and fits(x.dtype, int(factor), int(factor))
+    return x * int(factor) if is_whole else ops.astype(x, FLOAT64) * factor
+
+
+@operator("GroupedMatMul")
+def grouped_product(
+    call: Call, x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None, *, transB: int
+) -> Tensor:
+    matrices = ops.take(weights, groups, 0)
+    matrices = ops.moveaxis(matrices, -1, -2) if transB else matrices
+    product = multiply(call, x[:, None, None], matrices)[:, :, 0]
+    return ops.astype(product if bias is None else product + ops.take(bias, groups, 0), x.dtype)
 
 
 Labels = list[str]
@@ -98,7 +116,8 @@ def _diagonal(x: Tensor, labels: Labels) -> tuple[Tensor, Labels]:
 
 def _summed(x: Tensor, labels: Labels, kept: set[str]) -> tuple[Tensor, Labels]:
     axes = [at for at, label in enumerate(labels) if label not in kept]
-    return ops.reduce_axes("add", x, axes) if axes else x, [label for label in labels if label in kept]
+    total = ops.reduce_axes("add", ops.widened(x), axes) if axes else x
+    return total, [label for label in labels if label in kept]
 
 
 def _contract(

@@ -92,7 +92,7 @@ def quantised_arithmetic(
     return _like(call, left + right if call.node.op.endswith("Add") else left * right, scale, zero, a)
 
 
-@extension("QLinearSigmoid", "QLinearGlobalAveragePool", off="channels_last")
+@extension("QLinearSigmoid", "QLinearGlobalAveragePool", channels_last=[0])
 def quantised_function(
     call: Call, x: Value, x_scale: Value, x_zero: Value, scale: Value, zero: Value
 ) -> Value:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from caulk._graph import ops
 from caulk._graph.ops import apply
 from caulk._graph.tensor import Tensor
+from caulk.onnx._operators.activations import FORMULAS
 from caulk.onnx._operators.products import multiply
 from caulk.onnx._operators.registry import Call, chosen, operator
 from caulk.onnx._operators.sequences import stack
@@ -19,13 +20,13 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "tanh": (lambda x: apply("tanh", x), ()),
     "sigmoid": (lambda x: apply("sigmoid", x), ()),
     "affine": (lambda x, a, b: x * a + b, (1.0, 0.0)),
-    "leakyrelu": (lambda x, a: ops.where(x < 0, x * a, x), (0.01,)),
-    "thresholdedrelu": (lambda x, a: ops.where(x > a, x, 0), (1.0,)),
+    "leakyrelu": (FORMULAS["LeakyRelu"], (0.01,)),
+    "thresholdedrelu": (FORMULAS["ThresholdedRelu"], (1.0,)),
     "scaledtanh": (lambda x, a, b: apply("tanh", x * b) * a, (1.0, 1.0)),
-    "hardsigmoid": (lambda x, a, b: apply("minimum", apply("maximum", x * a + b, 0), 1), (0.2, 0.5)),
-    "elu": (lambda x, a: ops.where(x < 0, apply("expm1", x) * a, x), (1.0,)),
-    "softsign": (lambda x: x / (apply("abs", x) + 1), ()),
-    "softplus": (lambda x: apply("logaddexp", x, 0.0), ()),
+    "hardsigmoid": (FORMULAS["HardSigmoid"], (0.2, 0.5)),
+    "elu": (FORMULAS["Elu"], (1.0,)),
+    "softsign": (FORMULAS["Softsign"], ()),
+    "softplus": (FORMULAS["Softplus"], ()),
 }
 
 

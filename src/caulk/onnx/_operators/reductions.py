@@ -1,4 +1,4 @@
-"""Reductions, running totals and normalisations."""
+"""Reductions, running totals and softmax."""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -6,10 +6,10 @@ from math import prod
 from caulk._graph import networks, ops, scans, windows
 from caulk._graph.placing import coordinate
 from caulk._graph.tensor import Tensor
-from caulk._lang.dtypes import FLOAT32, INT64, is_float
+from caulk._lang.dtypes import FLOAT64, INT64, is_float
 from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.arithmetic import divide
-from caulk.onnx._operators.registry import Call, Ints, extension, operator
+from caulk.onnx._operators.registry import Call, Ints, operator
 from caulk.onnx._values import Value, on_host
 
 _COMBINATIONS = {"Sum": "add", "Prod": "multiply", "Min": "minimum", "Max": "maximum"}
@@ -19,15 +19,26 @@ def _sum(x: Tensor, axes: Sequence[int]) -> Tensor:
     return ops.reduce_axes("add", x, axes, keepdims=True)
 
 
+def mean_along(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return _sum(x, axes) / prod(x.shape[axis] for axis in ops.chosen_axes(axes, x.ndim))
+
+
 def _mean(call: Call, x: Tensor, axes: Sequence[int]) -> Tensor:
-    count = prod(x.shape[axis] for axis in ops.chosen_axes(axes, x.ndim))
     if is_float(x.dtype):
-        return _sum(x, axes) / count
-    result: Tensor = divide(call, _sum(x, axes), ops.full((), count, x.dtype))
+        return mean_along(x, axes)
+    wide = x if x.dtype.itemsize == 8 else ops.astype(x, INT64)
+    result: Tensor = divide(
+        call, _sum(wide, axes), ops.full((), prod(x.shape[at] for at in axes), wide.dtype)
+    )
     return result
 
 
-def _log_sum_exp(call: Call, x: Tensor, axes: Sequence[int]) -> Tensor:
+def _real(x: Tensor) -> Tensor:
+    """float32 would lose an integer's last digits."""
+    return x if is_float(x.dtype) else ops.astype(x, FLOAT64)
+
+
+def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     largest = ops.reduce_axes("maximum", x, axes, keepdims=True)
     shift = ops.where(ops.apply("isfinite", largest), largest, 0)
     return ops.apply("log", _sum(ops.apply("exp", x - shift), axes)) + shift
@@ -35,11 +46,11 @@ def _log_sum_exp(call: Call, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 _COMPOUNDS: dict[str, Callable[[Call, Tensor, Sequence[int]], Tensor]] = {
     "ReduceMean": _mean,
-    "ReduceLogSumExp": _log_sum_exp,
-    "ReduceLogSum": lambda call, x, axes: ops.apply("log", _sum(x, axes)),
+    "ReduceLogSumExp": lambda call, x, axes: _log_sum_exp(_real(x), axes),
+    "ReduceLogSum": lambda call, x, axes: ops.apply("log", _sum(_real(x), axes)),
     "ReduceSumSquare": lambda call, x, axes: _sum(x * x, axes),
     "ReduceL1": lambda call, x, axes: _sum(ops.apply("abs", x), axes),
-    "ReduceL2": lambda call, x, axes: ops.apply("sqrt", _sum(x * x, axes)),
+    "ReduceL2": lambda call, x, axes: ops.apply("sqrt", _sum(ops.apply("square", _real(x)), axes)),
 }
 
 
@@ -59,7 +70,7 @@ def reduce(
 
 @operator("GlobalAveragePool")
 def global_average(call: Call, x: Tensor) -> Tensor:
-    return ops.astype(_mean(call, ops.widened(x), range(2, x.ndim)), x.dtype)
+    return ops.astype(mean_along(ops.widened(x), range(2, x.ndim)), x.dtype)
 
 
 @operator("GlobalMaxPool")
@@ -117,72 +128,3 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
         return x
     best = scans.arg_extreme("maximum", x, axis, keepdims=True)
     return ops.astype(ops.apply("equal", coordinate(x.shape, axis), best), x.dtype)
-
-
-def _moments(call: Call, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The differences from the mean, the mean, and the variance."""
-    mean = _mean(call, x, axes)
-    centred = x - mean
-    return centred, mean, _mean(call, centred * centred, axes)
-
-
-def by_channel(x: Tensor, rank: int) -> Tensor:
-    return ops.widened(x[(..., *(None,) * (rank - 1 - x.ndim))])
-
-
-@extension(".LayerNormalization", ignored="stash_type", outputs=3)  # onnxruntime had it before opset 17
-def layer_norm(
-    call: Call, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, axis: int = -1, epsilon: float = 1e-5
-) -> tuple[Tensor, ...]:
-    centred, mean, variance = _moments(call, ops.widened(x), range(as_axis(axis, x.ndim), x.ndim))
-    inverse = ops.apply("rsqrt", variance + epsilon)
-    result = centred * inverse if scale is None else centred * inverse * scale
-    result = ops.astype(result if bias is None else result + bias, x.dtype)
-    return result, ops.astype(mean, FLOAT32), ops.astype(inverse, FLOAT32)
-
-
-@operator("InstanceNormalization")
-def instance_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    centred, _, variance = _moments(call, ops.widened(x), range(2, x.ndim))
-    result = centred * ops.apply("rsqrt", variance + epsilon) * by_channel(scale, x.ndim)
-    return ops.astype(result + by_channel(bias, x.ndim), x.dtype)
-
-
-@operator("BatchNormalization")
-def batch_norm(
-    call: Call,
-    x: Tensor,
-    *statistics: Tensor,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    training_mode: int = 0,
-) -> tuple[Tensor, ...]:
-    scale, bias, mean, variance = (by_channel(each, x.ndim) for each in statistics)
-    running = []
-    if training_mode:
-        _, mean, variance = _moments(call, ops.widened(x), [0, *range(2, x.ndim)])
-        for old, new in zip(statistics[2:], (mean, variance), strict=True):
-            running.append(
-                ops.astype(old * momentum + ops.reshape(new, old.shape) * (1 - momentum), old.dtype)
-            )
-    gain = ops.broadcast_to(scale, x.shape) * ops.apply(
-        "rsqrt", ops.broadcast_to(variance, x.shape) + epsilon
-    )
-    return ops.astype((x - mean) * gain + bias, x.dtype), *running
-
-
-@operator("LpNormalization")
-def unit_norm(call: Call, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
-    length = norm(ops.widened(x), [axis], p)
-    return ops.astype(ops.where(ops.apply("equal", length, 0), 0, x / length), x.dtype)
-
-
-@operator("LRN")
-def local_response(
-    call: Call, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
-) -> Tensor:
-    axis = windows.Axis(x.shape[1], size, before=(size - 1) // 2)
-    near = ops.moveaxis(windows.slide(ops.moveaxis(ops.widened(x), 1, -1), [axis]), -2, 1)
-    return ops.astype(
-        x * ops.apply("pow", _sum(near * near, [-1])[..., 0] * (alpha / size) + bias, -beta), x.dtype
-    )

@@ -2,21 +2,24 @@
 
 An operator is a function of a `Call`, the node's inputs, and its attributes as keyword-only parameters. An
 input's annotation says how it is wanted: `Tensor` on the device, `Host` or `Ints` on the host, `Value` as it
-comes. An omitted input is None, unless an attribute has its name, as in older opsets.
+comes. An omitted input is None, unless an attribute has its name, as in older opsets. An omitted attribute
+has the default of ONNX's schema, so writing that out changes nothing.
 """
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from onnx import defs, helper
 
 from caulk._graph.tensor import Tensor
-from caulk._lang.dtypes import DType
+from caulk._lang.dtypes import FLOAT32, DType, is_half
 from caulk.onnx._growth.lengths import Growth
 from caulk.onnx._structure import Graph, Node
-from caulk.onnx._values import Coded, Host, Value
+from caulk.onnx._values import Coded, Host, Value, on_host
 
 Ints = list[int]
 FUNCTION = "function body"  # the attribute of a node that runs as one, and the operator that runs it
@@ -37,6 +40,8 @@ class Tracer(Protocol):
 
     def run(self, graph: Graph, inputs: Sequence[Value], *, keeps_growth: bool = False) -> list[Value]: ...
 
+    def rehearse(self, graph: Graph, inputs: Sequence[Value]) -> list[Value] | None: ...
+
     def apply(self, node: Node, inputs: list[Value]) -> tuple[Value, ...]: ...
 
     def shared(self, key: Hashable, make: Callable[[], _Shared]) -> _Shared: ...
@@ -46,6 +51,15 @@ class Tracer(Protocol):
     def keep(self, values: list[Value]) -> None: ...
 
     def random_seed(self, seed: float | None) -> Tensor: ...
+
+
+@cache
+def _defaults(op: str, opset: int) -> dict[str, Any]:
+    declared = defs.get_schema(op, opset).attributes.items() if defs.has(op, opset) else ()
+    values = {
+        name: helper.get_attribute_value(a.default_value) for name, a in declared if a.default_value.type
+    }
+    return {name: each.decode() if isinstance(each, bytes) else each for name, each in values.items()}
 
 
 @dataclass(slots=True)
@@ -59,8 +73,18 @@ class Call:
     def growth(self) -> Growth:
         return self.trace.growth
 
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return _defaults(self.node.op, self.node.opset) | self.node.attributes
+
     def tensor(self, value: Value, dtype: DType | None = None) -> Tensor:
         return self.trace.tensor(value, dtype)
+
+    def widened(self, value: Value) -> Value:
+        """A tensor of 16-bit floats as float32, and any other value as it is."""
+        if value is None or not is_half(value.dtype):
+            return value
+        return value.astype(FLOAT32) if on_host(value) else self.tensor(value, FLOAT32)
 
     def host(self, value: Value) -> Host:
         """Waits for the device if the value is there, and makes the plan depend on it."""
@@ -111,16 +135,21 @@ class Extension(NamedTuple):
     """What Caulk accepts of one of onnxruntime's own operators, for which ONNX has no schema."""
 
     attributes: frozenset[str]
-    off: frozenset[str]  # attributes that may be present if they are 0
+    only: Mapping[str, Sequence[Any]]  # attributes that may be present with a value that asks for nothing
     inputs: int
     outputs: int
+
+    def honours(self, attribute: str, value: Any) -> bool:
+        return attribute in self.attributes or any(
+            np.array_equal(value, each) for each in self.only.get(attribute, ())
+        )
 
 
 EXTENSIONS: dict[str, Extension] = {}
 
 
 def extension(
-    *names: str, ignored: str = "", off: str = "", outputs: int = 1, grows: bool = False
+    *names: str, ignored: str = "", outputs: int = 1, grows: bool = False, **only: Sequence[Any]
 ) -> Callable[[_Function], _Function]:
     """Like `operator`. A name is in the domain com.microsoft, unless it begins with a dot."""
 
@@ -129,7 +158,7 @@ def extension(
         keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
         form = Extension(
             frozenset([*keywords, *ignored.split()]),
-            frozenset(off.split()),
+            only,
             len(parameters) - len(keywords),
             outputs,
         )
@@ -157,7 +186,7 @@ def _invoker(function: Callable[..., Any]) -> Callable[[Call, list[Value]], Any]
     takes_more = any(each.kind is each.VAR_POSITIONAL for each in parameters)
 
     def invoke(call: Call, inputs: list[Value]) -> Any:
-        attributes, arguments = call.node.attributes, []
+        attributes, arguments = call.attributes, []
         for position, (name, convert) in enumerate(formals):
             if position >= len(inputs) and name in attributes:
                 value: Value = np.asarray(attributes[name])

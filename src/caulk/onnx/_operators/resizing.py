@@ -95,9 +95,9 @@ def _resize_axis(call: Call, x: Tensor, stretch: _Stretch) -> Tensor:
     if order:
         positions, weights = _filter(call, stretch, sources, order == 3)
         wide = ops.astype(x, dtypes.float_for(ops.widened(x).dtype))
-        x = ops.reduce_axes(
-            "add", taken(wide, positions) * call.tensor(weights, wide.dtype)[trailing], stretch.axis
-        )
+        shares = call.tensor(weights, wide.dtype)[trailing]
+        terms = ops.where(ops.apply("equal", shares, 0), 0, taken(wide, positions) * shares)  # 0 × ∞ is NaN
+        x = ops.reduce_axes("add", terms, stretch.axis)
     else:
         x = taken(x, _nearest(call, stretch, sources))
     if transformation != "tf_crop_and_resize":

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from math import prod
+from operator import and_, mul
 from typing import NamedTuple
 
 from caulk._graph import ops
@@ -40,19 +42,22 @@ def _taps(coordinates: Tensor, count: int) -> _Taps:
 
 
 def _weighted(x: Tensor, planes: Tensor, taps: Sequence[_Taps]) -> Tensor:
-    """Each neighbour times its weight, along a new last axis. `planes` counts through batch and channels."""
-    rank, places, weight = len(taps), [], None
+    """Each neighbour times its weight, along a new last axis. `planes` counts through batch and channels.
+
+    A neighbour outside the image gives 0, whatever lies at the edge that is read in its place.
+    """
+    rank, places, weights, insides = len(taps), [], [], []
     for axis, (size, each) in enumerate(zip(x.shape[2:], taps, strict=True)):
         spread = (..., *(None,) * axis, slice(None), *(None,) * (rank - axis - 1))
         place = ops.astype(each.positions, INT32)
-        own = ops.where((place >= 0) & (place < size), each.weights, 0)[spread]
         places.append(_clamped(place, 0, size - 1)[spread])
-        weight = own if weight is None else weight * own
-    assert weight is not None
+        weights.append(each.weights[spread])
+        insides.append(((place >= 0) & (place < size))[spread])
+    weight, is_inside = reduce(mul, weights), reduce(and_, insides)
     shape = *weight.shape[:-rank], prod(weight.shape[-rank:])
     flat = ops.reshape(flat_positions(places, x.shape[2:]), shape)
     values = ops.take(ops.reshape(x, (x.size,)), planes[..., None] * prod(x.shape[2:]) + flat, 0)
-    return values * ops.reshape(weight, shape)
+    return ops.where(ops.reshape(is_inside, shape), values * ops.reshape(weight, shape), 0)
 
 
 def _plane_numbers(shape: Sequence[int], trailing: int) -> Tensor:
@@ -171,7 +176,8 @@ def align_regions(
         own, sample = (ops.arange(n)[(..., *(None,) * (last - axis))] for n, last in ((bins, 3), (most, 1)))
         at = start + own * step + (sample + 0.5) * step / apply("maximum", count, 1)
         positions, weights = _taps(_clamped(at, 0, size - 1), 2)
-        taps.append(_Taps(positions, ops.where(((at >= -1) & (at <= size))[..., None], weights, 0)))
+        is_inside = ((at >= -1) & (at <= size))[..., None]
+        taps.append(_Taps(ops.where(is_inside, apply("minimum", positions, size - 1), -1), weights))
         counts.append(apply("maximum", count, 1))
         used.append(sample < count)
     planes = (checked(images, x.shape[0])[:, None] * x.shape[1] + ops.arange(x.shape[1]))[(..., *(None,) * 4)]

@@ -1,4 +1,4 @@
-"""Fourier transforms. A complex tensor has a last axis of size 2."""
+"""Fourier transforms and their windows. A complex tensor has a last axis of size 2."""
 
 import math
 
@@ -7,9 +7,9 @@ import numpy as np
 from caulk._graph import ops, windows
 from caulk._graph.placing import coordinate
 from caulk._graph.tensor import Tensor
-from caulk._lang.dtypes import INT64, DType
-from caulk._runtime.layout import as_axis
-from caulk.onnx._operators.registry import Call, Ints, operator
+from caulk._lang.dtypes import FLOAT32, FLOAT64, INT64, DType
+from caulk._runtime.layout import as_axis, as_shape
+from caulk.onnx._operators.registry import Call, Ints, chosen, operator
 from caulk.onnx._values import Host, element_dtype
 
 _LONGEST_DIRECT = 512  # a longer transform is factored, where its length has factors
@@ -92,6 +92,28 @@ def short_time_fourier(
     return ops.astype(
         _joined(_transform((real, imaginary), length // 2 + 1 if onesided else length)), x.dtype
     )
+
+
+@operator("HannWindow", "HammingWindow", "BlackmanWindow")
+def cosine_window(
+    call: Call,
+    size: Ints,
+    *,
+    periodic: int,
+    output_datatype: int,
+    alpha: float = 25 / 46,
+    beta: float = 21 / 46,
+) -> Tensor:
+    first, *others = chosen(
+        call.node.op, HannWindow=(0.5, -0.5), HammingWindow=(alpha, -beta), BlackmanWindow=(0.42, -0.5, 0.08)
+    )
+    (count,), dtype = as_shape(size), element_dtype(output_datatype)
+    period = count if periodic else count - 1
+    if period < 1:  # the angle is 0 / 0
+        return ops.astype(ops.full((count,), math.nan, FLOAT32), dtype)
+    cosines, _ = _roots(3, count, period, FLOAT64 if dtype == FLOAT64 else FLOAT32)
+    terms = (cosines[at] * each for at, each in enumerate(others, 1))
+    return ops.astype(sum(terms, ops.full((), first, cosines.dtype)), dtype)
 
 
 @operator("MelWeightMatrix")
