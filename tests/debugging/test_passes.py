@@ -37,7 +37,7 @@ def stages(monkeypatch):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_random_kernel_keeps_its_meaning_through_each_pass(stages, seed):
     for passes, applied in stages:
-        assert checking.check(seed, ck.device("check", "minimal"))[1] is None, passes[:applied]
+        assert checking.check(seed, ck.device("check", "minimal")) is None, passes[:applied]
 
 
 def _statistics(x, weights, out, totals):
