@@ -126,4 +126,4 @@ def test_a_foreign_module_is_rolled():
 def test_random_kernels_agree_when_all_their_float64_is_rolled(small, monkeypatch):
     monkeypatch.setattr(rolling, "_AFFORDABLE", 0)
     monkeypatch.setattr(Facts, "shrinks", property(lambda facts: facts.cost > 0))
-    assert [problem for seed in range(12) if (problem := check(seed, small)[1])] == []
+    assert [problem for seed in range(12) if (problem := check(seed, small))] == []
