@@ -217,7 +217,7 @@ def check(seed, device):
         (sides, sizes), (again, _) = (
             differences(function, operands, weights, directions, order, mpf(2) ** -bits, infinity)
             for bits, infinity in (
-                (300, lambda: mpf(2) ** 200 + choose.random()),
+                (300, lambda: mpf(2) ** 200),
                 (320, lambda: mpf(2) ** choose.randrange(210, 260) * choose.uniform(1, 2)),
             )
         )
