@@ -4,9 +4,12 @@ Working back from the outputs, a node joins the first cluster to use it, if that
 later clusters need it too, it is also stored. A cluster runs over a grid of rows and columns; its nodes have
 either a value for every cell or, if they come from reducing the rows, one for each row. So layer norm and
 softmax fuse with no pattern to recognise, and whatever follows a matrix product elementwise is its epilogue.
+
+A chain too long for one kernel is cut where it starts to repeat itself, so that its pieces share a kernel.
 """
 
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -35,6 +38,8 @@ from caulk._graph.versions import Versions
 Grid = tuple[int, int]
 Use = tuple[Tensor, int]  # a node, and the position of one of its inputs
 _MOST_NODES = 64
+_MOST_REDUCTIONS = 6  # each is a pass along the row, which works out again all that comes before it
+_DEPTH_OF_LIKENESS = 3
 _LARGE_PRODUCT = 1 << 22  # elements
 _WITHOUT_MEMORY = Scalar | Range
 _NEVER_INLINED = Concat | Update | Call | Part | Fold
@@ -49,6 +54,8 @@ class Cluster:
     reads: set[Tensor] = field(default_factory=set)  # what its nodes use that is outside it
     grid: Grid | None = None  # until a product or a reduction fixes it
     product: Product | None = None
+    reductions: int = 0
+    layers: int = 0  # its nodes that are like its root
 
     @staticmethod
     def of(root: Tensor) -> "Cluster":
@@ -61,6 +68,8 @@ class Cluster:
         self.stored += [node] * is_stored
         self.reads = self.reads_with(node)
         self.grid = grid
+        self.reductions += isinstance(node, Reduce)
+        self.layers += node is self.root or _are_alike(node, self.root)
         if isinstance(node, Product):
             self.product = node
 
@@ -70,9 +79,11 @@ class Cluster:
 
     def has_room(self, node: Tensor, most_arrays: int, *, is_stored: bool) -> bool:
         arrays = len(self.reads_with(node)) + len(self.stored) + is_stored
-        return len(self.nodes) < _MOST_NODES and arrays <= max(
-            most_arrays, len(self.reads) + len(self.stored)
-        )
+        nodes, reductions = len(self.nodes) + 1, self.reductions + isinstance(node, Reduce)
+        if _are_alike(node, self.root):  # it ends another layer, which is taken whole or not at all
+            nodes, reductions = (each + each // self.layers for each in (len(self.nodes), self.reductions))
+        is_small = nodes <= _MOST_NODES and reductions <= _MOST_REDUCTIONS
+        return is_small and arrays <= max(most_arrays, len(self.reads) + len(self.stored))
 
     def suits(self, node: Tensor, grids: set[Grid]) -> bool:
         if not grids:
@@ -80,6 +91,19 @@ class Cluster:
         if len(grids) > 1 or self.product is not None or isinstance(self.root, Fold | Scatter):
             return False
         return self.grid is None or (not isinstance(node, Product) and self.grid in grids)
+
+
+def _are_alike(a: Tensor, b: Tensor, depth: int = _DEPTH_OF_LIKENESS) -> bool:
+    """Whether the last few operations that make them are the same."""
+    if _operation(a) != _operation(b):
+        return False
+    pairs = zip(a.inputs, b.inputs, strict=True)
+    return depth == 1 or a is b or all(_are_alike(x.base, y.base, depth - 1) for x, y in pairs)
+
+
+def _operation(node: Tensor) -> Hashable:
+    function = node.function if isinstance(node, Map) else node.combine if isinstance(node, Reduce) else None
+    return type(node), function, node.shape, node.dtype, len(node.inputs)
 
 
 def _own_grid(node: Tensor) -> Grid | None:
