@@ -8,6 +8,7 @@ import numpy as np
 from caulk._errors import InputError, InputTypeError
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
+from caulk._runtime.printable import listed
 from caulk.onnx._io_binding import as_feed
 from caulk.onnx._model import Model, NodeArg
 from caulk.onnx._values import Host, Value, from_host
@@ -20,13 +21,14 @@ def checked_feeds(model: Model, device: Device, given: Mapping[str, Any]) -> dic
     given = {name: value for name, value in given.items() if value is not None}  # as onnxruntime does
     present = [each for each in model.inputs if each.name in given]
     if len(present) < len(given):
-        unknown = next(name for name in given if all(name != each.name for each in present))
-        names = ", ".join(each.name for each in model.inputs if each.name not in model.defaults)
+        known = {each.name for each in present}
+        unknown = next(name for name in given if name not in known)
+        names = listed(each.name for each in model.inputs if each.name not in model.defaults)
         raise InputError(f"the model has no input {unknown!r}; its inputs are {names}")
     if len(present) < len(model.inputs):
         needed = (each.name for each in model.inputs if not each._is_optional)
         if missing := [name for name in needed if name not in given and name not in model.defaults]:
-            raise InputError(f"no value is given for the model's input(s) {', '.join(missing)}")
+            raise InputError(f"no value is given for the model's input(s) {listed(missing)}")
     return {each.name: _checked(each, device, given[each.name]) for each in present}
 
 

@@ -9,7 +9,11 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 
 from caulk._errors import InputError, InputTypeError, UnsupportedError
 from caulk._lang.dtypes import DType
+from caulk._runtime.printable import listed, printable
+from caulk.onnx._functions import by_name, check_expansion
+from caulk.onnx._limits import MOST_FILE_BYTES, HostMemoryError, check_limit, check_shape
 from caulk.onnx._reading import OLDEST_OPSET, Reader, versions_of
+from caulk.onnx._stored_tensors import StoredTensors
 from caulk.onnx._structure import Graph
 from caulk.onnx._values import element_dtype
 
@@ -62,6 +66,13 @@ class Model:
 
 
 def load_model(source: Source) -> Model:
+    try:
+        return _load(source)
+    except MemoryError:
+        raise HostMemoryError("the model does not fit in the computer's memory") from None
+
+
+def _load(source: Source) -> Model:
     if isinstance(source, onnx.ModelProto):
         return _convert(source, None)
     if isinstance(source, bytes | bytearray | memoryview):
@@ -74,7 +85,11 @@ def load_model(source: Source) -> Model:
 
 def _content_of(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            check_limit(
+                str(path), os.fstat(file.fileno()).st_size, MOST_FILE_BYTES, "bytes in a model's own file"
+            )
+            return file.read()
     except OSError as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else InputError
         raise kind(f"cannot read the model {path}: {error.strerror}") from None
@@ -87,7 +102,11 @@ def _parse(content: bytes, origin: str) -> onnx.ModelProto:
         raise InputError(f"{origin} is empty")
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(content)
-    except DecodeError:
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise UnsupportedError(
+                f"the nesting of sub-graphs in {origin} exceeds protobuf's limit, of about 30 levels"
+            ) from None
         model = onnx.ModelProto()
     if not model.graph.output or not model.opset_import:
         raise InputError(f"{origin} is not an ONNX model, or is truncated or damaged")
@@ -96,20 +115,29 @@ def _parse(content: bytes, origin: str) -> onnx.ModelProto:
 
 def _convert(model: onnx.ModelProto, path: Path | None) -> Model:
     origin = path or "the model"
-    reader = Reader(versions_of(model.opset_import), path, list(model.functions))
-    opset, newest = reader.versions.setdefault("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
+    versions, functions = versions_of(model.opset_import), by_name(model.functions)
+    reader = Reader(versions, functions, StoredTensors(path))
+    opset, newest = versions.setdefault("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
     if opset > newest:
         raise UnsupportedError(
             f"{origin} uses opset {opset}, but the onnx package knows only {newest}", hint="Upgrade it."
         )
     try:
-        graph = reader.graph(model.graph)
+        check_expansion(model.graph, functions)
+        graph = reader.graph(model.graph, reader.outermost)
+        inputs, outputs = (
+            [declared(v.name, v.type) for v in side] for side in (model.graph.input, model.graph.output)
+        )
+        for each in (each for each in inputs if each.name not in graph.constants):
+            check_shape(f"the input {each.name!r}", [size if type(size) is int else 1 for size in each.shape])
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{origin} cannot be loaded: {error.message}", hint=error.hint) from None
     except ValueError as error:
-        raise InputError(f"{origin} cannot be loaded: {error}") from None
+        raise InputError(f"{origin} cannot be loaded: {printable(str(error))}") from None
     except TypeError:
         raise InputError(f"{origin} is damaged: a name in it is not text") from None
     if unknown := sorted(reader.unsupported):
-        raise UnsupportedError(f"{origin} uses operators that Caulk does not support: {', '.join(unknown)}")
+        raise UnsupportedError(f"{origin} uses operators that Caulk does not support: {listed(unknown)}")
     if graph.captured:
         raise InputError(f"{origin} is damaged: nothing in it gives {graph.captured[0]!r} a value")
     metadata = ModelMetadata(
@@ -121,14 +149,13 @@ def _convert(model: onnx.ModelProto, path: Path | None) -> Model:
         model.model_version,
         {each.key: each.value for each in model.metadata_props},
     )
-    inputs, outputs = (
-        [declared(v.name, v.type) for v in side] for side in (model.graph.input, model.graph.output)
-    )
     defaults = frozenset(each.name for each in inputs if each.name in graph.constants)
     return Model(inputs, outputs, graph, metadata, path, defaults)
 
 
 def declared(name: str, proto: onnx.TypeProto) -> NodeArg:
+    if not isinstance(name, str):  # protobuf gives the bytes of a string that is not UTF-8
+        raise TypeError(name)
     form = "{}"
     if proto.HasField("optional_type"):
         form, proto = "optional({})", proto.optional_type.elem_type

@@ -4,24 +4,24 @@ An operator without an implementation of its own runs as its function body, whet
 that. ONNX's bodies may depend on the types of the inputs, so they are read when the node is traced.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import onnx
 from onnx import AttributeProto, defs, helper
 
 from caulk._errors import UnsupportedError
+from caulk.onnx._functions import Argument, Functions, Scope, callee_of, name_of
 from caulk.onnx._operators import EXTENSIONS, FUNCTION, OPERATORS
-from caulk.onnx._stored_tensors import read_sparse_tensor, read_tensor
+from caulk.onnx._stored_tensors import StoredTensors
 from caulk.onnx._structure import Graph, Node, in_running_order
 from caulk.onnx._values import Value, from_host
 
 OLDEST_OPSET = 7
 NEWEST_KNOWN_OPSET = 29  # a later definition of an operator may mean something else
-_Attributes = Mapping[str, AttributeProto]
+_Attributes = Mapping[str, Argument]
 
 
 def versions_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -57,49 +57,48 @@ def _definition(op: str, version: int, domain: str) -> Any:
     return None
 
 
-@dataclass
 class Reader:
-    versions: dict[str, int]
-    path: Path | None = None
-    functions: Sequence[onnx.FunctionProto] = ()
-    unsupported: set[str] = field(default_factory=set)
-    arguments: _Attributes = field(default_factory=dict)  # of the function that is being read
-    callers: tuple[onnx.FunctionProto, ...] = ()
+    """Calls with the same attributes share one reading of a function's body. All share its tensors."""
 
-    def graph(self, proto: onnx.GraphProto) -> Graph:
-        constants = {each.name: read_tensor(each, self.path) for each in proto.initializer}
-        constants |= {
-            each.values.name: read_sparse_tensor(each, self.path) for each in proto.sparse_initializer
-        }
+    def __init__(self, versions: Mapping[str, int], functions: Functions, tensors: StoredTensors) -> None:
+        self.unsupported: set[str] = set()
+        self.outermost = Scope(versions)
+        self._functions, self._tensors = functions, tensors
+        self._bodies: dict[Hashable, tuple[Graph, _Attributes]] = {}
+        self._values: dict[Hashable, tuple[Any, Argument]] = {}
+
+    def graph(self, proto: onnx.GraphProto, scope: Scope) -> Graph:
+        constants = {each.name: self._tensors.dense(each) for each in proto.initializer}
+        constants |= {each.values.name: self._tensors.sparse(each) for each in proto.sparse_initializer}
         return Graph(
             [each.name for each in proto.input],
             [each.name for each in proto.output],
             {name: from_host(data) for name, data in constants.items()},
-            in_running_order([self._node(each) for each in proto.node]),
+            in_running_order([self._node(each, scope) for each in proto.node]),
             [onnx.TypeProto.FromString(each.type.SerializeToString()) for each in proto.output],
             [len(each.type.tensor_type.shape.dim) for each in proto.input],
         )
 
-    def _function(self, proto: onnx.FunctionProto, caller: Sequence[str], given: _Attributes) -> Graph:
-        """`caller` has the names of the calling node's outputs."""
-        if any(each is proto for each in self.callers):
-            raise ValueError(f"the function {proto.name} calls itself")
-        inner = replace(
-            self,
-            versions=self.versions | versions_of(proto.opset_import),
-            arguments={**{each.name: each for each in proto.attribute_proto}, **given},
-            callers=(*self.callers, proto),
-        )
-        outputs = [name for name, wanted in zip(proto.output, caller, strict=False) if wanted]
-        return Graph(list(proto.input), outputs, {}, in_running_order([inner._node(n) for n in proto.node]))
+    def body(
+        self, proto: onnx.FunctionProto, wanted: Sequence[str], given: _Attributes, scope: Scope
+    ) -> Graph:
+        """`wanted` has the names of the calling node's outputs."""
+        key = name_of(proto), tuple(map(bool, wanted)), *((name, each.key) for name, each in given.items())
+        if key not in self._bodies:
+            versions = ChainMap(versions_of(proto.opset_import), self.outermost.versions)  # type: ignore[arg-type]
+            inner = scope.calling(proto, given, versions)
+            outputs = [name for name, is_wanted in zip(proto.output, wanted, strict=False) if is_wanted]
+            nodes = in_running_order([self._node(each, inner) for each in proto.node])
+            self._bodies[key] = Graph(list(proto.input), outputs, {}, nodes), given
+        return self._bodies[key][0]
 
-    def _node(self, proto: onnx.NodeProto) -> Node:
-        domain, given = _domain(proto.domain), self._attributes(proto)
-        op, version = f"{domain}.{proto.op_type}".lstrip("."), self.versions.get(domain, 1)
+    def _node(self, proto: onnx.NodeProto, scope: Scope) -> Node:
+        domain, given = _domain(proto.domain), scope.attributes_of(proto)
+        op, version = f"{domain}.{proto.op_type}".lstrip("."), scope.versions.get(domain, 1)
         node = Node(op, proto.name, version, list(proto.input), list(proto.output))
         schema = _schema(proto.op_type, version, domain)
-        if local := self._local_function(proto):
-            body = self._function(local, node.outputs, given)
+        if local := self._functions.get(callee_of(proto)):
+            body = self.body(local, node.outputs, given, scope)
             node.attributes = {FUNCTION: lambda inputs: body}
         elif schema and not domain and _is_outdated(schema):
             self.unsupported.add(f"{op} of opset {version} (older than {OLDEST_OPSET})")
@@ -112,35 +111,27 @@ class Reader:
         elif definition := _definition(proto.op_type, version, domain):
             _check(node, given, schema)
             detached = onnx.NodeProto(op_type=proto.op_type, input=node.inputs, output=node.outputs)
-            detached.attribute.extend(_renamed(each, name) for name, each in given.items())
-            node.attributes = {FUNCTION: partial(_standard_body, definition, detached, self.versions)}
+            detached.attribute.extend(_renamed(each.proto, name) for name, each in given.items())
+            node.attributes = {FUNCTION: partial(_standard_body, definition, detached, scope.versions)}
         else:
             self.unsupported.add(f"{op} of opset {version}" if op in OPERATORS else op)
         return node
 
-    def _local_function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
-        wanted = node.domain, node.op_type, node.overload
-        return next((f for f in self.functions if (f.domain, f.name, f.overload) == wanted), None)
-
-    def _attributes(self, node: onnx.NodeProto) -> dict[str, AttributeProto]:
-        found = {
-            a.name: self.arguments.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute
-        }
-        return {name: each for name, each in found.items() if each is not None}
-
-    def _value(self, attribute: AttributeProto) -> Any:
+    def _value(self, argument: Argument) -> Any:
         def converted(value: Any) -> Any:
             if isinstance(value, onnx.TensorProto):
-                return from_host(read_tensor(value, self.path))
+                return from_host(self._tensors.dense(value))
             if isinstance(value, onnx.SparseTensorProto):
-                return from_host(read_sparse_tensor(value, self.path))
+                return from_host(self._tensors.sparse(value))
             if isinstance(value, onnx.GraphProto):
-                return self.graph(value)
+                return self.graph(value, argument.scope)
             if isinstance(value, list):
                 return list(map(converted, value))
             return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-        return converted(helper.get_attribute_value(attribute))
+        if (key := argument.key) not in self._values:
+            self._values[key] = converted(helper.get_attribute_value(argument.proto)), argument
+        return self._values[key][0]
 
 
 def _renamed(attribute: AttributeProto, name: str) -> AttributeProto:
@@ -172,7 +163,9 @@ def _check(node: Node, given: _Attributes, schema: Any) -> None:
         raise ValueError(f"{node} cannot have the inputs {node.inputs}")
 
 
-def _standard_body(schema: Any, node: onnx.NodeProto, versions: dict[str, int], inputs: list[Value]) -> Graph:
+def _standard_body(
+    schema: Any, node: onnx.NodeProto, versions: Mapping[str, int], inputs: list[Value]
+) -> Graph:
     def closest(available: list[int]) -> int:
         return max((v for v in available if v <= versions[schema.domain]), default=min(available))
 
@@ -192,8 +185,10 @@ def _standard_body(schema: Any, node: onnx.NodeProto, versions: dict[str, int], 
     defaults = {
         name: each.default_value for name, each in schema.attributes.items() if each.default_value.type
     }
-    reader = Reader(versions)
-    graph = reader._function(function, node.output, defaults | {each.name: each for each in node.attribute})
+    reader = Reader(versions, {}, StoredTensors())
+    scope = reader.outermost
+    given = {name: Argument(each, scope) for name, each in defaults.items()} | scope.attributes_of(node)
+    graph = reader.body(function, node.output, given, scope)
     if reader.unsupported:
         raise UnsupportedError(f"its function body needs {', '.join(sorted(reader.unsupported))}")
     return graph

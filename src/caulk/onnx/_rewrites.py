@@ -102,9 +102,9 @@ def _with_joined_projections(graph: Graph) -> Graph:
     for node in graph.nodes:
         for name in node.reads:
             readers[name].append(node)
-    families = defaultdict(list)
+    families, outputs = defaultdict(list), set(graph.outputs)
     for node in graph.nodes:
-        if projection := _as_projection(graph, node, readers):
+        if projection := _as_projection(graph, node, readers, outputs):
             kind = projection.weight.shape[0], projection.weight.dtype, projection.bias is None
             families[node.inputs[0], kind].append(projection)
     constants, replacements = dict(graph.constants), dict[Node, list[Node]]()
@@ -116,12 +116,14 @@ def _with_joined_projections(graph: Graph) -> Graph:
     return _with_used_constants(graph, constants, nodes)
 
 
-def _as_projection(graph: Graph, node: Node, readers: dict[str, list[Node]]) -> _Projection | None:
+def _as_projection(
+    graph: Graph, node: Node, readers: dict[str, list[Node]], outputs: set[str]
+) -> _Projection | None:
     weight = graph.constants.get(node.inputs[1]) if node.op == "MatMul" else None
     if not isinstance(weight, np.ndarray) or weight.ndim != 2:
         return None
     product = node.outputs[0]
-    if len(readers[product]) == 1 and readers[product][0].op == "Add" and product not in graph.outputs:
+    if len(readers[product]) == 1 and readers[product][0].op == "Add" and product not in outputs:
         addition = readers[product][0]
         bias = graph.constants.get(addition.inputs[addition.inputs[0] == product])
         if isinstance(bias, np.ndarray) and bias.shape == weight.shape[1:]:

@@ -9,9 +9,11 @@ from typing import Any
 from caulk._errors import InputError, InputTypeError
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
+from caulk._runtime.printable import listed
 from caulk.onnx._feeds import checked_feeds
 from caulk.onnx._growth.lengths import Padded
 from caulk.onnx._io_binding import BoundValue, IOBinding
+from caulk.onnx._limits import HostMemoryError
 from caulk.onnx._model import ModelMetadata, NodeArg, Source, load_model
 from caulk.onnx._runner import Runner
 from caulk.onnx._values import Coded, Value, leaves
@@ -53,6 +55,7 @@ class InferenceSession:
         self._model = loading.result()
         self._runner = Runner(self._model, self.device, precision)
         self._output_names = tuple(each.name for each in self._model.outputs)
+        self._known_outputs = frozenset(self._output_names)
         self._lock = threading.Lock()
         self._sess_options = sess_options
         self._model_path = None if self._model.path is None else str(self._model.path)  # optimum reads this
@@ -150,7 +153,12 @@ class InferenceSession:
         outputs, inputs = self._checked_outputs(output_names), self._runner.inputs
         given = checked_feeds(self._model, self.device, input_feed)
         feeds = inputs.on_device(given)
-        results = self._runner.run(outputs, feeds, given)
+        try:
+            results = self._runner.run(outputs, feeds, given)
+        except MemoryError as error:
+            raise HostMemoryError(
+                f"the model's work does not fit in the computer's memory: {error}"
+            ) from None
         for at, result in enumerate(results):
             if isinstance(result, Padded):
                 results[at] = result.cut(feeds.n)
@@ -161,8 +169,8 @@ class InferenceSession:
         known = self._output_names
         if isinstance(names, str):
             raise InputTypeError(f"output names are given as a list, such as [{names!r}], or as None for all")
-        if unknown := [name for name in names or () if name not in known]:
-            raise InputError(f"the model has no output {unknown[0]!r}; its outputs are {', '.join(known)}")
+        if unknown := [name for name in names or () if name not in self._known_outputs]:
+            raise InputError(f"the model has no output {unknown[0]!r}; its outputs are {listed(known)}")
         return tuple(names or known)
 
 

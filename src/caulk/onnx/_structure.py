@@ -1,10 +1,12 @@
 """A model's graphs as plain data."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from caulk._runtime.printable import printable
 from caulk.onnx._values import Value
 
 
@@ -28,7 +30,7 @@ class Node:
         return [*filter(None, self.inputs), *(name for each in self.subgraphs for name in each.captured)]
 
     def __str__(self) -> str:
-        return f"the {self.op} node {self.name or next(iter(self.outputs), '')!r}"
+        return f"the {printable(self.op)} node {self.name or next(iter(self.outputs), '')!r}"
 
 
 @dataclass(eq=False)
@@ -57,6 +59,12 @@ class Graph:
                 wanted.update(node.reads)
         return steps[::-1]
 
+    @cached_property
+    def may_stop_loop(self) -> bool:
+        """As a loop's body: whether it does more with its condition than pass it on."""
+        copied = {node.outputs[0]: node.inputs[0] for node in self.nodes if node.op == "Identity"}
+        return copied.get(self.outputs[0], self.outputs[0]) != self.inputs[1]
+
     def giving(self, outputs: Iterable[str]) -> "Graph":
         return replace(self, outputs=list(outputs), output_types=[])
 
@@ -64,16 +72,21 @@ class Graph:
 def in_running_order(nodes: Sequence[Node]) -> list[Node]:
     """Files are meant to be sorted already, but onnxruntime accepts those that are not."""
     pending = {name for node in nodes for name in node.outputs}
-    ordered, waiting = [], list(nodes)
-    while waiting:
-        blocked = []
-        for node in waiting:
-            if pending.isdisjoint(node.reads):
-                ordered.append(node)
-                pending.difference_update(node.outputs)
-            else:
-                blocked.append(node)
-        if len(blocked) == len(waiting):
-            raise ValueError(f"{blocked[0]} waits for a cycle of nodes")
-        waiting = blocked
+    ordered: list[Node] = []
+    missing: dict[Node, int] = {}  # how many names each still waits for
+    waiting: defaultdict[str, list[Node]] = defaultdict(list)
+    for node in nodes:
+        awaited = pending.intersection(node.reads)
+        missing[node] = len(awaited)
+        for name in awaited:
+            waiting[name].append(node)
+        ready = [] if awaited else [node]
+        for each in ready:  # which grows meanwhile
+            pending.difference_update(each.outputs)
+            for reader in (reader for name in each.outputs for reader in waiting.pop(name, ())):
+                missing[reader] -= 1
+                ready += [] if missing[reader] else [reader]
+        ordered += ready
+    if len(ordered) < len(nodes):
+        raise ValueError(f"{next(node for node in nodes if missing[node])} waits for a cycle of nodes")
     return ordered

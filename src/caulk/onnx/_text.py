@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caulk._errors import InputError, UnsupportedError
+from caulk._runtime.printable import listed
 from caulk.onnx._model import NodeArg
 
 _TEXT_INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
@@ -78,7 +79,7 @@ def text_feeds(
 ) -> tuple[dict[str, NDArray[Any]], list[int]]:
     """The inputs that text can fill, padded to the longest text, and the positions of texts that were cut."""
     if not any(each.name == "input_ids" for each in inputs):
-        names = ", ".join(each.name for each in inputs)
+        names = listed(each.name for each in inputs)
         raise InputError(f"--text needs a model with an input_ids input; this one has {names}")
     tokenizer, unlimited = Tokenizer(tokenizer_path, truncates=True), Tokenizer(tokenizer_path)
     encodings = [tokenizer.encoding(text) for text in texts]

@@ -17,11 +17,13 @@ from caulk._graph.tensor import Source, Tensor, from_array, in_order, rewritten
 from caulk._lang.dtypes import BOOL, INT32, INT64, DType
 from caulk._runtime.array import Array
 from caulk._runtime.layout import Layout, Sizes
+from caulk._runtime.printable import printable
 from caulk._runtime.recording import Slot
 from caulk.onnx._growth import arithmetic, shapes  # noqa: F401
 from caulk.onnx._growth.inputs import Feeds
 from caulk.onnx._growth.lengths import Growth, Length, NotGeneral, Padded, Symbolic, is_growing, sizes_of
 from caulk.onnx._growth.rules import RULES
+from caulk.onnx._limits import check_shape, check_unrolled
 from caulk.onnx._operators import FUNCTION, GROWING, OPERATORS
 from caulk.onnx._operators.registry import Call
 from caulk.onnx._segments import DRAW, FIRST_FEED, LENGTH, Chain, Checkpoint, Segment
@@ -67,6 +69,7 @@ class Trace:
         self._entropy, self._streams = random.random(), 0
         self._step: tuple[int, int] | None = None  # with its streams, until it has had a checkpoint
         self._answer: Host | None = None  # to the first question of a step that is resumed
+        self._unplanned = 0  # the nodes that have been traced since the last plan
         self._add_stand_in((), INT32)
         self._add_stand_in((), INT64)
         self.growth = Growth(feeds.n, feeds.capacity, from_array(self._stand_ins[LENGTH]))
@@ -132,6 +135,8 @@ class Trace:
 
     def _run_steps(self, graph: Graph, scope: dict[Any, Value], first: int) -> list[Value]:
         is_main = not self._scopes
+        self._unplanned += len(graph.steps) + 1
+        check_unrolled(self._unplanned)
         self._scopes.append(scope)
         for step, (node, finished) in enumerate(graph.steps[first:], first):
             if is_main:
@@ -167,10 +172,13 @@ class Trace:
             raise
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             given = ", ".join(describe(self.growth.exact(each)) for each in inputs if each is not None)
-            raise InputError(f"{node} cannot take {given}: {error}") from error
+            raise InputError(f"{node} cannot take {given}: {printable(str(error))}") from error
         results = results if isinstance(results, tuple) else (results,)
         if any(node.outputs[len(results) :]):
             raise InputError(f"{node} has {len(node.outputs)} outputs, but the operator gives {len(results)}")
+        for each in results:
+            if isinstance(each, Tensor):
+                check_shape(f"the output of {node}", each.shape)
         if isinstance(results[0], Tensor) and not any(results[0] is each for each in inputs):
             self.origins.setdefault(results[0], (node, inputs))
         return results
@@ -273,7 +281,7 @@ class Trace:
 
     def _plan(self, tensors: list[Tensor]) -> tuple[Segment, list[int]]:
         """Plans and starts the work, and gives the places of the tensors among the run's arrays."""
-        writes, self._writes = self._writes, {}
+        writes, self._writes, self._unplanned = self._writes, {}, 0
         caches = {
             x: self._places[cache.allocation] for x, cache in writes.items() if isinstance(cache, Source)
         }

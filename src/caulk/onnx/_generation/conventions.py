@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 from caulk._errors import InputError, UnsupportedError
+from caulk._runtime.printable import printable
 from caulk.onnx._sources import ModelSource
 from caulk.onnx._text import Tokenizer
 
@@ -86,7 +87,7 @@ class Conventions:
             )
         except Exception as error:  # a template can raise anything that Python's operators do
             raise InputError(
-                f"the model's chat template failed: {error}", hint="A raw prompt skips it."
+                f"the model's chat template failed: {printable(str(error))}", hint="A raw prompt skips it."
             ) from None
 
 

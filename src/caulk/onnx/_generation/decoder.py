@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from caulk._errors import InputError, UnsupportedError
 from caulk._runtime.array import Array
+from caulk._runtime.printable import listed
 from caulk.onnx._generation.sampling import Sampler, Sampling, Texts
 from caulk.onnx._growth.inputs import Held
 from caulk.onnx._growth.lengths import Padded
@@ -169,9 +170,7 @@ def _presents_of(pasts: list[str], outputs: list[str]) -> tuple[str, ...]:
     others = tuple(name for name in outputs if name != "logits")
     if set(named) <= set(outputs):
         return named
-    raise UnsupportedError(
-        f"no output among {', '.join(others[:3])}… is named as the present of {pasts[0]!r}"
-    )
+    raise UnsupportedError(f"no output among {listed(others[:3])}… is named as the present of {pasts[0]!r}")
 
 
 def _empty_shape(cache: NodeArg, growing: int, sizes: Mapping[int, int | None]) -> tuple[int, ...]:

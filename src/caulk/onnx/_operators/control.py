@@ -11,6 +11,7 @@ from caulk._graph import ops, scans
 from caulk._graph.tensor import Tensor
 from caulk._lang.dtypes import is_half
 from caulk._runtime.layout import as_axis
+from caulk.onnx._limits import check_unrolled
 from caulk.onnx._operators.registry import FUNCTION, Call, operator
 from caulk.onnx._operators.sequences import stack
 from caulk.onnx._operators.shapes import reshaped
@@ -84,6 +85,8 @@ def loop(call: Call, most: Host | None, condition: Value, *initial: Value, body:
     for iteration in count() if most is None else range(most.item()):
         if (condition is not None or most is None) and not call.host(goes_on).item():
             break
+        if most is not None and (condition is None or not body.may_stop_loop):
+            check_unrolled(most.item() * (len(body.steps) + 1))
         goes_on, *results = call.trace.run(body, arguments(iteration))
         state[:] = results[: len(state)]
         for pieces, result in zip(collected, results[len(state) :], strict=True):
