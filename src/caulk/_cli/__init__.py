@@ -1,13 +1,12 @@
 """The `caulk` command: argument parsing and display, nothing else."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 import caulk
 from caulk._cli import bench, cache, devices, doctor, execute, generate, gpt, run, spirv
-from caulk._errors import CaulkError
+from caulk._cli.ending import run_to_end
 
 app = typer.Typer(
     help="Write a GPU kernel once; whatever the device lacks, Caulk fills in.",
@@ -34,8 +33,4 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 
 def main() -> None:
-    try:
-        app(prog_name="caulk")
-    except CaulkError as error:
-        print(f"caulk: {error}", file=sys.stderr)
-        sys.exit(1)
+    run_to_end("caulk", lambda: app(prog_name="caulk"))

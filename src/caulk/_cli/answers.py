@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from caulk._cli.terminal import as_text
-
 if TYPE_CHECKING:
     from caulk.onnx._answers import Arrays
     from caulk.onnx._sources import ModelSource
@@ -27,7 +25,7 @@ def answer_lines(
                 tokenizer = _text.Tokenizer(source.tokenizer_path())
                 words = (tokenizer.decode([token]).strip() for token in feeds["input_ids"][row].tolist())
                 named = [
-                    f"{as_text(w)} {_chances(x[:1])}"
+                    f"{w} {_chances(x[:1])}"
                     for w, x in zip(words, each, strict=False)
                     if w and x[0].name != _OUTSIDE
                 ]
@@ -42,8 +40,8 @@ def answer_lines(
 
 
 def _chances(labels: Sequence[Any]) -> str:
-    return ", ".join(f"{as_text(each.name)} {each.chance:.3f}" for each in labels)
+    return ", ".join(f"{each.name} {each.chance:.3f}" for each in labels)
 
 
 def _quoted(text: str) -> str:
-    return f'"{as_text(text if len(text) <= 48 else text[:47] + "…")}"'
+    return f'"{text}"' if len(text) <= 48 else f'"{text[:47]}…"'

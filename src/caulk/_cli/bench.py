@@ -8,9 +8,11 @@ import typer
 
 from caulk._bench.catalogue import BENCHMARKS, DEFAULT_MODEL, Settings
 from caulk._bench.measuring import Measurement
+from caulk._cli.ending import message_for
 from caulk._cli.options import DeviceOption, ProfileOption
 from caulk._errors import UnsupportedError
 from caulk._runtime.device import device as open_device
+from caulk._runtime.printable import printable
 
 
 def _duration(seconds: float) -> str:
@@ -44,7 +46,7 @@ def bench(
         raise typer.BadParameter(f"there is no benchmark {unknown[0]!r}; there are {', '.join(BENCHMARKS)}")
     opened = open_device(device, profile)
     if not as_json:
-        print(f"{opened.spec}  {opened.target.name}")
+        print(f"{opened.spec}  {printable(opened.target.name)}")
     records = []
     for name in names or BENCHMARKS:
         try:
@@ -55,6 +57,6 @@ def bench(
         except UnsupportedError as reason:
             if names:
                 raise
-            typer.echo(f"caulk: skipped {name}: {reason}", err=True)
+            typer.echo(f"caulk: skipped {name}: {message_for(reason)}", err=True)
     if as_json:
         print(json.dumps({"device": opened.target.name, "spec": opened.spec, "results": records}, indent=2))

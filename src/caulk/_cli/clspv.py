@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 from caulk import spirv
-from caulk._errors import CaulkError, InputError
+from caulk._cli.ending import run_to_end
+from caulk._errors import InputError
 from caulk._runtime.files import write_file
+from caulk._runtime.printable import printable
 from caulk._spirv.binary import is_spirv
 
 _RUNNING = "_CAULK_CLSPV_RUNNING"  # set for the child, in case that is this wrapper under another name
@@ -16,11 +18,7 @@ _HINT = "Put the real clspv on the PATH, or set CAULK_CLSPV to it."
 
 
 def main() -> None:
-    try:
-        sys.exit(_run(sys.argv[1:]))
-    except CaulkError as error:
-        print(f"caulk-clspv: {error}", file=sys.stderr)
-        sys.exit(1)
+    run_to_end("caulk-clspv", lambda: _run(sys.argv[1:]))
 
 
 def _run(arguments: list[str]) -> int:
@@ -31,7 +29,7 @@ def _run(arguments: list[str]) -> int:
         lowered = spirv.lower(output)
         write_file(output, lowered.code)
         for warning in lowered.warnings:
-            print(f"caulk-clspv: warning: {warning}", file=sys.stderr)
+            print(f"caulk-clspv: warning: {printable(warning)}", file=sys.stderr)
     return status
 
 

@@ -44,7 +44,7 @@ def devices(
     for info in found:
         emulated = " ".join(feature for feature in _TYPES if feature not in info._target.features)
         table.add_row(info.spec, info.name, info.vendor, info.kind, info.pci_address or "-", emulated or "-")
-    console = Console(markup=False, highlight=False)
+    console = Console(markup=False, highlight=False, emoji=False)
     console.width = console.width if console.is_terminal else 200
     console.print(table)
     for backend, reason in discovery.absence_reasons().items():

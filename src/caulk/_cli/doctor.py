@@ -7,6 +7,7 @@ from rich.console import Console
 
 from caulk._cli.options import DeviceOption, ProfileOption
 from caulk._errors import CaulkError
+from caulk._runtime.printable import printable
 from caulk._target import named_target
 
 _STYLES = {"ok": "green", "note": "yellow", "fault": "bold red"}
@@ -31,12 +32,12 @@ def doctor(
         named_target(profile)
     console, faults = Console(markup=False, highlight=False, emoji=False, soft_wrap=True), 0
     for heading, findings in Examination(timeout, device, profile, loader_log).sections():
-        console.print(heading, style="bold")
+        console.print(printable(heading), style="bold")
         for finding in findings:
             faults += finding.status == "fault"
             console.print(f"  {finding.status:<7}", style=_STYLES[finding.status], end="")
-            console.print(finding.text)
+            console.print(printable(finding.text, keep="\n"))
             for line in (*finding.detail.splitlines(), *finding.remedy.splitlines()):
-                console.print(_INDENT + line)
+                console.print(_INDENT + printable(line, keep="\t"))
     if faults:
         raise CaulkError(f"{faults} fault{'s' * (faults > 1)} found")

@@ -1,7 +1,6 @@
 """`caulk generate`."""
 
 import json
-import sys
 from dataclasses import asdict
 from itertools import chain
 from typing import Annotated
@@ -9,7 +8,7 @@ from typing import Annotated
 import typer
 
 from caulk._cli.options import DeviceOption, PrecisionOption, ProfileOption
-from caulk._cli.terminal import as_text, compiling_progress
+from caulk._cli.terminal import as_written, compiling_progress
 from caulk._errors import UnsupportedError
 from caulk._runtime.device import device as open_device
 
@@ -52,7 +51,7 @@ def generate(
         first = next(pieces, (0, ""))
     for _, piece in chain([first], pieces):
         if not as_json:
-            print(as_text(piece, keep="\n\t") if sys.stdout.isatty() else piece, end="", flush=True)
+            print(as_written(piece), end="", flush=True)
     print(json.dumps(asdict(completion)) if as_json else "")
     if completion.ending == "context":
         typer.echo("caulk: the text ends here because the model's context is full", err=True)

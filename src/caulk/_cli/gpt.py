@@ -4,7 +4,6 @@ import math
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum, auto
@@ -16,12 +15,15 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from caulk._cli.ending import message_for
 from caulk._cli.options import DeviceOption, ProfileOption
-from caulk._errors import CaulkError, UnsupportedError
+from caulk._cli.terminal import as_written
+from caulk._errors import UnsupportedError
 from caulk._gpt.model import Size, weight_shapes
 from caulk._gpt.optimiser import Recipe
 from caulk._gpt.ranks import Ranks, launched_ranks
 from caulk._runtime.device import device as open_device
+from caulk._runtime.printable import printable
 
 if TYPE_CHECKING:
     from caulk._gpt.run import Run
@@ -52,8 +54,6 @@ def _setting(default: Any, text: str, least: float, most: float | None = None) -
 def _require(*packages: str) -> None:
     if missing := [name for name in packages if find_spec(name) is None]:
         raise UnsupportedError(f"caulk gpt needs {', '.join(missing)}", hint="Install Caulk's `gpt` extra.")
-    if hasattr(sys.stdout, "reconfigure"):  # a terminal may lack some of the text's characters
-        sys.stdout.reconfigure(errors="replace")
 
 
 @app.command()
@@ -98,14 +98,10 @@ def train(
 @contextmanager
 def _failing_together(ranks: Ranks) -> Iterator[None]:
     try:
-        try:
-            yield
-        except MemoryError:
-            raise CaulkError("this model or text does not fit in the computer's memory") from None
+        yield
     except BaseException as error:
         if ranks.count > 1:
-            message = error if isinstance(error, CaulkError) else traceback.format_exc()
-            print(f"caulk: rank {ranks.index}: {message}", file=sys.stderr, flush=True)
+            print(f"caulk: rank {ranks.index}: {message_for(error)}", file=sys.stderr, flush=True)
             ranks.abort()
         raise
 
@@ -135,7 +131,7 @@ def _stop_requests() -> Iterator[threading.Event]:
 def _train(run: "Run", ranks: Ranks, steps: int, report_every: int) -> None:
     def say(text: str) -> None:
         if ranks.is_first:
-            print(text, flush=True)
+            print(printable(text, keep="\n\t"), flush=True)
 
     if run.step >= steps:
         say(f"This run has already taken {run.step:,} steps. Raise --steps to go on.")
@@ -167,7 +163,7 @@ def _train(run: "Run", ranks: Ranks, steps: int, report_every: int) -> None:
 def _summary(run: "Run", ranks: Ranks) -> str:
     size, vocabulary, device = run.size, run.text.vocabulary, run.trainer.state.weights.device
     count = sum(map(math.prod, weight_shapes(size, vocabulary.size).values()))
-    lines = [f"device  {each}" for each in ranks.from_all(f"{device.spec}  {device.target.name}")]
+    lines = [f"device  {each}" for each in ranks.from_all(f"{device.spec}  {printable(device.target.name)}")]
     lines += [
         f"text    {len(run.text.tokens):,} tokens, from a vocabulary of {vocabulary.size:,}",
         f"model   {count:,} weights, {size.layers} layers × {size.width}, {run.trainer.dtype} products",
@@ -197,4 +193,4 @@ def sample(
     flat = open_device(device, profile).array(saved.state.weights)
     weights = by_name(flat, weight_shapes(saved.size, saved.vocabulary_size))
     sampler = Sampler(weights, saved.size, described(saved.vocabulary))
-    print(sampler.continued(prompt.replace("\r\n", "\n"), tokens, temperature, top_k, seed))
+    print(as_written(sampler.continued(prompt.replace("\r\n", "\n"), tokens, temperature, top_k, seed)))

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from caulk._runtime.printable import printable
 from caulk.spirv import Inspection
 
 
@@ -44,7 +45,7 @@ def as_text(report: Inspection) -> str:
     ]
     if report.refusal:
         lines.append(f"cannot be lowered: {report.refusal}")
-    return "\n".join(map(_printable, lines))
+    return "\n".join(map(printable, lines))
 
 
 def _group(size: tuple[int | None, ...]) -> str:
@@ -61,8 +62,3 @@ def _table(title: str, rows: Sequence[tuple[str, ...]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return [f"{title}:", *lines] if rows else []
-
-
-def _printable(line: str) -> str:
-    """Names come from the module, and may hold control characters or bytes that are not UTF-8."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

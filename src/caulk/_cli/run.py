@@ -1,9 +1,8 @@
 """`caulk run`."""
 
-import os
 import sys
 import time
-import zipfile
+from collections import ChainMap
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +11,14 @@ import typer
 from numpy.typing import NDArray
 
 from caulk._cli.answers import answer_lines
+from caulk._cli.array_files import read_npy, unused, write_npz
 from caulk._cli.options import DeviceOption, PrecisionOption, ProfileOption
 from caulk._cli.terminal import compiling_progress
-from caulk._errors import CaulkError, InputError, UnsupportedError
+from caulk._errors import CaulkError, UnsupportedError
 from caulk._runtime import tracing
 from caulk._runtime.device import device as open_device
+from caulk._runtime.files import check_destination
+from caulk._runtime.printable import listed, printable
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -50,8 +52,8 @@ def run(
     except ImportError as error:
         raise UnsupportedError(str(error)) from None
     feeds = _read_inputs(inputs or [])
-    if output is not None and (output.is_dir() or not output.absolute().parent.is_dir()):
-        raise InputError(f"--output must name a file in a folder that exists, not {output}")
+    if output is not None:
+        check_destination(output)
     trace = tracing.start() if slowest else None
     opened = open_device(device, profile)
     source = _sources.ModelSource(model)
@@ -71,6 +73,7 @@ def run(
             trace.take_kernel_times()  # the first run's include the driver's own warming up
         again = _timed(session.run, None, feeds)[1]
     outputs = _by_name(session, results)
+    keys = {} if output is None else write_npz(output, outputs)  # first, since nobody may read the report
 
     _line("device", f"{opened.spec}  {opened.target.name}")
     _line("emulated", ", ".join(sorted(observer.emulated)) or "nothing")
@@ -84,8 +87,10 @@ def run(
         _line("output", f"{name}  {value.dtype}{list(value.shape)}")
         print(np.array2string(value, precision=4, threshold=24, edgeitems=2, suppress_small=True))
     if output is not None:
-        _save(output, outputs)
         _line("saved", str(output))
+    for name, key in keys.items():
+        if key != name:
+            _line("saved", f"{name} as {key}")
     for label, text in answer_lines(source, texts or (), feeds, outputs):
         _line(label, text)
     if verify:
@@ -95,16 +100,18 @@ def run(
 def _by_name(session: Any, results: list[Any]) -> Arrays:
     """A sequence's members are numbered, and an empty optional is left out."""
     named: Arrays = {}
-    for declared, value in zip(session.get_outputs(), results, strict=True):
+    values = dict(zip((each.name for each in session.get_outputs()), results, strict=True))
+    for name, value in values.items():
         if isinstance(value, list):
-            named |= {f"{declared.name}.{position}": each for position, each in enumerate(value)}
+            for position, each in enumerate(value):
+                named[unused(f"{name}.{position}", ChainMap(values, named))] = each
         elif value is not None:
-            named[declared.name] = value
+            named[name] = value
     return named
 
 
 def _line(label: str, text: str) -> None:
-    print(f"{label:<9} {text}")
+    print(f"{label:<9} {printable(text)}")
 
 
 def _list_slowest(kernels: list[tracing.KernelTime], count: int) -> None:
@@ -127,31 +134,8 @@ def _read_inputs(assignments: list[str]) -> Arrays:
             raise typer.BadParameter(
                 f"give each input once, as NAME=FILE.npy, not {assignment!r}", param_hint="--input"
             )
-        try:
-            with Path(file).expanduser().open("rb") as stream:
-                feeds[name] = np.lib.format.read_array(stream, allow_pickle=False)
-        except OSError as error:
-            raise InputError(f"cannot read {file}: {error.strerror}") from None
-        except (ValueError, EOFError, SyntaxError, MemoryError) as error:
-            raise InputError(
-                f"{file} is not a whole .npy file of numbers ({error})", hint="numpy.save writes one."
-            ) from None
+        feeds[name] = read_npy(file)
     return feeds
-
-
-def _save(path: Path, outputs: Arrays) -> None:
-    """Not `numpy.savez`, which changes the file's name and reserves some names of arrays."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with zipfile.ZipFile(partial, "w") as archive:
-            for name, value in outputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
-                    np.lib.format.write_array(stream, value)
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _verify(model: Path, feeds: Arrays, outputs: Arrays, *, is_rounded: bool) -> None:
@@ -160,9 +144,9 @@ def _verify(model: Path, feeds: Arrays, outputs: Arrays, *, is_rounded: bool) ->
     native = {name: value.astype(value.dtype.newbyteorder("=")) for name, value in feeds.items()}
     expected = _by_name(*reference_results(model, native))
     if expected.keys() != outputs.keys():
-        raise CaulkError(f"onnxruntime gives the outputs {', '.join(expected)}")
+        raise CaulkError(f"onnxruntime gives the outputs {listed(expected)}")
     for name, value in outputs.items():
         largest, agrees = difference(value, expected[name], is_rounded)
         if not agrees:
-            raise CaulkError(f"{name} differs from onnxruntime's by up to {largest:.2g}")
+            raise CaulkError(f"{printable(name)} differs from onnxruntime's by up to {largest:.2g}")
         _line("verified", f"{name} matches onnxruntime; the largest difference is {largest:.2g}")

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from caulk._runtime.files import write_file
+from caulk._runtime.printable import printable
 
 app = typer.Typer(help="Inspect, repair and link other compilers' SPIR-V.", no_args_is_help=True)
 
@@ -62,7 +63,7 @@ def lower(
     lowered = spirv.lower(module, profile, device=device, spec=_settings(spec or []))
     write_file(output, lowered.code)
     for warning in lowered.warnings:
-        print(f"caulk: warning: {warning}", file=sys.stderr)
+        print(f"caulk: warning: {printable(warning)}", file=sys.stderr)
 
 
 @app.command()

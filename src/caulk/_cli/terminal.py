@@ -1,6 +1,6 @@
 """Showing progress, and text that comes from outside."""
 
-import unicodedata
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,18 +8,20 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from caulk._runtime.observers import Observer, observing
+from caulk._runtime.printable import printable
 
 
-def as_text(text: str, keep: str = "") -> str:
-    """With control characters spelt out, so that a terminal does not obey them."""
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) == "Cc" and c not in keep else c for c in text)
+def as_written(text: str) -> str:
+    """What a model wrote: exact in a file or a pipe, and with no hold on a terminal."""
+    return printable(text, keep="\n\t") if sys.stdout.isatty() else text
 
 
 @contextmanager
 def compiling_progress() -> Iterator[Observer]:
     """Counts the kernels that are compiled, on a line of the terminal that goes when the block ends."""
-    columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
     errors = Console(stderr=True)
+    spinner = SpinnerColumn("line" if errors.options.ascii_only else "dots")
+    columns = spinner, TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
         task = progress.add_task("Loading", total=None)
         observer = Observer(

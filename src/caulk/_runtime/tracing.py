@@ -9,6 +9,7 @@ import json
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ class Trace:
         self._file: TextIO | None = None
         if path:
             try:
-                self._file = open(path, "w", buffering=1, encoding="utf-8")  # noqa: SIM115
+                self._file = open(path, "w", encoding="utf-8")  # noqa: SIM115
             except OSError as error:
                 raise InputError(
                     f"CAULK_TRACE names {path}, which cannot be written: {error.strerror}"
@@ -92,18 +93,33 @@ class Trace:
         return sorted(taken.values(), key=lambda each: -each.seconds)
 
     def _write(self, before: str, event: dict[str, Any]) -> None:
-        if self._file and os.getpid() == self._owner:
-            self._file.write(before + json.dumps(event | {"pid": self._owner}))
-            self._file.flush()  # or a forked child would write the rest again
+        if self._file:
+            self._append(before + json.dumps(event | {"pid": self._owner}))
+
+    def _append(self, text: str) -> None:
+        """A full disk ends the trace, and not the work that is being traced."""
+        if (file := self._file) and os.getpid() == self._owner:
+            try:
+                file.write(text)
+                file.flush()  # or a forked child would write the rest again
+            except OSError as error:
+                self._drop_file()
+                warnings.warn(f"CAULK_TRACE stops short in {file.name}: {error.strerror}", stacklevel=1)
+
+    def _drop_file(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            with suppress(OSError):
+                file.close()
 
     def _close(self) -> None:
         if self._file and os.getpid() == self._owner:
             for driver in self.drivers:
                 with suppress(DeviceError):
                     driver.synchronize()
-            with self._lock, self._file as file:
-                self._file = None
-                file.write("\n]}\n")
+            with self._lock:
+                self._append("\n]}\n")
+                self._drop_file()
 
 
 _trace: Trace | None = None

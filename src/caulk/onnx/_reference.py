@@ -8,19 +8,26 @@ from numpy.typing import NDArray
 
 from caulk._errors import CaulkError, UnsupportedError
 from caulk._lang import dtypes
+from caulk._runtime.printable import printable
+
+_FATAL = 4
 
 
 def reference_session(path: Path) -> Any:
     try:
         # From where it is defined, since `replace_onnxruntime` may have taken its usual name.
+        from onnxruntime import SessionOptions
         from onnxruntime.capi import onnxruntime_inference_collection as onnxruntime
     except ImportError:
         raise UnsupportedError("checking needs onnxruntime, which Caulk's `verify` extra installs") from None
+    options = SessionOptions()
+    options.log_severity_level = _FATAL  # its log has the model's names as they are, and repeats its errors
     try:
-        return onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its errors share no base
+        reason = printable(str(error))
         raise CaulkError(
-            f"onnxruntime cannot load this model, so there is nothing to compare with: {error}"
+            f"onnxruntime cannot load this model, so there is nothing to compare with: {reason}"
         ) from None
 
 
@@ -29,7 +36,9 @@ def reference_results(path: Path, feeds: dict[str, NDArray[Any]]) -> tuple[Any, 
     try:
         return session, session.run(None, feeds)
     except Exception as error:
-        raise CaulkError(f"onnxruntime cannot run this model on these inputs: {error}") from None
+        raise CaulkError(
+            f"onnxruntime cannot run this model on these inputs: {printable(str(error))}"
+        ) from None
 
 
 def difference(result: NDArray[Any], expected: NDArray[Any], is_rounded: bool = False) -> tuple[float, bool]:

@@ -1,6 +1,7 @@
 """What the files beside a model say about it: its context, its chat template and its stop tokens."""
 
 import json
+import reprlib
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -26,8 +27,8 @@ _SPECIAL_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
 class Conventions:
     def __init__(self, source: ModelSource) -> None:
         self._source = source
-        built = source.settings("genai_config.json").get("model", {})
-        self._model = source.settings("config.json") | built | built.get("decoder", {})
+        built = _entry(source.settings("genai_config.json"), "model", dict) or {}
+        self._model = source.settings("config.json") | built | (_entry(built, "decoder", dict) or {})
         self._tokenizing = source.settings("tokenizer_config.json")
         self._generating = source.settings("generation_config.json")
 
@@ -46,21 +47,26 @@ class Conventions:
         return {1: self._size("num_key_value_heads") or heads, 3: depth}
 
     def special_token(self, name: str) -> str | None:
-        token = self._tokenizing.get(name)
-        return token.get("content") if isinstance(token, dict) else token
+        token = _entry(self._tokenizing, name, str, dict)
+        return _entry(token, "content", str) if isinstance(token, dict) else token  # type: ignore[no-any-return]
 
     def stop_tokens(self, tokenizer: Tokenizer) -> set[int]:
-        given = (each.get("eos_token_id") for each in (self._model, self._generating))
-        found = {token for each in given for token in (each if isinstance(each, list) else [each])}
+        given = (_entry(each, "eos_token_id", int, list) for each in (self._model, self._generating))
+        found = [token for each in given for token in (each if isinstance(each, list) else [each])]
         if name := self.special_token("eos_token"):
-            found.add(tokenizer.token_of(name))
-        return {token for token in found if isinstance(token, int)}
+            found.append(tokenizer.token_of(name))
+        return {_of_kind(token, "eos_token_id", int) for token in found if token is not None}
 
     @cached_property
     def chat_template(self) -> str | None:
-        template = self._source.text("chat_template.jinja") or self._tokenizing.get("chat_template")
+        template = self._source.text("chat_template.jinja") or _entry(
+            self._tokenizing, "chat_template", str, list
+        )
         if isinstance(template, list):
-            return next((each["template"] for each in template if each.get("name") == "default"), None)
+            named = (_of_kind(each, "chat_template", dict) for each in template)
+            return next(
+                (_entry(each, "template", str) for each in named if each.get("name") == "default"), None
+            )
         return template or None
 
     def as_chat(self, messages: Messages) -> str:
@@ -89,6 +95,16 @@ class Conventions:
             raise InputError(
                 f"the model's chat template failed: {printable(str(error))}", hint="A raw prompt skips it."
             ) from None
+
+
+def _entry(settings: Mapping[str, Any], key: str, *kinds: type) -> Any:
+    return None if settings.get(key) is None else _of_kind(settings[key], key, *kinds)
+
+
+def _of_kind(value: Any, key: str, *kinds: type) -> Any:
+    if not isinstance(value, kinds):
+        raise InputError(f"in the files beside the model, {key!r} cannot hold {reprlib.repr(value)}")
+    return value
 
 
 def _refuse(message: str) -> NoReturn:
