@@ -80,7 +80,7 @@ def test_what_was_used_longest_ago_goes_first(folder, monkeypatch):
     monkeypatch.setenv("CAULK_CACHE_LIMIT", "1")
     for number in range(30):
         cache.store("cuda", [number], bytes(100_000))
-        os.utime(cache._path("cuda", [number]), (number, number))
+        os.utime(folder / "cuda" / cache.entry_name([number]), (number, number))
         assert cache.load("cuda", [0]) is not None
         assert sum(each.size for each in cache.entries()) <= 1 << 20
     assert [cache.load("cuda", [number]) is None for number in (1, 29)] == [True, False]

@@ -87,7 +87,16 @@ def _make_room(added: int) -> None:
 
 
 def load(kind: str, key: Key) -> bytes | None:
-    path = _path(kind, key)
+    return read_entry(directory() / kind / entry_name(key))
+
+
+def store(kind: str, key: Key, content: bytes) -> None:
+    with suppress(OSError):
+        write_entry(directory() / kind / entry_name(key), content)
+        _make_room(_CHECKSUM_BYTES + len(content))
+
+
+def read_entry(path: Path) -> bytes | None:
     try:
         entry = path.read_bytes()
     except OSError:
@@ -100,18 +109,15 @@ def load(kind: str, key: Key) -> bytes | None:
     return content
 
 
-def store(kind: str, key: Key, content: bytes) -> None:
-    path = _path(kind, key)
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(_checksum(path, content) + content)
-            os.replace(partial, path)
-        finally:
-            Path(partial).unlink(missing_ok=True)
-        _make_room(_CHECKSUM_BYTES + len(content))
+def write_entry(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(_checksum(path, content) + content)
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
 
 
 def cached(kind: str, key: Key, make: Callable[[], bytes]) -> bytes:
@@ -122,12 +128,12 @@ def cached(kind: str, key: Key, make: Callable[[], bytes]) -> bytes:
     return content
 
 
-def _path(kind: str, key: Key) -> Path:
+def entry_name(key: Key) -> str:
     digest = hashlib.sha256()
     for part in key:
         encoded = part if isinstance(part, bytes) else str(part).encode()
         digest.update(b"%d:" % len(encoded) + encoded)  # the length keeps ("ab", "c") apart from ("a", "bc")
-    return directory() / kind / digest.hexdigest()
+    return digest.hexdigest()
 
 
 def _checksum(path: Path, content: bytes) -> bytes:

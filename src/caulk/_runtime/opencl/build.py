@@ -13,27 +13,39 @@ import pyopencl as cl
 from caulk._errors import DeviceError
 from caulk._runtime import cache
 from caulk._runtime.driver import DeviceInfo
+from caulk._runtime.opencl.pocl_cache import PoclFolder
 
 _OPTIONS = b"-cl-std=CL1.2 -w"
 
 
 def build(context: Any, info: DeviceInfo, source: str) -> Any:
+    key = (source, _OPTIONS, info.name, info.driver, info._handle.version, info._handle.platform.version)
+    if not info.driver.startswith("PoCL"):
+        return _build(context, info, source, _OPTIONS, key)[0]
+    folder = PoclFolder(key)
+    program, binary = _build(context, info, source, _OPTIONS + folder.option, (*key, folder.option))
+    folder.watch(binary)
+    return program
+
+
+def _build(context: Any, info: DeviceInfo, source: str, options: bytes, key: cache.Key) -> tuple[Any, bytes]:
+    """The program, and its binary if the driver gives one."""
     device = info._handle
-    key = (source, _OPTIONS, info.name, info.driver, device.version, device.platform.version)
     if binary := cache.load("opencl", key):
         with suppress(cl.Error):  # a driver may reject its own binary, and the source is still there
             program = cl._cl._Program(context, [device], [binary])
-            program._build(options=_OPTIONS, devices=[device])
-            return program
-    program = cl._cl._Program(context, source)
+            program._build(options=options, devices=[device])
+            return program, binary
+    program, binary = cl._cl._Program(context, source), b""
     try:
-        program._build(options=_OPTIONS, devices=[device])
+        program._build(options=options, devices=[device])
     except cl.Error as error:
         log = program.get_build_info(device, cl.program_build_info.LOG).strip()
         raise DeviceError(f"{info.driver} could not compile a kernel ({error}):\n{log}") from None
     with suppress(cl.Error):
-        cache.store("opencl", key, bytes(program.get_info(cl.program_info.BINARIES)[0]))
-    return program
+        binary = bytes(program.get_info(cl.program_info.BINARIES)[0])
+        cache.store("opencl", key, binary)
+    return program, binary
 
 
 def require_linker(info: DeviceInfo) -> None:
