@@ -68,10 +68,10 @@ def assemble(glsl):
 
 
 class Bench:
-    def __init__(self, spec):
+    def __init__(self, spec, driver=None):
         self.info = select_device(spec)
         self.target = self.info._target
-        self.driver = connect(self.info)
+        self.driver = driver or connect(self.info)
         self.extra = self.filled(np.arange(64, dtype=np.uint32) * 1000)
 
     def executable(self, source, group=64, uniform=False, features=()):
@@ -276,7 +276,8 @@ def test_the_process_exits_cleanly_with_work_in_flight(spec):
     if spec.startswith("vulkan"):
         tool("glslangValidator")
     done = run_script(
-        f"bench = Bench({spec!r})\n"
+        "import caulk\n"
+        f"bench = Bench({spec!r}, caulk.device({spec!r})._queue.driver)\n"
         "memory = bench.filled(np.zeros(4096, np.uint32))\n"
         "work = bench.dispatch(bench.load(SPIN), memory, 50_000, groups=(64, 1, 1))\n"
         "bench.driver.submit(work)\n"

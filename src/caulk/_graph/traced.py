@@ -1,7 +1,6 @@
 """What a function under `jit` or `grad` works on: stand-ins for arrays, and the trace that they belong to."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from math import prod
 from typing import Any, NoReturn
 
@@ -20,6 +19,7 @@ from caulk._runtime.function_tracing import current_trace
 from caulk._runtime.layout import MOST_ELEMENTS, Layout, Sizes, resolve_shape
 from caulk._runtime.operators import Operators, has_index_array
 from caulk._runtime.pool import Allocation
+from caulk._runtime.scopes import VariableScope
 
 
 class Trace:
@@ -42,13 +42,8 @@ class Trace:
             )
         self._device = device
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = current_trace.set(self)
-        try:
-            yield
-        finally:
-            current_trace.reset(token)
+    def active(self) -> VariableScope:
+        return VariableScope(current_trace, self)
 
     def operand(self, given: Any) -> Any:
         """A tensor, unless it is a Python number, which stays weak."""

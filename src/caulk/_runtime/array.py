@@ -126,8 +126,7 @@ class Array(Operators):
         if not self.size:
             return np.empty(self.shape, self.dtype)
         queue = self.device._queue
-        with queue.lock:
-            result = queue.driver.host_memory(self.nbytes)
+        result = queue.host_memory(self.nbytes)
         queue.download(source._allocation, source._offset * self.dtype.itemsize, result)
         return result.view(self.dtype).reshape(self.shape)
 

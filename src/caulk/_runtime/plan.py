@@ -237,7 +237,7 @@ class Plan:
                 for allocation in allocations:
                     memories.append(allocation.memory)
                 if self._faults:
-                    queue.possible_faults |= self._faults
+                    queue.faults.expect(self._faults)
                 for step in self._steps:
                     step.start(memories, allocations, shifts, numbers)
         results = []
@@ -246,8 +246,8 @@ class Plan:
         return results
 
     def return_scratch(self) -> None:
-        self._scratch = None
         self._forget_recordings()
+        self._scratch = None
 
     def _forget_recordings(self) -> None:
         self._recordings.clear()
@@ -259,17 +259,19 @@ class Plan:
         if isinstance(recording, Capture):  # whose steps may be made to overlap with others
             allocations += map(queue.allocate, self._scratch_sizes)
         elif self._scratch_sizes:
-            self._scratch = self._scratch or queue.scratch.lend(self, self._scratch_sizes)
+            if self._scratch is None:
+                self._forget_recordings()  # any that were made as the last blocks were being recalled
+                self._scratch = queue.scratch.lend(self, self._scratch_sizes)
             allocations += self._scratch
         if recording is not None:
             allocations += self._constants
             recording._steps += [step.bound(allocations, shifts, numbers) for step in self._steps]
             return
         if self._generation != queue.generation:  # a freed buffer's handle may now be another's
-            self._generation = queue.generation
             self._forget_recordings()
+            self._generation = queue.generation
         if self._faults:
-            queue.possible_faults |= self._faults
+            queue.faults.expect(self._faults)
         key = (
             shifts,
             repr(numbers) if numbers else None,

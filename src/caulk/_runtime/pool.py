@@ -1,25 +1,27 @@
 """Reuses device memory. The queue is in order, so a freed block can be handed out again at once."""
 
 from collections import defaultdict
+from functools import partial
 
-from caulk._runtime.driver import Driver, Memory, OutOfMemoryError
+from caulk._runtime.driver import Driver, Memory
 
 _GRANULE = 256
 _LEAST_KEPT = 256 << 20
+_KEPT_WHEN_SHORT = 16 << 20
 
 
 class Allocation:
-    """Owns a block, and returns it to the pool when the last array or recording that uses it goes."""
+    """Owns a block, and returns it to the pool when the last array or recording that uses it goes.
 
-    __slots__ = ("__weakref__", "_free_list", "memory", "size")
+    The finaliser is not written in Python, where it would swallow a Ctrl-C. It is atomic, so needs no lock.
+    """
+
+    __slots__ = ("__del__", "__weakref__", "memory", "size")
 
     def __init__(self, memory: Memory, size: int, free_list: list[Memory]) -> None:
         self.memory = memory
         self.size = size
-        self._free_list = free_list
-
-    def __del__(self) -> None:
-        self._free_list.append(self.memory)  # atomic, so it needs no lock, which a finaliser must not take
+        self.__del__ = partial(free_list.append, memory)
 
 
 class Pool:
@@ -30,6 +32,7 @@ class Pool:
         self._free: defaultdict[int, list[Memory]] = defaultdict(list)
         self._withdrawn: list[Memory] = []
         self.generation = 0  # counts the blocks that have gone back to the driver
+        self.is_short = False  # whether the device has run out, and has not been relieved since
         self._most_kept = max(_LEAST_KEPT, memory_bytes // 16)
         self._largest = largest_buffer // _GRANULE * _GRANULE
 
@@ -47,26 +50,31 @@ class Pool:
 
     def withdraw(self, allocation: Allocation) -> None:
         """Keeps a block from being reused, since work outside the queue may still be running on it."""
-        allocation._free_list = self._withdrawn
+        allocation.__del__ = partial(self._withdrawn.append, allocation.memory)
 
     def _obtain(self, size: int) -> Memory:
         while self._withdrawn:
             self._driver.synchronize()
             self._give_back(self._withdrawn.pop())
-        if sum(each * len(blocks) for each, blocks in self._free.items()) > self._most_kept:
+        if self._unused_bytes() > self._most_kept:
             self.trim()
-        try:
-            return self._driver.allocate(size)
-        except OutOfMemoryError:
+        return self._driver.allocate(size)
+
+    def _unused_bytes(self) -> int:
+        return sum(each * len(blocks) for each, blocks in self._free.items())
+
+    def relieve(self) -> None:
+        """What a program frees after running out goes back, since compilers and the host may need it too."""
+        if self.is_short and self._unused_bytes() > _KEPT_WHEN_SHORT:
             self.trim()
-            return self._driver.allocate(size)
+            self.is_short = False
 
     def trim(self) -> None:
         """Gives every unused block back to the driver."""
-        unused = [blocks.pop() for blocks in self._free.values() for _ in range(len(blocks))]
         self._driver.synchronize()
-        for memory in unused:
-            self._give_back(memory)
+        for blocks in self._free.values():
+            while blocks:
+                self._give_back(blocks.pop())
 
     def _give_back(self, memory: Memory) -> None:
         self.generation += 1

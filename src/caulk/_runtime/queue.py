@@ -4,16 +4,15 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from caulk._errors import CaulkError, DeviceError
-from caulk._runtime import discovery, reports, tracing
+from caulk._errors import DeviceError
+from caulk._runtime import discovery, tracing, waiting
 from caulk._runtime.driver import (
     Bytes,
-    Clear,
     Command,
     DeviceInfo,
     Executable,
@@ -22,10 +21,12 @@ from caulk._runtime.driver import (
     Program,
     Replay,
 )
+from caulk._runtime.faults import FaultCell
 from caulk._runtime.pool import Allocation, Pool
-from caulk._runtime.recording import Capture, Faults, Recording, Slot, Step, resolved
+from caulk._runtime.recording import Capture, Recording, Slot, Step, resolved
 from caulk._runtime.scratch import Scratch
 
+_Result = TypeVar("_Result")
 _MOST_UNWANTED_REPLAYS = 32  # freeing them takes a wait for the device
 
 
@@ -58,14 +59,13 @@ class Queue:
         self.driver = tracing.traced(discovery.connect(info), info)
         self.lock: Any = threading.RLock()
         self.local = _PerThread()
-        self.possible_faults: Faults = {}  # of the kernels launched since the last wait
         self.unwanted_replays: list[Replay] = []
         pool = _Unpooled if info._target.interpreted else Pool
         self._pool = pool(self.driver, info.memory_bytes, info._target.limits.buffer_bytes)
         self.scratch = Scratch(self.allocate_now, info.memory_bytes)
         self._programs: dict[Executable, Program] = {}
-        self._fault_cell: Allocation | None = None
-        self._report_header = np.zeros(reports.HEADER_BYTES, np.uint8)  # as of the last wait
+        self.faults = FaultCell(self.driver, self.allocate_now)
+        atexit.register(self._finish)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "lock", _ForkedLock()))
 
@@ -86,11 +86,25 @@ class Queue:
 
     def allocate_now(self, size: int) -> Allocation:
         with self.lock:
-            try:
-                return self._pool.allocate(size)
-            except OutOfMemoryError:
-                self.scratch.recall()
-            return self._pool.allocate(size)
+            return self._with_room(self._pool.allocate, size)
+
+    def host_memory(self, size: int) -> Bytes:
+        with self.lock:
+            return self._with_room(self.driver.host_memory, size)
+
+    def _with_room(self, action: Callable[[Any], _Result], argument: Any) -> _Result:
+        """Does something that takes memory: if need be, again once the driver has all that is not in use."""
+        self._pool.relieve()
+        try:
+            return action(argument)
+        except (OutOfMemoryError, MemoryError):
+            self.scratch.recall()
+            self._pool.trim()
+        try:
+            return action(argument)
+        except (OutOfMemoryError, MemoryError):
+            self._pool.is_short = True
+            raise
 
     def bin_for(self, size: int) -> tuple[list[Memory], int]:
         """The pool's free blocks that suit a size, and their own size."""
@@ -107,23 +121,18 @@ class Queue:
             if len(self.unwanted_replays) > _MOST_UNWANTED_REPLAYS:
                 self.driver.synchronize()
                 self._release_replays()
-            return self.driver.record(commands)
+            return self._with_room(self.driver.record, commands)
 
     def program(self, executable: Executable) -> Program:
         with self.lock:
             if executable not in self._programs:
                 load = self.driver.load if self.local.recording is None else self.driver.load_soon
-                self._programs[executable] = load(executable)
+                self._programs[executable] = self._with_room(load, executable)
             return self._programs[executable]
 
     def fault_cell(self) -> Allocation:
         with self.lock:
-            if self._fault_cell is None:
-                cell = self._pool.allocate(reports.BUFFER_BYTES)
-                self.driver.submit(Clear(cell.memory, reports.BUFFER_BYTES))
-                self._fault_cell = cell
-                atexit.register(self._deliver_last_reports)
-            return self._fault_cell
+            return self.faults.allocation
 
     def submit(self, step: Step) -> None:
         if (recording := self.local.recording) is not None:
@@ -131,7 +140,7 @@ class Queue:
             return
         with self.lock:
             if step.faults:
-                self.possible_faults |= step.faults
+                self.faults.expect(step.faults)
             self.driver.submit(resolved(step.command))
 
     def upload(self, allocation: Allocation, offset: int, data: Bytes) -> None:
@@ -143,27 +152,22 @@ class Queue:
     def download(self, allocation: Allocation, offset: int, into: Bytes) -> None:
         self.refuse_while_recording("reading an array")
         with self.lock:
-            if self.possible_faults:
-                cell = self.fault_cell().memory
-                self.driver.download_with_start(allocation.memory, offset, into, cell, self._report_header)
-            else:
-                self.driver.download(allocation.memory, offset, into)
+            self.faults.collect_with(allocation.memory, offset, into)
             self._after_waiting()
 
     def synchronize(self) -> None:
         self.refuse_while_recording("waiting for the device")
         with self.lock:
             self._wait()
+            self._after_waiting()
 
     def refuse_while_recording(self, action: str) -> None:
         if self.local.recording is not None:
             raise ValueError(f"{action} cannot be recorded; do it before or after the `with` block")
 
     def _wait(self) -> None:
-        if self.possible_faults:
-            self.driver.download(self.fault_cell().memory, 0, self._report_header)
+        self.faults.collect()
         self.driver.synchronize()
-        self._after_waiting()
 
     def _release_replays(self) -> None:
         while self.unwanted_replays:
@@ -171,16 +175,25 @@ class Queue:
 
     def _after_waiting(self) -> None:
         self._release_replays()
-        if self.possible_faults:
-            faults, self.possible_faults = self.possible_faults, {}
-            reports.deliver(self.driver, self.fault_cell().memory, self._report_header, faults)
+        self._pool.relieve()
+        self.faults.raise_own()
 
-    def _deliver_last_reports(self) -> None:
-        """For a program that ends without waiting. A daemon thread may hold the lock for ever."""
-        if self.possible_faults and not isinstance(self.lock, _ForkedLock) and self.lock.acquire(timeout=1):
-            try:
-                self._wait()
-            except CaulkError as error:
-                print(f"caulk: {error}", file=sys.stderr)
-            finally:
-                self.lock.release()
+    def _finish(self) -> None:
+        """At exit. A driver's threads crash if its library is unloaded while they work."""
+        if isinstance(self.lock, _ForkedLock):
+            return
+        is_idle = False
+        try:
+            waiting.hurry_if_interrupted()
+            if self.lock.acquire(timeout=1):  # a daemon thread may hold it for ever
+                try:
+                    self._wait()
+                    is_idle = True
+                finally:
+                    self.faults.print_unraised(of_the_living=True)
+                    self.lock.release()
+        except DeviceError as error:
+            print(f"caulk: {error}", file=sys.stderr)
+        finally:
+            if not is_idle:
+                waiting.abandon(self.driver)

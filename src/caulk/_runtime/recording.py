@@ -3,14 +3,16 @@
 Here a command names `Allocation`s. The queue puts their memory in its place when the driver needs it.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from caulk._lang.host import Packer
 from caulk._lang.reports import Report
 from caulk._runtime.driver import Clear, Command, Memory, Replay
 from caulk._runtime.pool import Allocation
+from caulk._runtime.scopes import AttributeScope, Scope
 
 if TYPE_CHECKING:
     from caulk._runtime.queue import Queue
@@ -36,18 +38,15 @@ class Step(NamedTuple):
 class Recorded:
     """Commands that the driver has prepared to run many times. It keeps only the `kept` memory alive."""
 
-    replay: Replay = None
+    __slots__ = ("__del__", "_kept", "replay")  # as in `Allocation`
 
     def __init__(self, queue: "Queue", commands: Sequence[Command], kept: Sequence[Allocation] = ()) -> None:
-        self._queue, self._kept = queue, kept
-        self.replay = queue.record(commands)
-
-    def __del__(self) -> None:
-        if self.replay is not None:
-            self._queue.unwanted_replays.append(self.replay)
+        self._kept = kept
+        self.replay: Replay = queue.record(commands)
+        self.__del__ = partial(queue.unwanted_replays.append, self.replay)
 
 
-class Recording:
+class Recording(Scope):
     """Launches that were recorded rather than run. Their arrays stay alive, and are read at each replay."""
 
     def __init__(self, queue: "Queue") -> None:
@@ -59,11 +58,14 @@ class Recording:
     def __enter__(self) -> "Recording":
         if self._queue.recording is not None or self._steps:
             raise ValueError("a recording is made once, and not inside another")
-        self._queue.local.recording = self
+        self._begin()
         return self
 
-    def __exit__(self, *exception: Any) -> None:
-        self._queue.local.recording = None
+    def _begin(self) -> None:
+        self._assign(partial(setattr, self._queue.local, "recording"), self._queue.recording, self)
+
+    def _leave(self, *exception: Any) -> None:
+        self._restore()
         if self._steps and exception[0] is None:
             self._faults = faults_of(self._steps)
             self._recorded = Recorded(self._queue, [resolved(step.command) for step in self._steps])
@@ -75,7 +77,8 @@ class Recording:
             queue.recording._steps += self._steps
         elif self._recorded is not None:
             with queue.lock:
-                queue.possible_faults |= self._faults
+                if self._faults:
+                    queue.faults.expect(self._faults)
                 queue.driver.replay(self._recorded.replay)
         elif self._steps:
             raise ValueError("this recording was not completed")
@@ -105,9 +108,6 @@ class Slot(Allocation):
     def memory(self, _: Memory) -> None:
         raise AttributeError("a slot finds its own memory")
 
-    def __del__(self) -> None:
-        """The backing frees itself."""
-
 
 class Capture(Recording):
     """A recording for a plan. What is allocated meanwhile is a `Slot`."""
@@ -117,25 +117,17 @@ class Capture(Recording):
         self.gives_slots = True
 
     def __enter__(self) -> "Capture":
-        self._outer, self._queue.local.recording = self._queue.recording, self
+        self._begin()
         return self
 
-    def __exit__(self, *exception: Any) -> None:
-        self._queue.local.recording = self._outer
+    def _leave(self, *exception: Any) -> None:
+        self._restore()
 
 
-@contextmanager
-def allocating_in_earnest(queue: "Queue") -> Iterator[None]:
+def allocating_in_earnest(queue: "Queue") -> AttributeScope | nullcontext[None]:
     """For a user's code, which may hold on to what it allocates."""
     capture = queue.recording
-    if not isinstance(capture, Capture):
-        yield
-        return
-    before, capture.gives_slots = capture.gives_slots, False
-    try:
-        yield
-    finally:
-        capture.gives_slots = before
+    return AttributeScope(capture, "gives_slots", False) if isinstance(capture, Capture) else nullcontext()
 
 
 def resolved(command: Command) -> Command:

@@ -32,8 +32,17 @@ def fault_error(report: Report, words: Sequence[int], hint: str = "") -> KernelE
     return KernelError(message, location=report.location, hint=hint)
 
 
-def deliver(driver: Driver, buffer: Memory, start: Bytes, reports: dict[int, Report]) -> None:
-    """Prints what the buffer holds, empties it, and raises its fault. `start` is its first `HEADER_BYTES`."""
+def fault_in(start: Bytes, reports: dict[int, Report]) -> KernelError | None:
+    """`start` is the first `HEADER_BYTES` of the buffer that kernels report to."""
+    words = start.view(np.uint32)
+    if not (code := int(words[0])):
+        return None
+    if code in reports:
+        return fault_error(reports[code], words[1:].tolist())
+    return KernelError("a kernel wrote outside its arrays", hint="CAULK_DEBUG=1 checks bounds.")
+
+
+def print_and_clear(driver: Driver, buffer: Memory, start: Bytes, reports: dict[int, Report]) -> None:
     words = start.view(np.uint32)
     if not (words[0] or words[CURSOR]):
         return
@@ -50,10 +59,6 @@ def deliver(driver: Driver, buffer: Memory, start: Bytes, reports: dict[int, Rep
         print(
             f"caulk: kernels printed more than these {len(lines):,} lines; the rest is lost", file=sys.stderr
         )
-    if header[0] in reports:
-        raise fault_error(reports[header[0]], header[1:])
-    if header[0]:
-        raise KernelError("a kernel wrote outside its arrays", hint="CAULK_DEBUG=1 checks bounds.")
 
 
 def _download(driver: Driver, buffer: Memory, first: int, count: int) -> list[int]:

@@ -20,6 +20,7 @@ from caulk._runtime import cache
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
+from caulk._runtime.scopes import AttributeScope, VariableScope
 
 _Choice = TypeVar("_Choice")
 _ROUNDS = 3
@@ -36,11 +37,8 @@ def tuning() -> Iterator[None]:
     """Within the block, a product or an autotuned function that meets a new problem measures its choices."""
     for forget in on_start:
         forget()
-    token = _is_tuning.set(True)
-    try:
+    with VariableScope(_is_tuning, True):
         yield
-    finally:
-        _is_tuning.reset(token)
 
 
 def choose(
@@ -64,8 +62,12 @@ def choose(
                 return candidate
     if not (_is_tuning.get() or os.environ.get("CAULK_TUNE", "0") not in ("", "0")):
         return candidates[0]
-    with _outside_recording(device), _preserving(written) as restore:
-        best = _fastest(device, candidates, attempt, restore)
+    with AttributeScope(device._queue.local, "recording", None):
+        restore = _preserve(written)
+        try:
+            best = _fastest(device, candidates, attempt, restore)
+        finally:
+            restore()
     _stored[device, problem] = repr(best)
     cache.store("tuning", _disk_key(device, problem), repr(best).encode())
     return best
@@ -75,18 +77,8 @@ def _disk_key(device: Device, problem: Hashable) -> cache.Key:
     return device.backend, device.target.name, repr(problem)
 
 
-@contextmanager
-def _outside_recording(device: Device) -> Iterator[None]:
-    local = device._queue.local
-    recording, local.recording = local.recording, None
-    try:
-        yield
-    finally:
-        local.recording = recording
-
-
-@contextmanager
-def _preserving(values: Iterable[Any]) -> Iterator[Callable[[], None]]:
+def _preserve(values: Iterable[Any]) -> Callable[[], None]:
+    """Gives a function that puts the arrays' present contents back."""
     arrays = [each for each in values if isinstance(each, Array) or _is_writable_numpy(each)]
     copies = [array.copy() for array in arrays]
 
@@ -94,10 +86,7 @@ def _preserving(values: Iterable[Any]) -> Iterator[Callable[[], None]]:
         for array, copy in zip(arrays, copies, strict=True):
             array[...] = copy
 
-    try:
-        yield restore
-    finally:
-        restore()
+    return restore
 
 
 def _is_writable_numpy(value: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 from cuda.bindings import driver as cu
 
-from caulk._runtime.cuda.calls import checked
+from caulk._runtime.cuda.calls import checked, wait_for
 from caulk._runtime.cuda.nvrtc import compile_cubin, compile_in_background
 from caulk._runtime.cuda.program import Program
 from caulk._runtime.cuda.sharing import Sharing
@@ -91,7 +91,7 @@ class CudaDriver(Driver):
     def download(self, memory: int, offset: int, into: Bytes) -> None:
         if self._pinned.holds(into):
             checked(cu.cuMemcpyDtoHAsync(into.ctypes.data, memory + offset, into.size, self.stream))
-            checked(cu.cuStreamSynchronize(self.stream))
+            wait_for(cu.cuStreamQuery, self.stream)
         else:
             self._downloader.download(memory + offset, into)
         self.sharing.release_finished(idle=into.size > 0)
@@ -100,7 +100,7 @@ class CudaDriver(Driver):
     def download_with_start(self, memory: int, offset: int, into: Bytes, other: int, start: Bytes) -> None:
         checked(cu.cuMemcpyDtoHAsync(self._start, other, start.size, self.stream))
         self.download(memory, offset, into)
-        checked(cu.cuStreamSynchronize(self.stream))
+        wait_for(cu.cuStreamQuery, self.stream)
         ctypes.memmove(start.ctypes.data, self._start, start.size)
 
     @_in_context
@@ -148,8 +148,8 @@ class CudaDriver(Driver):
         for command in commands:
             if isinstance(command, Dispatch):
                 command.program.finish_loading()
-        checked(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
+            checked(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
             for wave in waves(commands):
                 if len(wave) < _FEWEST_WORTH_FORKING:
                     for command in wave:
@@ -197,7 +197,7 @@ class CudaDriver(Driver):
 
     @_in_context
     def synchronize(self) -> None:
-        checked(cu.cuStreamSynchronize(self.stream))
+        wait_for(cu.cuStreamQuery, self.stream)
         self.sharing.release_finished(idle=True)
 
     @_in_context
@@ -209,7 +209,7 @@ class CudaDriver(Driver):
 
     @_in_context
     def elapsed(self, start: _Mark, end: _Mark) -> float:
-        checked(cu.cuEventSynchronize(end.event))
+        wait_for(cu.cuEventQuery, end.event)
         return float(checked(cu.cuEventElapsedTime(start.event, end.event))) * 1e-3
 
 

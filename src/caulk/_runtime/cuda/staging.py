@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from caulk._runtime.cuda.calls import checked
+from caulk._runtime.cuda.calls import checked, wait_for
 from caulk._runtime.driver import Bytes
 
 _CHUNK_BYTES = 4 << 20
@@ -45,7 +45,7 @@ class Uploader:
     def _reserve(self, size: int) -> int:
         if self._used + size > _CHUNK_BYTES:
             checked(cu.cuEventRecord(self._filling.last_use, self._stream))
-            checked(cu.cuEventSynchronize(self._draining.last_use))
+            wait_for(cu.cuEventQuery, self._draining.last_use)
             self._filling, self._draining, self._used = self._draining, self._filling, 0
         address = self._filling.address + self._used
         self._used += -(-size // 256) * 256
@@ -110,5 +110,5 @@ class PinnedResults:
 
 
 def _deliver(chunk: _Chunk, destination: int, size: int) -> None:
-    checked(cu.cuEventSynchronize(chunk.last_use))
+    wait_for(cu.cuEventQuery, chunk.last_use)
     c.memmove(destination, chunk.address, size)

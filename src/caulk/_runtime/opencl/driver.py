@@ -1,11 +1,8 @@
 """The driver interface on an OpenCL device."""
 
-import atexit
 import ctypes
-import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property, partial, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -25,6 +22,7 @@ from caulk._runtime.driver import (
 )
 from caulk._runtime.opencl.build import build, require_linker
 from caulk._runtime.opencl.direct import launcher
+from caulk._runtime.waiting import wait_while
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -34,6 +32,12 @@ _LARGEST_QUEUED_UPLOAD = 1 << 20  # a larger one waits for the device instead of
 _MOST_QUEUED_UPLOADS = 64
 _COMMANDS_A_MARKER = 1024
 _ZERO = np.zeros(1, np.uint32)
+_SPIN_SECONDS, _SPIN_SECONDS_ON_CPU = 2e-3, 1e-4  # there the driver needs the core
+_EXHAUSTED = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+)
 
 
 class Program(NamedTuple):
@@ -61,26 +65,23 @@ class OpenCLDriver(Driver):
         self._context = cl.Context([info._handle])
         self._queue = cl.CommandQueue(self._context)
         self._queue_handle, self._is_profiling = ctypes.c_void_p(self._queue.int_ptr), False
-        self._uploads: deque[Any] = deque()  # events, each of which keeps its data alive
+        self._transfers: deque[Any] = deque()  # events: each keeps its data, and blocks if dropped early
         self._marker: Any = None
         self._unmarked = 0
-        atexit.register(self._drain, os.getpid())
+        self._spin_seconds = _SPIN_SECONDS_ON_CPU if info.kind == "cpu" else _SPIN_SECONDS
+        # Without this flag PoCL allocates at first use, and aborts if it cannot.
+        self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if info.kind == "cpu" else 0)
 
     def allocate(self, size: int) -> Any:
         if size > (largest := self._info._target.limits.buffer_bytes):
             raise OutOfMemoryError(f"{size:,} bytes exceed the device's largest allocation of {largest:,}")
         try:
-            buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+            buffer = cl.Buffer(self._context, self._flags, size)
             # Drivers allocate at first use, which would report a full device too late.
             undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
             cl.enqueue_migrate_mem_objects(self._queue, [buffer], flags=undefined)
         except cl.Error as error:
-            codes = cl.status_code
-            if error.code in (
-                codes.MEM_OBJECT_ALLOCATION_FAILURE,
-                codes.OUT_OF_RESOURCES,
-                codes.OUT_OF_HOST_MEMORY,
-            ):
+            if error.code in _EXHAUSTED:
                 raise OutOfMemoryError(f"the device has no room for {size:,} more bytes") from None
             raise DeviceError(f"OpenCL: {error}") from None
         return buffer
@@ -92,19 +93,29 @@ class OpenCLDriver(Driver):
     @_reporting
     def upload(self, memory: Any, offset: int, data: Bytes) -> None:
         if data.size > _LARGEST_QUEUED_UPLOAD:
+            self.synchronize()
             cl._cl._enqueue_write_buffer(self._queue, memory, data, offset, None, True)
         elif data.size:
-            if len(self._uploads) == _MOST_QUEUED_UPLOADS:
-                self._uploads.popleft().wait()
-            self._uploads.append(
+            if len(self._transfers) >= _MOST_QUEUED_UPLOADS:
+                self._wait(self._transfers[0])
+                self._transfers.popleft()
+            self._transfers.append(
                 cl._cl._enqueue_write_buffer(self._queue, memory, data.copy(), offset, None, False)
             )
 
     @_reporting
     def download(self, memory: Any, offset: int, into: Bytes) -> None:
         if into.size:
-            cl._cl._enqueue_read_buffer(self._queue, memory, into, offset, None, True)
-            self._uploads.clear()
+            self._transfers.append(
+                cl._cl._enqueue_read_buffer(self._queue, memory, into, offset, None, False)
+            )
+            self._wait(self._transfers[-1])
+            self._transfers.clear()
+
+    def _wait(self, event: Any) -> None:
+        self._queue.flush()
+        wait_while(lambda: event.get_info(cl.event_info.COMMAND_EXECUTION_STATUS) > 0, self._spin_seconds)
+        event.wait()  # which reports a failure
 
     @_reporting
     def load(self, executable: Executable) -> Program:
@@ -136,8 +147,7 @@ class OpenCLDriver(Driver):
         if self._unmarked >= _COMMANDS_A_MARKER:
             earlier, self._marker, self._unmarked = self._marker, cl.enqueue_marker(self._queue), 0
             if earlier is not None:
-                self._queue.flush()
-                earlier.wait()
+                self._wait(earlier)
         self._queue.flush()
 
     def release(self, replay: list[_Step]) -> None:
@@ -145,24 +155,22 @@ class OpenCLDriver(Driver):
 
     @_reporting
     def synchronize(self) -> None:
-        self._queue.finish()
-        self._uploads.clear()
+        self._wait(cl.enqueue_marker(self._queue))
+        self._transfers.clear()
 
     @_reporting
     def timestamp(self) -> Any:
         if not self._is_profiling:  # it slows every launch, so it starts with the first timer
             self.synchronize()
-            self._queue = cl.CommandQueue(
-                self._context, properties=cl.command_queue_properties.PROFILING_ENABLE
-            )
-            self._queue_handle.value, self._is_profiling = self._queue.int_ptr, True
+            queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+            self._queue, self._queue_handle.value, self._is_profiling = queue, queue.int_ptr, True
         event = cl.enqueue_nd_range_kernel(self._queue, self._empty_kernel, (1,), (1,))
         self._queue.flush()
         return event
 
     @_reporting
     def elapsed(self, start: Any, end: Any) -> float:
-        cl.wait_for_events([start, end])
+        self._wait(end)
         return float(end.profile.end - start.profile.end) * 1e-9
 
     @cached_property
@@ -195,12 +203,6 @@ class OpenCLDriver(Driver):
                 if items > safe
                 else "",
             ) from None
-
-    def _drain(self, owner: int) -> None:
-        """A driver's threads crash if its library is unloaded while they work. A forked child has none."""
-        if os.getpid() == owner:
-            with suppress(DeviceError):
-                self.synchronize()
 
 
 def _with_arguments(kernel: Any, dispatch: Dispatch) -> Any:

@@ -4,11 +4,11 @@ import ctypes as c
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple
 
-from caulk._errors import CaulkError, DeviceError
+from caulk._errors import CaulkError
 from caulk._runtime.driver import Bytes, Command, Copy, DeviceInfo, Dispatch, Driver, Executable, Timestamp
 from caulk._runtime.overlapping import Overlapping
 from caulk._runtime.vulkan import api as vk
@@ -45,7 +45,6 @@ class VulkanDriver(Driver):
         self._bindings: dict[tuple[int, bool], Bindings] = {}
         self._info = info
         self._journals: list[Journal] = []
-        at_own_exit(self._drain)
         if path := os.environ.get("CAULK_RENDERDOC"):
             self._capture_until_exit(path)
         self._calls.raise_complaints()
@@ -183,11 +182,6 @@ class VulkanDriver(Driver):
             calls.vkCmdFillBuffer(
                 buffer, command.destination.buffer, command.destination.offset, command.size, 0
             )
-
-    def _drain(self) -> None:
-        """A driver's threads crash if its library is unloaded while they work."""
-        with suppress(DeviceError):
-            self._queue.drain()
 
 
 def _bindings_of(command: Command) -> Bindings | None:

@@ -133,8 +133,8 @@ class Allocator:
         slab = span.slab
         slab.give_back(span.offset, span.size)
         if slab.is_unused:
-            self._slabs.remove(slab)
             self._shared.pop(slab, None)
+            self._slabs.remove(slab)
             slab.block.destroy()
 
     def _place(self, size: int) -> tuple[Slab, int]:

@@ -1,11 +1,13 @@
 """The device's queue, fed from a ring of command buffers. Submissions are numbered from 1."""
 
 import ctypes as c
-import time
+from functools import partial
 from typing import NamedTuple
 
+from caulk._errors import DeviceError
 from caulk._runtime.vulkan import api as vk
 from caulk._runtime.vulkan.device import Device
+from caulk._runtime.waiting import wait_while
 
 RING_SLOTS = 64
 
@@ -107,10 +109,11 @@ class Queue:
         if number > self._submitted:
             self.flush()
         calls, device, fence = self._calls, self._device.handle, self._fences[number % RING_SLOTS]
-        patience = time.perf_counter() + self._spin_seconds
-        while calls.vkGetFenceStatus(device, fence):
-            if time.perf_counter() >= patience:
-                calls.vkWaitForFences(device, 1, c.byref(fence), True, _WAIT_NANOSECONDS)
+        wait_while(
+            partial(calls.vkGetFenceStatus, device, fence),
+            self._spin_seconds,
+            lambda _: calls.vkWaitForFences(device, 1, c.byref(fence), True, _WAIT_NANOSECONDS),
+        )
         self._finished = number
 
     def _open(self) -> int:
@@ -136,14 +139,12 @@ class Queue:
             calls.raise_complaints()  # invalid commands could crash the driver
         self._batch[: len(buffers)] = [*buffers]
         calls.vkResetFences(self._device.handle, 1, c.byref(fence))
-        try:
-            calls.vkQueueSubmit(self._handle, 1, self._requests[len(buffers)], fence)
-        except KeyboardInterrupt:
-            # Raised as the call returns, or before it began. Only the fence of an idle queue tells which.
-            calls.vkQueueWaitIdle(self._handle)
-            if not calls.vkGetFenceStatus(self._device.handle, fence):
-                self._submitted, self._deferred = self._submitted + 1, []
-            self._finished = self._submitted
-            raise
+        submit, request, deferred = calls.vkQueueSubmit, self._requests[len(buffers)], self._deferred
+        # It is counted first, because Python handles Ctrl-C as a call returns, and never just before one.
         self._submitted, self._deferred = self._submitted + 1, []
+        try:
+            submit(self._handle, 1, request, fence)
+        except DeviceError:
+            self._submitted, self._deferred = self._submitted - 1, deferred
+            raise
         return self._submitted
