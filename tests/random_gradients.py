@@ -84,7 +84,9 @@ SCALAR = {
     "minimum": min,
     "multiply": lambda a, b: a * b,
     "negative": lambda x: -x,
-    "pow": lambda a, b: a**b,
+    "pow": lambda a, b: (
+        NAN if abs(a) == 1 and abs(b) > 2**150 else a**b
+    ),  # 1 to an infinite power has no limit
     "reciprocal": lambda x: 1 / x,
     "remainder": lambda a, b: a - b * mpmath.floor(a / b),
     "rsqrt": lambda x: 1 / mpmath.sqrt(x),

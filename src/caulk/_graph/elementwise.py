@@ -192,11 +192,6 @@ def sigmoid(x: Number) -> Number:
 
 
 @func
-def _normal_distribution(x: Number) -> Number:
-    return 0.5 + 0.5 * math.erf(x * math.sqrt(0.5))
-
-
-@func
 def _levelled(x: Number) -> Number:
     """So that a density of 0 does not meet an infinity."""
     return _wide(x.dtype(_LEVEL) if x > _LEVEL else x.dtype(-_LEVEL) if x < -_LEVEL else x)
@@ -204,13 +199,13 @@ def _levelled(x: Number) -> Number:
 
 @func
 def gelu(x: Number) -> Number:
-    return _wide(x) * _normal_distribution(_wide(x))
+    return _wide(x) * (0.5 + 0.5 * math.erf(_wide(x) * math.sqrt(0.5)))
 
 
 @func
 def gelu_slope(x: Number) -> Number:
     x = _levelled(x)
-    return _normal_distribution(x) + x * math.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+    return 0.5 * math.erfc(-x * math.sqrt(0.5)) + x * math.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
 
 
 @func
