@@ -21,6 +21,7 @@ import caulk as ck
 # Each is a module of the tests, whose `check(seed, device)` describes a disagreement or gives None.
 SWEEPS = {
     "gradients": "random_gradients",
+    "interrupts": "random_interrupts",
     "kernels": "random_kernels.checking",
     "models": "random_models",
     "programs": "random_programs",

@@ -2,6 +2,7 @@
 
 import ctypes as c
 import gc
+import os
 import subprocess
 import sys
 import tracemalloc
@@ -98,6 +99,52 @@ def test_a_full_device_is_an_error_until_an_array_is_freed(monkeypatch):
     assert kept.numpy().tolist() == [1, 2, 3]
 
 
+CAPPED = """
+import resource, sys
+import numpy as np
+import caulk as ck
+
+device, arrays = ck.device(sys.argv[1]), []
+(device.zeros(4) + 1).numpy()
+with open("/proc/self/statm") as sizes:
+    cap = int(sizes.read().split()[0]) * resource.getpagesize() + (400 << 20)
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+for size in (96 << 20, 40 << 20):
+    try:
+        while len(arrays) < 20:
+            arrays.append(device.zeros(size, np.uint8))
+            device.synchronize()
+    except ck.DeviceError as error:
+        print("no room" in str(error))
+    arrays.clear()
+    print((device.zeros(4) + 1).tolist(), np.empty(200 << 20, np.uint8).size >> 20)
+"""
+
+
+@pytest.mark.parametrize("driver", support.SOFTWARE)
+def test_a_full_host_is_an_error_and_gets_its_memory_back(driver):
+    spec = support.require_device(support.SOFTWARE[driver])
+    printed = support.run_tool(sys.executable, "-c", CAPPED, spec, env=os.environ | {"CAULK_DEBUG": "0"})
+    assert printed == "True\n[1.0, 1.0, 1.0, 1.0] 200\n" * 2
+
+
+def test_the_pool_is_emptied_for_a_compiler_that_runs_out_of_memory(monkeypatch):
+    device = _own("vulkan:llvmpipe")
+    driver, freed = device._queue.driver, []
+    load, free = driver.load, driver.free
+
+    def load_once_there_is_room(executable):
+        if not freed:
+            raise OutOfMemoryError("no room")
+        return load(executable)
+
+    monkeypatch.setattr(driver, "load", load_once_there_is_room)
+    monkeypatch.setattr(driver, "free", lambda memory: (freed.append(memory.size), free(memory)))
+    device.empty(8 << 20, np.uint8)
+    assert _adds(device, 3) == 3
+    assert 8 << 20 in freed
+
+
 def test_launches_with_new_arrays_keep_nothing(native):
     def churn(launches):
         for launch in range(launches):
@@ -144,6 +191,35 @@ def test_a_damaged_cache_gives_the_right_kernels(damage, any_device, tmp_path, m
         monkeypatch.setenv("CAULK_CACHE_DIR", str(entries[0] / "below a file"))
     second = _own(any_device.spec)
     assert (_adds(second, 1), _adds(second, 2)) == (1, 2)
+
+
+def test_damage_to_pocls_own_cache_is_survived(tmp_path):
+    spec, folder = support.require_device(support.SOFTWARE["pocl"]), tmp_path / "pocl"
+    program = (
+        f"import caulk as ck, os\nprint((ck.device({spec!r}).zeros(100) + 1).numpy().sum(), flush=True)\n"
+    )
+
+    def run(own_cache, ending=""):
+        environment = os.environ | {
+            "POCL_CACHE_DIR": str(folder),
+            "CAULK_CACHE_DIR": str(tmp_path / own_cache),
+        }
+        assert support.run_tool(sys.executable, "-c", program + ending, env=environment) == "100.0\n"
+        return len(list(folder.rglob("program.bc")))
+
+    def damage(pattern, change):
+        assert [
+            path.write_bytes(change(path.read_bytes())) for path in folder.rglob(pattern) if path.is_file()
+        ]
+
+    assert run("first", "os._exit(0)") == 1  # so the library that the launch made has no checksum
+    damage("[1-9]*/*.so", lambda content: content[:-1000])
+    assert run("first") == 2
+    damage("[1-9]*/*.so", lambda content: content[:100] + bytes(len(content) - 200) + content[-100:])
+    assert run("first") == 3
+    assert run("second") == 3
+    damage("*", lambda content: content[:20])
+    assert run("third") == 4
 
 
 def test_processes_that_fill_one_cache_together_and_exit_with_work_in_flight(

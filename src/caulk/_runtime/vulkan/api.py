@@ -1103,10 +1103,10 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     "vkInvalidateMappedMemoryRanges": (c.c_int32, c.c_void_p, c.c_uint32, c.c_void_p),
     "vkMapMemory": (c.c_int32, c.c_void_p, c.c_uint64, c.c_uint64, c.c_uint64, c.c_uint32, c.c_void_p),
     "vkQueueSubmit": (c.c_int32, c.c_void_p, c.c_uint32, c.c_void_p, c.c_uint64),
-    "vkQueueWaitIdle": (c.c_int32, c.c_void_p),
     "vkResetCommandBuffer": (c.c_int32, c.c_void_p, c.c_uint32),
     "vkResetFences": (c.c_int32, c.c_void_p, c.c_uint32, c.c_void_p),
     "vkSetDebugUtilsObjectNameEXT": (c.c_int32, c.c_void_p, c.c_void_p),
+    "vkUnmapMemory": (None, c.c_void_p, c.c_uint64),
     "vkUpdateDescriptorSetWithTemplate": (None, c.c_void_p, c.c_uint64, c.c_uint64, c.c_void_p),
     "vkWaitForFences": (c.c_int32, c.c_void_p, c.c_uint32, c.c_void_p, c.c_uint32, c.c_uint64),
 }

@@ -13,6 +13,7 @@ from caulk._runtime.vulkan.device import Device
 
 _SLAB_BYTES = 32 << 20
 _LARGEST_SHARER = 4 << 20
+_MAP_FAILED = c.c_void_p(-1).value
 _TRANSFERS = vk.BUFFER_USAGE_TRANSFER_SRC_BIT | vk.BUFFER_USAGE_TRANSFER_DST_BIT
 _BINDINGS = vk.BUFFER_USAGE_STORAGE_BUFFER_BIT | vk.BUFFER_USAGE_UNIFORM_BUFFER_BIT
 _ORDINARY_PROPERTIES = (
@@ -36,6 +37,9 @@ class Block:
         self.buffer = device.create(device.calls.vkCreateBuffer, vk.BufferCreateInfo(size=size, usage=usage))
         try:
             self.allocation, self.properties = self._allocate(preferences)
+            is_cpu = device.adapter.properties.deviceType == vk.PHYSICAL_DEVICE_TYPE_CPU
+            if is_cpu and self.properties & vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT:
+                self._check_backed()
             device.calls.vkBindBufferMemory(device.handle, self.buffer, self.allocation, 0)
         except DeviceError:
             self.destroy()
@@ -59,7 +63,17 @@ class Block:
                     request = vk.MemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=index)
                     with suppress(OutOfMemoryError):
                         return device.create(device.calls.vkAllocateMemory, request), kind.propertyFlags
-        raise OutOfMemoryError(f"the device has no room for {self.size:,} more bytes")
+        raise self._no_room()
+
+    def _check_backed(self) -> None:
+        """lavapipe claims success when the system refuses it memory, and crashes at the first use."""
+        address = self.map()
+        self._device.calls.vkUnmapMemory(self._device.handle, self.allocation)
+        if address in (0, _MAP_FAILED):
+            raise self._no_room()
+
+    def _no_room(self) -> OutOfMemoryError:
+        return OutOfMemoryError(f"the device has no room for {self.size:,} more bytes")
 
     def map(self) -> int:
         device, address = self._device, c.c_void_p()
