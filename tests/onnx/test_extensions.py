@@ -70,6 +70,17 @@ CASES = {
         np.int32(6),
         *TABLES,
     ),
+    "grouped-defaults": (
+        f'{GROUPED}, smooth_softmax=-1, causal=1, k_quant_type="NONE", qk_norm_epsilon=1e-6, qk_output=0>:3',
+        X,
+        Y[..., :16],
+        Z[..., :16],
+        None,
+        None,
+        np.int32([2, 2]),
+        np.int32(3),
+    ),
+    "rotary-defaults": ("RotaryEmbedding<scale=1.0, is_packed_batching=0>", X, np.int64([1]), *TABLES),
     "four-bits": (
         "MatMulNBits<K=32, N=5, bits=4, block_size=16>",
         X,

@@ -1,6 +1,6 @@
 """Operators that run a graph. The host takes the branches and counts the rounds, so loops are unrolled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -9,38 +9,13 @@ import numpy as np
 from caulk._errors import UnsupportedError
 from caulk._graph import ops, scans
 from caulk._graph.tensor import Tensor
-from caulk._lang.dtypes import is_half
 from caulk._runtime.layout import as_axis
 from caulk.onnx._limits import check_unrolled
-from caulk.onnx._operators.registry import FUNCTION, Call, operator
+from caulk.onnx._operators.registry import Call, operator
 from caulk.onnx._operators.sequences import stack
 from caulk.onnx._operators.shapes import reshaped
 from caulk.onnx._structure import Graph
 from caulk.onnx._values import Host, Value, element_dtype, from_host
-
-# ONNX's bodies for these round at every step. All their floats, given and returned, are of one type.
-_OF_SEVERAL_STEPS = [
-    "AffineGrid",
-    "CausalConvWithState",
-    "GeGLU",
-    "LogCumSumExp",
-    "NegativeLogLikelihoodLoss",
-    "RotaryEmbedding",
-    "SoftmaxCrossEntropyLoss",
-    "SwiGLU",
-]
-
-
-@operator(FUNCTION, grows=True)
-def function(call: Call, *inputs: Value) -> tuple[Value, ...]:
-    body: Callable[[list[Value]], Graph] = call.node.attributes[FUNCTION]
-    if call.node.op in _OF_SEVERAL_STEPS and is_half(inputs[0].dtype):
-        wide = [call.widened(each) for each in inputs]
-        results = [call.tensor(each, inputs[0].dtype) for each in call.trace.run(body(wide), wide)]
-    else:
-        results = call.trace.run(body(list(inputs)), inputs, keeps_growth=True)
-    remaining = iter(results)
-    return tuple(next(remaining) if name else None for name in call.node.outputs)
 
 
 @operator("If", grows=True)

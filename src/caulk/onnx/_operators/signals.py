@@ -13,6 +13,9 @@ from caulk.onnx._operators.registry import Call, Ints, chosen, operator
 from caulk.onnx._values import Host, element_dtype
 
 _LONGEST_DIRECT = 512  # a longer transform is factored, where its length has factors
+# Vocoders take the phase of such short frames as atan(imaginary / real). In float32 both parts of a faint
+# frequency can cancel to 0, and one NaN spoils all the audio.
+_LONGEST_IN_FLOAT64 = 32
 Complex = tuple[Tensor, Tensor]
 
 
@@ -87,7 +90,8 @@ def short_time_fourier(
     if not 0 < length <= x.shape[1] or step[0] < 1:
         raise ValueError(f"frames of {length}, {step[0]} apart, do not fit the signal")
     axis = windows.Axis((x.shape[1] - length) // step[0] + 1, length, step[0])
-    frames = (windows.slide(each, [axis]) for each in _parts(x if x.ndim == 3 else x[..., None], 1))
+    signal = ops.astype(x, FLOAT64) if length <= _LONGEST_IN_FLOAT64 else x
+    frames = (windows.slide(each, [axis]) for each in _parts(signal if x.ndim == 3 else signal[..., None], 1))
     real, imaginary = (each if window is None else each * window for each in frames)
     return ops.astype(
         _joined(_transform((real, imaginary), length // 2 + 1 if onesided else length)), x.dtype
