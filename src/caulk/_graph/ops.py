@@ -14,8 +14,8 @@ from caulk._graph import elementwise
 from caulk._graph.tensor import Concat, Fold, Gather, Map, Product, Range, Reduce, Scalar, Tensor, View
 from caulk._kernels.matmul.packed import Packing
 from caulk._lang import dtypes
+from caulk._lang.comparisons import PYTHON_COMPARISONS
 from caulk._lang.dtypes import BOOL, FLOAT32, INT32, DType
-from caulk._lang.operators import PYTHON_COMPARISONS
 from caulk._runtime.layout import Layout, Sizes, as_axis, resolve_shape
 
 _LONGEST_ROW = 16384  # a longer reduction is done in pieces: more parallel, more accurate, and a shorter loop

@@ -14,6 +14,7 @@ from caulk._lang.checks import AccessKind, Index
 from caulk._lang.context import Context
 from caulk._lang.convert import as_number, cast
 from caulk._lang.dtypes import BOOL, INT32, UINT8, UINT32, DType
+from caulk._lang.records import fields_of
 from caulk._lang.values import ArrayRef, Host, Typed, describe, is_weak_float
 
 
@@ -49,7 +50,7 @@ def attribute(context: Context, array: ArrayRef, name: str) -> Any:
 
 
 def _indexes(index: Any) -> tuple[Any, ...]:
-    return index if isinstance(index, tuple) else (index,)
+    return fields_of(index) if isinstance(index, tuple) else (index,)
 
 
 def _position(context: Context, index: Any, size: Any) -> Value:

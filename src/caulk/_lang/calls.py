@@ -8,12 +8,13 @@ import ml_dtypes
 import numpy as np
 
 from caulk._errors import CompileError
-from caulk._lang import dtypes
+from caulk._lang import dtypes, methods
 from caulk._lang.builtins.bits import bitcast, clz, popcount
 from caulk._lang.builtins.maths import MATH_FUNCTIONS, fma
 from caulk._lang.builtins.python import PYTHON_FUNCTIONS
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import cast, checked_dtype
+from caulk._lang.records import own_operator
 from caulk._lang.source import Func
 from caulk._lang.tiles.arithmetic import elementwise
 from caulk._lang.values import Tile, describe, is_static
@@ -27,6 +28,8 @@ def call_object(
     context: Context, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], *, trusted: bool
 ) -> Any:
     """A `trusted` caller, which is library code, may run any Python function while compiling."""
+    if own_operator(function, "call") and not keywords:
+        return methods.operate(context, "call", function, *arguments)
     if isinstance(function, MethodType) and isinstance(function.__func__, Func):
         function, arguments = function.__func__, (function.__self__, *arguments)
     if isinstance(function, Func):
@@ -45,6 +48,8 @@ def call_object(
         return _expand(context, builtin, arguments, keywords)
     name = getattr(function, "__name__", None) or repr(function)
     is_record = isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields")
+    if is_record and not trusted and not is_static((*arguments, *keywords.values())):
+        _refuse_own_constructor(function)
     is_math = getattr(function, "__module__", None) == "math"
     if not (trusted or is_record or ((is_math or function in _AT_COMPILE_TIME) and is_static(arguments))):
         is_python = inspect.isfunction(function) or hasattr(function, "over")
@@ -54,6 +59,17 @@ def call_object(
         return function(*arguments, **keywords)
     except (TypeError, ValueError, ArithmeticError) as error:
         raise CompileError(f"{name}(): {error}") from error
+
+
+def _refuse_own_constructor(record: type) -> None:
+    """Python would run it, on values that it cannot compute with."""
+    for base in record.__mro__[:-1]:
+        for name in ("__new__", "__init__"):
+            if name in vars(base) and base is not tuple and "_fields" not in vars(base):
+                raise CompileError(
+                    f"{base.__name__}.{name} cannot be called from a kernel",
+                    hint="Make the tuple in a @ck.func instead.",
+                )
 
 
 def _is_elementwise(function: Any) -> bool:

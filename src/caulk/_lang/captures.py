@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from caulk._lang.enclosed import MISSING, Place, Watch, locate, outer_names, present_value
+from caulk._lang.records import fields_of
 from caulk._lang.source import Source
 from caulk._lang.values import is_rebuildable, rebuild_tuple
 
@@ -71,4 +72,4 @@ def frozen(value: Any) -> Any:
     """A copy that later writes to a list or a dict do not reach. Lists become tuples."""
     if type(value) is dict:
         return {key: frozen(item) for key, item in value.items()}
-    return rebuild_tuple(value, map(frozen, value)) if is_rebuildable(value) else value
+    return rebuild_tuple(value, map(frozen, fields_of(value))) if is_rebuildable(value) else value

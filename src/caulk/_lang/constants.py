@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from caulk._lang.records import fields_of
+
 _EXACT = frozenset((int, bool, str, type(None)))
 
 
@@ -21,7 +23,7 @@ def constant_key(value: Any) -> Hashable:
     if kind in _EXACT:
         return kind, value
     if isinstance(value, tuple | list):
-        return kind, *map(constant_key, value)
+        return kind, *map(constant_key, fields_of(value))
     if (names := _compared_fields(kind)) is not None:
         return kind, *[constant_key(getattr(value, name)) for name in names]
     if isinstance(value, np.generic):

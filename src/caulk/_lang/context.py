@@ -1,6 +1,6 @@
 """The state of one translation, shared by every function that is inlined into it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ from caulk._ir.builder import Builder
 from caulk._ir.nodes import Block
 from caulk._lang.captures import Captures
 from caulk._lang.host import HostProgram
+from caulk._lang.precision import Inference, TypeVariable
 from caulk._lang.source import Func
 from caulk._lang.values import ArrayRef
 from caulk._target import Target
@@ -32,6 +33,9 @@ class KernelState:
     faults: dict[int, Any] = field(default_factory=dict)  # what the kernel may report, by code
     exits: list[Block] = field(default_factory=list)  # where an item stops, if no other waits for it
     tile_areas: dict[Any, ArrayRef] = field(default_factory=dict)  # shared memory, by dtype
+    has_tiles: bool = False
+    group_axes: set[int] = field(default_factory=set)  # along which the user asks for a group's index
+    item_axes: set[int] = field(default_factory=set)  # and for an item's, or for the number of items
     cooperative: bool = False  # whether items wait for each other, so that none may be a mere filler
     fenced: bool = False  # whether items of different groups talk through buffers
 
@@ -40,12 +44,19 @@ class Context:
     """`invoke` inlines or calls a function of the language; it lets built-ins be written in it."""
 
     def __init__(
-        self, builder: Builder, invoke: Callable[..., Any], kernel: KernelState | None = None
+        self,
+        builder: Builder,
+        invoke: Callable[..., Any],
+        inference: Inference,
+        kernel: KernelState | None = None,
     ) -> None:
         self.builder = builder
         self.captures = kernel.captures if kernel else Captures()
+        self.inference = inference
+        self.path: list[Hashable] = []  # the syntax being visited, from the kernel's statement inwards
         self.depth = 0  # of inlined calls
         self.in_library = True  # whether the statement being translated is Caulk's own
+        self.has_host = kernel is not None
         self._invoke = invoke
         self._kernel = kernel
 
@@ -54,6 +65,10 @@ class Context:
         if self._kernel is None:
             raise CompileError("this is available only inside a kernel")
         return self._kernel
+
+    def type_variable(self, label: Hashable = None) -> TypeVariable:
+        """For a weak float that arises here. `label` tells apart several that do."""
+        return self.inference.variable((*self.path, label))
 
     def call(self, function: Func, *args: Any, **kwargs: Any) -> Any:
         return self._invoke(self, function, args, kwargs)

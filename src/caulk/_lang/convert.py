@@ -1,5 +1,7 @@
 """Conversions between dtypes, and from weak numbers to typed ones."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,10 @@ from caulk._ir import types
 from caulk._ir.builder import Builder
 from caulk._ir.nodes import Constant, Value
 from caulk._ir.types import lanes_of, vector_of
-from caulk._lang import dtypes
+from caulk._lang import dtypes, methods
 from caulk._lang.context import Context
 from caulk._lang.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, IR_TYPES, UINT64, DType
+from caulk._lang.precision import TypeVariable
 from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, describe, is_weak, is_weak_float
 
 
@@ -44,7 +47,7 @@ def weak_fits(context: Context, value: Any, dtype: DType) -> bool:
 
 def default_dtype(context: Context, value: Any) -> DType:
     """A number's dtype; for a weak one, the dtype that it takes when it meets no other."""
-    if isinstance(value, Typed):
+    if isinstance(value, Typed | WeakFloat):
         return value.dtype
     if is_weak_float(value):
         return FLOAT32
@@ -55,6 +58,8 @@ def default_dtype(context: Context, value: Any) -> DType:
 
 def to_typed(context: Context, value: Any) -> Typed:
     value = as_number(value)
+    if isinstance(value, WeakFloat):
+        return Typed(value.value, value.dtype)
     return value if isinstance(value, Typed) else cast(context, value, default_dtype(context, value))
 
 
@@ -67,7 +72,9 @@ def cast(context: Context, value: Any, dtype: DType) -> Typed:
         needs_all_bits = dtype.itemsize == 8 or not dtypes.is_integer(dtype)
         value = Typed(value.wide, INT64) if value.wide and needs_all_bits else Typed(value.low, INT32)
     elif isinstance(value, WeakFloat):
-        value = Typed(value.double, FLOAT64) if dtype == FLOAT64 else Typed(value.single, FLOAT32)
+        if dtypes.is_float(dtype):
+            context.inference.meet(value.variable, dtype)
+        value = Typed(value.value, value.dtype)
     if isinstance(value, Typed):
         return Typed(convert(builder, value.value, value.dtype, dtype), dtype)
     if not is_weak_float(value):
@@ -75,6 +82,26 @@ def cast(context: Context, value: Any, dtype: DType) -> Typed:
     if isinstance(value, Host):
         return Typed(context.kernel.host.on_device(value, dtype), dtype)
     return Typed(dtypes.constant(value, dtype), dtype)
+
+
+def shared_variable(context: Context, numbers: Any) -> TypeVariable:
+    """The one type of the weak floats among the numbers, and of any that is computed from them."""
+    variables = [each.variable for each in numbers if isinstance(each, WeakFloat)]
+    return reduce(context.inference.unify, variables) if variables else context.type_variable()
+
+
+def held_as(context: Context, number: Any, variable: TypeVariable) -> Typed:
+    """Any number in the type of a weak float. Unlike a cast, this is no use that decides that type."""
+    return cast(
+        context, to_typed(context, number) if isinstance(number, WeakFloat) else number, variable.dtype
+    )
+
+
+def as_weak_floats(context: Context, numbers: Any, compute: Callable[..., Typed]) -> Any:
+    """Computes with the numbers as floats whose type is settled by what the result meets."""
+    variable = shared_variable(context, numbers)
+    result = compute(*(held_as(context, each, variable) for each in numbers))
+    return WeakFloat(result.value, variable) if result.dtype == variable.dtype else result
 
 
 def _check_range(context: Context, value: Any, dtype: DType) -> None:
@@ -90,6 +117,10 @@ def _check_range(context: Context, value: Any, dtype: DType) -> None:
 
 def truth(context: Context, value: Any) -> bool | Value:
     """Python's idea of whether a value is true."""
+    if isinstance(value, tuple):
+        for name in ("bool", "len"):
+            if (result := methods.operate(context, name, value)) is not NotImplemented:
+                return truth(context, as_number(result))
     if value is None or isinstance(value, str | tuple | int | float):
         return bool(value)
     condition = cast(context, value, BOOL).value

@@ -31,6 +31,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from caulk._lang.constants import is_same_constant
+from caulk._lang.records import fields_of
 from caulk._lang.source import Source
 
 MISSING = object()
@@ -198,7 +199,7 @@ class Search:
                 self._bind((id(value), at), f"{label}[{at}]", partial(getitem, value, at))
             self._reach(value[_MOST_PARTS:], label)
         elif isinstance(value, tuple | frozenset):
-            self._reach([*value, type(value)], label)
+            self._reach([*fields_of(value), type(value)], label)
         elif isinstance(value, ModuleType):
             if _package_of(value.__name__) not in _FIXED_PACKAGES | sys.stdlib_module_names:
                 self._hold(value, label)

@@ -10,7 +10,7 @@ import numpy as np
 
 from caulk._errors import CaulkError, CompileError
 from caulk._ir.nodes import Constant, Value
-from caulk._lang import arrays, dtypes, merge, operators, syntax, weak_ops
+from caulk._lang import arrays, comparisons, dtypes, merge, methods, operators, records, syntax, weak_ops
 from caulk._lang.builtins.faults import fault
 from caulk._lang.calls import call_object
 from caulk._lang.context import Context
@@ -18,6 +18,7 @@ from caulk._lang.convert import as_number, truth
 from caulk._lang.dtypes import BOOL
 from caulk._lang.enclosed import MISSING
 from caulk._lang.flow import Flow, Names
+from caulk._lang.nesting import DEEPEST_SYNTAX, too_deep
 from caulk._lang.source import Source
 from caulk._lang.tiles import arithmetic as tiles
 from caulk._lang.values import (
@@ -28,10 +29,11 @@ from caulk._lang.values import (
     Tile,
     Typed,
     Unusable,
+    WeakFloat,
     WeakInt,
     describe,
+    is_integer,
     is_static,
-    is_weak,
     is_weak_float,
 )
 
@@ -43,11 +45,15 @@ OPERATORS: dict[type[ast.AST], str] = {
     ast.FloorDiv: "//",
     ast.Mod: "%",
     ast.Pow: "**",
+    ast.MatMult: "@",
     ast.LShift: "<<",
     ast.RShift: ">>",
     ast.BitAnd: "&",
     ast.BitOr: "|",
     ast.BitXor: "^",
+    ast.UAdd: "+",
+    ast.USub: "-",
+    ast.Invert: "~",
     ast.Eq: "==",
     ast.NotEq: "!=",
     ast.Lt: "<",
@@ -57,6 +63,13 @@ OPERATORS: dict[type[ast.AST], str] = {
 }
 _NEGATED = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _CHOSEN = "<chosen>"
+
+
+def _compare_constants(symbol: str, left: Any, right: Any) -> bool:
+    try:
+        return bool(comparisons.PYTHON_COMPARISONS[symbol](left, right))
+    except (TypeError, ValueError) as error:
+        raise CompileError(str(error)) from None
 
 
 class Expressions(Flow, ABC):
@@ -70,7 +83,11 @@ class Expressions(Flow, ABC):
 
     def visit(self, node: ast.expr | ast.stmt) -> Any:
         """Errors point at the innermost node that is the user's."""
+        path = self.context.path
+        path.append(node)
         try:
+            if len(path) > DEEPEST_SYNTAX:
+                raise too_deep("statements and expressions", DEEPEST_SYNTAX)
             method = getattr(self, "on_" + type(node).__name__, None)
             if method is None:
                 raise self.unsupported(node)
@@ -79,6 +96,8 @@ class Expressions(Flow, ABC):
             if error.location is None and not self.source.is_library:
                 error.location = self.source.location(node)
             raise
+        finally:
+            path.pop()
 
     def unsupported(self, node: ast.AST) -> CompileError:
         message, hint = syntax.unsupported(node)
@@ -96,9 +115,7 @@ class Expressions(Flow, ABC):
     def items(self, value: Any) -> tuple[Any, ...]:
         if isinstance(value, Typed) and value.lanes > 1:
             return tuple(Typed(lane, value.dtype) for lane in self.builder.lanes(value.value))
-        if not isinstance(value, tuple | range):
-            raise CompileError(f"a tuple is needed here, not {describe(value)}")
-        return tuple(value)
+        return methods.items_of(value)
 
     def on_Constant(self, node: ast.Constant) -> Any:
         if isinstance(node.value, complex | bytes):
@@ -165,8 +182,17 @@ class Expressions(Flow, ABC):
             return arrays.attribute(self.context, owner, node.attr)
         if isinstance(owner, Tile):
             return tiles.attribute(self.context, owner, node.attr)
-        if isinstance(owner, Typed) and node.attr == "dtype":
+        if (
+            isinstance(owner, Typed | WeakFloat | WeakInt)
+            and node.attr == "dtype"
+            and owner.dtype is not None
+        ):
             return owner.dtype
+        if (
+            isinstance(owner, tuple)
+            and (found := methods.attribute(self.context, owner, node.attr)) is not NotImplemented
+        ):
+            return found
         value = MISSING if isinstance(owner, RunTime) else self.context.captures.attribute(owner, node.attr)
         if value is MISSING:
             raise CompileError(f"{ast.unparse(node.value)} is {describe(owner)}, which has no .{node.attr}")
@@ -180,8 +206,10 @@ class Expressions(Flow, ABC):
             return arrays.read(self.context, owner, index)
         if isinstance(owner, Typed) and owner.lanes > 1 and isinstance(index, int):
             return Typed(self.builder.extract(owner.value, index), owner.dtype)
-        if isinstance(owner, tuple) and owner and isinstance(index, RunTime):
-            return self._pick(owner, index)
+        if records.own_operator(owner, "getitem"):
+            return methods.operate(self.context, "getitem", owner, index)
+        if isinstance(owner, tuple) and isinstance(index, RunTime) and (fields := records.fields_of(owner)):
+            return self._pick(fields, index)
         if isinstance(owner, np.ndarray) or hasattr(owner, "numpy"):
             raise CompileError("this array is not an argument of the kernel", hint="Pass it as one.")
         if isinstance(owner, RunTime) or not is_static(index):
@@ -199,7 +227,7 @@ class Expressions(Flow, ABC):
             raise CompileError(f"an index must be an integer, not {describe(index)}")
 
         def holds(symbol: str, number: int) -> Any:
-            return operators.compare(context, symbol, index, number)
+            return comparisons.compare(context, symbol, index, number)
 
         if is_users and context.kernel.debug:
             message = Text(("index ", (index, ""), f" is out of bounds for a tuple of {count}"))
@@ -218,13 +246,8 @@ class Expressions(Flow, ABC):
         keywords = {str(keyword.arg): self.visit(keyword.value) for keyword in node.keywords}
         return call_object(self.context, function, arguments, keywords, trusted=self.source.is_library)
 
-    def symbol(self, operator: ast.operator) -> str:
-        if type(operator) not in OPERATORS:
-            raise self.unsupported(operator)
-        return OPERATORS[type(operator)]
-
     def on_BinOp(self, node: ast.BinOp) -> Any:
-        return self.binary(self.symbol(node.op), self.visit(node.left), self.visit(node.right))
+        return self.binary(OPERATORS[type(node.op)], self.visit(node.left), self.visit(node.right))
 
     def binary(self, symbol: str, left: Any, right: Any) -> Any:
         return self._operate(operators.binary, symbol, left, right)
@@ -235,10 +258,7 @@ class Expressions(Flow, ABC):
     def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
             return self._negate(self.condition(node.operand))
-        value = self.visit(node.operand)
-        if isinstance(node.op, ast.UAdd):
-            return tiles.elementwise(self.context, as_number, value)
-        return self._operate(operators.unary, "-" if isinstance(node.op, ast.USub) else "~", value)
+        return self._operate(operators.unary, OPERATORS[type(node.op)], self.visit(node.operand))
 
     def _negate(self, condition: bool | Value) -> Any:
         if isinstance(condition, bool):
@@ -277,17 +297,19 @@ class Expressions(Flow, ABC):
     def _short_circuit(
         self, operands: list[ast.expr], is_and: bool, evaluate: Callable[[ast.expr], Any]
     ) -> Any:
-        first = evaluate(operands[0])
-        if len(operands) == 1:
-            return first
+        for at, operand in enumerate(operands, 1):
+            first = evaluate(operand)
+            if at == len(operands) or (holds := truth(self.context, first)) is (not is_and):
+                return first
+            if not isinstance(holds, bool):
+                break
+            self.assume(operand, is_and)
 
         def rest() -> Any:
-            self.assume(operands[0], is_and)
-            return self._short_circuit(operands[1:], is_and, evaluate)
+            self.assume(operand, is_and)
+            return self._short_circuit(operands[at:], is_and, evaluate)
 
-        return self.choose(
-            truth(self.context, first), *((rest, lambda: first) if is_and else (lambda: first, rest))
-        )
+        return self.choose(holds, *((rest, lambda: first) if is_and else (lambda: first, rest)))
 
     def condition(self, node: ast.expr) -> bool | Value:
         if not isinstance(node, ast.BoolOp):
@@ -311,20 +333,15 @@ class Expressions(Flow, ABC):
             symbol = symbol if outcome else _NEGATED[symbol]
             left, right = self._compared[test]
             self._narrow(test.left, left, symbol, right)
-            self._narrow(test.comparators[0], right, operators.MIRRORED[symbol], left)
+            self._narrow(test.comparators[0], right, comparisons.MIRRORED[symbol], left)
 
     def _narrow(self, node: ast.expr, value: Any, symbol: str, other: Any) -> None:
         current = self.scope.get(node.id) if isinstance(node, ast.Name) else None
         if not isinstance(value, WeakInt) or not isinstance(current, WeakInt) or current.low is not value.low:
             return
-        if isinstance(other, Typed) and dtypes.is_integer(other.dtype):
-            bounds = dtypes.integer_range(other.dtype)
-        elif is_weak(other) and not is_weak_float(other):
-            bounds = weak_ops.range_of(self.context, other)
-        else:
-            return
-        assert isinstance(node, ast.Name)
-        self.scope[node.id] = weak_ops.narrowed(current, symbol, bounds)
+        if is_integer(other):
+            assert isinstance(node, ast.Name)
+            self.scope[node.id] = weak_ops.narrowed(current, symbol, weak_ops.range_of(self.context, other))
 
     def on_Compare(self, node: ast.Compare) -> Any:
         def chain(left: Any, position: int) -> Any:
@@ -347,16 +364,38 @@ class Expressions(Flow, ABC):
             same = left == right if dtypes.is_dtype(left) and dtypes.is_dtype(right) else left is right
             return bool(same) == isinstance(operator, ast.Is)
         if isinstance(operator, ast.In | ast.NotIn):
-            missing = self._all(self._compare(ast.NotEq(), left, item) for item in self.items(right))
+            missing = self._lacks(right, left)
             return missing if isinstance(operator, ast.NotIn) else self._negate(truth(self.context, missing))
         symbol = OPERATORS[type(operator)]
-        if isinstance(left, tuple) and isinstance(right, tuple) and symbol in ("==", "!="):
-            pairs = zip(left, right, strict=False)
-            equal = len(left) == len(right) and self._all(self._compare(ast.Eq(), *pair) for pair in pairs)
-            return equal if symbol == "==" else self._negate(truth(self.context, equal))
+        if isinstance(left, tuple) or isinstance(right, tuple):
+            return self._compare_tuples(symbol, left, right)
         if all(is_static(side) and not isinstance(side, int | float | np.generic) for side in (left, right)):
-            return bool(operators.PYTHON_COMPARISONS[symbol](left, right))
-        return self._operate(operators.compare, symbol, left, right)
+            return _compare_constants(symbol, left, right)
+        return self._operate(comparisons.compare, symbol, left, right)
+
+    def _lacks(self, container: Any, item: Any) -> Any:
+        def opposite(value: Any) -> Any:
+            return self._negate(truth(self.context, value))
+
+        if (found := methods.operate(self.context, "contains", container, item)) is not NotImplemented:
+            return opposite(found)
+        return self._all(opposite(self._compare(ast.Eq(), each, item)) for each in self.items(container))
+
+    def _compare_tuples(self, symbol: str, left: Any, right: Any) -> Any:
+        names = records.COMPARISONS[symbol], records.COMPARISONS[comparisons.MIRRORED[symbol]]
+        if (result := methods.operate_on_either(self.context, *names, left, right)) is not NotImplemented:
+            return result
+        declined = records.own_operator(left, names[0]) and records.own_operator(right, names[1])
+        if isinstance(left, tuple) and isinstance(right, tuple) and not declined:
+            a, b = records.fields_of(left), records.fields_of(right)
+            if symbol in ("==", "!="):
+                equal = len(a) == len(b) and self._all(
+                    self._compare(ast.Eq(), *pair) for pair in zip(a, b, strict=True)
+                )
+                return equal if symbol == "==" else self._negate(truth(self.context, equal))
+        if all(is_static(side) and not isinstance(side, np.generic) for side in (left, right)):
+            return _compare_constants(symbol, left, right)
+        raise CompileError(f"{symbol} is not defined for {describe(left)} and {describe(right)} in a kernel")
 
     def _all(self, results: Iterable[Any]) -> Any:
         combined: Value = dtypes.constant(True, BOOL)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from caulk._errors import CompileError
@@ -11,8 +12,9 @@ from caulk._ir.opcodes import CHEAP
 from caulk._ir.types import BOOL
 from caulk._lang import merge
 from caulk._lang.context import Context
-from caulk._lang.merge import UNASSIGNED, FixedKind, Kind, Slot
-from caulk._lang.values import Fragment, Unusable, WeakInt
+from caulk._lang.merge import UNASSIGNED, FixedKind, Kind, Slot, TupleKind
+from caulk._lang.nesting import DEEPEST_BRANCH, too_deep
+from caulk._lang.values import Fragment, Host, Unusable, WeakInt, is_weak_float
 
 Names = dict[str, Any]
 RESULT = "<result>"
@@ -54,6 +56,7 @@ class Flow:
     ) -> None:
         if isinstance(condition, bool):
             return on_true() if condition else on_false()
+        self._check_nesting()
         before, arms = self.scope, []
         for run in (on_true, on_false):
             self.names = dict(before)
@@ -61,6 +64,9 @@ class Flow:
                 run()
             arms.append((block, self.names))
         (then, yes), (otherwise, no) = arms
+        for name in () if yes is None or no is None else [each for each in yes if each in no]:
+            if (chosen := self._chosen_by_host(condition, yes[name], no[name])) is not None:
+                yes[name] = no[name] = chosen
         if yes is None or no is None:
             # What survives follows the branch, where its values stay in scope.
             self.builder.block.append(
@@ -83,10 +89,12 @@ class Flow:
 
     def loop(self, assigned: Iterable[str], body: Callable[[], None], *, runs_once: bool = False) -> None:
         """`body` begins with the exit test. With `runs_once`, names first assigned in it outlive it."""
+        self._check_nesting()
         before, returns_before = self.scope, len(self._returns)
+        uses, uses_before = self.context.inference.uses, len(self.context.inference.uses)
         kinds = {name: self._joined([before[name]]) for name in sorted(assigned) if name in before}
         while True:  # until the kinds at the end of the body are those assumed at its start
-            slots = {name: Slot(name, kind) for name, kind in kinds.items()}
+            slots = {name: Slot(self.context, name, kind) for name, kind in kinds.items()}
             self._loops.append(edges := _LoopEdges())
             with self.builder.inside([]) as block:
                 self.names = before | {name: slot.load(self.context) for name, slot in slots.items()}
@@ -98,10 +106,10 @@ class Flow:
             settled = {
                 name: self._carry(name, slot, [entry, *edges.continues]) for name, slot in slots.items()
             }
-            if settled == kinds:
+            if all(settled[name] == slot.kind for name, slot in slots.items()):
                 break
             kinds = settled
-            del self._returns[returns_before:]
+            del self._returns[returns_before:], uses[uses_before:]
         if runs_once and edges.continues:
             self._carry_out([name for name in sorted(assigned) if name not in before], edges)
         if isinstance(block[-1], Instruction) and block[-1].op == "Continue":
@@ -132,6 +140,10 @@ class Flow:
         self._meet(self._returns, {})
         return None if self.names is None else self.names[RESULT]
 
+    def _check_nesting(self) -> None:
+        if self.builder.nesting >= DEEPEST_BRANCH:
+            raise too_deep("branches and loops", DEEPEST_BRANCH)
+
     def _leave(self, op: str, edges: list[Edge], names: Names) -> None:
         edges.append(Edge(self.builder.block, names))
         self.builder.effect(op)
@@ -144,10 +156,12 @@ class Flow:
         edge.block[end:end] = added
         return result
 
-    def _joined(self, values: list[Any], start: Kind = None) -> Kind:
+    def _joined(self, values: list[Any], assumed: Kind = None) -> Kind:
+        """For a name at the top of a loop. The first value is the one that it enters with."""
         try:
-            kind = merge.common_kind(self.context, values)
-            return merge.widen(kind if start is None else merge.join(start, kind))
+            entry, *others = (merge.kind_of(self.context, value) for value in values)
+            assumed = assumed or entry
+            return merge.carried(entry, assumed, reduce(merge.join, [assumed, entry, *others]))
         except CompileError as error:
             return FixedKind(_conflict(error))
 
@@ -170,15 +184,15 @@ class Flow:
     def _store_on(self, name: str, edges: list[Edge]) -> Slot:
         values = [edge.names.get(name, UNASSIGNED) for edge in edges]
         if all(merge.is_same(value, values[0]) for value in values) and merge.is_placeless(values[0]):
-            return Slot(name, FixedKind(values[0]))
+            return Slot(self.context, name, FixedKind(values[0]))
         try:
-            slot = Slot(name, merge.common_kind(self.context, values))
+            slot = Slot(self.context, name, merge.common_kind(self.context, values))
             if not merge.is_placeless(_fixed_parts(slot.kind)):
                 raise CompileError("it is a view made inside a branch or loop")
             for edge, value in zip(edges, values, strict=True):
                 self._on_edge(edge, slot.store, value)
         except CompileError as error:
-            return Slot(name, FixedKind(_conflict(error)))
+            return Slot(self.context, name, FixedKind(_conflict(error)))
         return slot
 
     def _meet(self, edges: list[Edge], before: Names) -> None:
@@ -189,12 +203,26 @@ class Flow:
             else:
                 self.scope[name] = self._store_on(name, edges).load(self.context)
 
+    def _chosen_by_host(self, condition: Value, yes: Any, no: Any) -> Any:
+        """A choice that the host can make among its floats, where the device would round them."""
+        if yes is no or not self.context.has_host:
+            return None
+        if type(yes) is type(no) is tuple and len(yes) == len(no):
+            items = list(map(partial(self._chosen_by_host, condition), yes, no))
+            return None if any(each is None for each in items) else tuple(items)
+        is_known = all(type(each) in (int, float, Host) for each in (yes, no))
+        if not is_known or not (is_weak_float(yes) or is_weak_float(no)) or merge.is_same(yes, no):
+            return None
+        host = self.context.kernel.host
+        test = host.condition(condition)
+        return None if test is None else host.compute("float({} if {} else {})", yes, test, no)
+
     def _select(self, condition: Value, name: str, yes: Names, no: Names, before: Names) -> Any:
         values = yes.get(name, UNASSIGNED), no.get(name, UNASSIGNED)
         if name in before and all(_is_unchanged(value, before[name]) for value in values):
             return before[name]
         try:
-            return merge.choose(self.context, condition, *values)
+            return merge.choose(self.context, name, condition, *values)
         except CompileError as error:
             return _conflict(error)
 
@@ -204,8 +232,8 @@ def _conflict(error: CompileError) -> Unusable:
 
 
 def _fixed_parts(kind: Kind) -> Any:
-    if isinstance(kind, tuple):
-        return tuple(map(_fixed_parts, kind))
+    if isinstance(kind, TupleKind):
+        return tuple(map(_fixed_parts, kind.items))
     return kind.value if isinstance(kind, FixedKind) else None
 
 

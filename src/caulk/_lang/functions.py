@@ -1,6 +1,6 @@
 """Calls to functions of the language: inlining them, or compiling them once as routines."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any, get_origin
 
 from caulk._errors import CompileError
@@ -12,12 +12,12 @@ from caulk._lang import dtypes, merge
 from caulk._lang.context import Context
 from caulk._lang.convert import as_number, cast, checked_dtype, to_typed
 from caulk._lang.dtypes import DType
-from caulk._lang.merge import Kind, TypedKind
+from caulk._lang.merge import Kind, TupleKind, TypedKind
+from caulk._lang.nesting import DEEPEST_CALL
+from caulk._lang.precision import Inference, with_inference
 from caulk._lang.source import Func, Routine, Source
 from caulk._lang.statements import Frame
 from caulk._lang.values import COMPILE_TIME, ArrayRef, Typed, describe, is_weak_float, rebuild_tuple
-
-_DEEPEST_CALL = 40
 
 
 def is_const(annotation: Any) -> bool:
@@ -37,17 +37,14 @@ def invoke(context: Context, function: Func, args: tuple[Any, ...], kwargs: dict
         names[name] = _checked(context, source, name, names[name], annotation)
     if isinstance(function, Routine):
         return _call_routine(context, function, list(names.values()))
-    if context.depth >= _DEEPEST_CALL:
+    if context.depth >= DEEPEST_CALL:
         raise CompileError(
-            f"{source.name}() calls itself without end", hint="Kernels cannot recurse; use a loop."
+            f"calls nest more than {DEEPEST_CALL} deep at {source.name}()",
+            hint="Kernels cannot recurse; use a loop.",
         )
     context.depth += 1
     try:
         return Frame(context, source, names).run_function()
-    except RecursionError:
-        raise CompileError(
-            f"calls to {source.name}() nest too deeply", hint="Kernels cannot recurse."
-        ) from None
     finally:
         context.depth -= 1
 
@@ -102,7 +99,7 @@ def _pack(context: Context, value: Any, kind: Kind) -> Value:
 
 
 def _unpack(builder: Builder, value: Value, kind: Kind) -> Any:
-    return merge.restore(kind, iter(builder.lanes(value) if isinstance(kind, tuple) else [value]))
+    return merge.restore(kind, iter(builder.lanes(value) if isinstance(kind, TupleKind) else [value]))
 
 
 def _call_routine(context: Context, routine: Routine, arguments: list[Any]) -> Any:
@@ -115,10 +112,15 @@ def _call_routine(context: Context, routine: Routine, arguments: list[Any]) -> A
 
 @cache
 def _compile_routine(routine: Routine, kinds: tuple[Kind, ...]) -> tuple[Function, Kind]:
-    source = routine._source
+    return with_inference(partial(_translate_routine, routine._source, kinds))
+
+
+def _translate_routine(
+    source: Source, kinds: tuple[Kind, ...], inference: Inference
+) -> tuple[Function, Kind]:
     function = Function(source.name)
     builder = Builder(function.body)
-    context, names = Context(builder, invoke), {}
+    context, names = Context(builder, invoke, inference), {}
     for name, kind in zip(source.signature.parameters, kinds, strict=True):
         leaves = merge.leaf_types(kind)
         function.parameters.append(Parameter(vector_of(leaves[0], len(leaves)), name))
@@ -144,4 +146,4 @@ def routine_function(routine: Routine, *parameters: DType) -> Function:
 def _annotated_kind(annotation: Any) -> Kind:
     if (dtype := annotated_dtype(annotation)) is not None:
         return TypedKind(dtype)
-    return annotation(*map(_annotated_kind, annotation.__annotations__.values()))
+    return TupleKind(annotation, tuple(map(_annotated_kind, annotation.__annotations__.values())))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from caulk._ir.builder import Builder
-from caulk._ir.nodes import Instruction, Value
+from caulk._ir.nodes import Constant, Instruction, Value
 from caulk._ir.types import F32, PAIR, U32, Opaque, Pointer, Type
 from caulk._lang import dtypes
 from caulk._lang.dtypes import DType
@@ -21,6 +21,12 @@ from caulk._lang.values import Host
 
 TENSOR_MAP = Opaque("TensorMap")
 _FORMATS: dict[Type, str] = {F32: "f", U32: "I", TENSOR_MAP: "128s"}
+_LOGIC = {
+    "LogicalNot": "not {}",
+    "LogicalAnd": "{} and {}",
+    "LogicalOr": "{} or {}",
+    "Select": "{1} if {0} else {2}",
+}
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # what rounds to infinity
 
 
@@ -64,6 +70,20 @@ def _math(name: str) -> Callable[..., Any]:
     return _ieee(getattr(math, name), limit)
 
 
+def nearest_within(symbol: str, x: float, least: int, most: int) -> int:
+    """The integer of a range that is nearest to `x` among those for which `integer symbol x`, if any is."""
+    if not math.isfinite(x):
+        return most if x > 0 else least
+    below, above = math.floor(x), math.ceil(x)
+    return min(max({"<": above - 1, ">": below + 1, ">=": above}.get(symbol, below), least), most)
+
+
+def nearest_float(x: int, dtype: DType) -> float:
+    """A float of that type with no other between it and `x`."""
+    largest = float(np.finfo(dtype).max)
+    return float(dtype.type(float(min(max(x, -largest), largest))))
+
+
 HELPERS: dict[str, Any] = {
     "inf": math.inf,
     "nan": math.nan,
@@ -79,6 +99,9 @@ HELPERS: dict[str, Any] = {
     "single": lambda x: math.copysign(math.inf, x) if abs(x) >= _FLOAT32_OVERFLOW else x,
     "float_bits": dtypes.float_bits,
     "saturate": dtypes.saturate,
+    "nearest_within": nearest_within,
+    "nearest_float": nearest_float,
+    "round_to_even": lambda x: math.copysign(round(x), x) if math.isfinite(x) else x,
     **{dtype.name: dtype for dtype in dtypes.IR_TYPES if dtype != dtypes.BOOL},
     "double_bits": lambda x: int.from_bytes(struct.pack("<d", x), "little"),
 }
@@ -131,6 +154,7 @@ class HostProgram:
         self._scope = {**HELPERS, "arguments": arguments, "grid": grid}
         self._by_source: dict[str, Host] = {}
         self._on_device: dict[tuple[Host, DType], Value] = {}
+        self._conditions: dict[Value, Host | None] = {}
         self._guards: dict[Host, tuple[float, float]] = {}
 
     def compute(self, template: str, *operands: Any, always_within: tuple[int, int] | None = None) -> Host:
@@ -144,6 +168,16 @@ class HostProgram:
             inputs = tuple(each for each in operands if isinstance(each, Host))
             self._by_source[source] = Host(name, source, value, inputs, always_within)
         return self._by_source[source]
+
+    def condition(self, value: Value) -> Host | bool | None:
+        """A truth value on the device as the host would work it out, if it can."""
+        if isinstance(value, Constant):
+            return bool(value.bits)
+        if value in self._conditions or not isinstance(value, Instruction) or value.op not in _LOGIC:
+            return self._conditions.get(value)
+        operands = [self.condition(each) for each in value.operands]
+        self._conditions[value] = None if None in operands else self.compute(_LOGIC[value.op], *operands)
+        return self._conditions[value]
 
     def is_within(self, host: Host, least: int, most: int) -> bool:
         """Whether an int lies in the range, for this launch and every other that uses this variant."""
@@ -164,7 +198,9 @@ class HostProgram:
     def _pass(self, host: Host, dtype: DType) -> Value:
         builder, type, name = self._prologue, dtypes.IR_TYPES[dtype], host.name
         if dtype == dtypes.BOOL:
-            return builder.test("INotEqual", self._word(host, f"1 if {name} else 0"), 0)
+            condition = builder.test("INotEqual", self._word(host, f"1 if {name} else 0"), 0)
+            self._conditions[condition] = host
+            return condition
         if dtype == dtypes.FLOAT32:
             return self._word(host, f"{name} if -1e38 < {name} < 1e38 else single({name})", F32)
         if dtype == dtypes.FLOAT64:

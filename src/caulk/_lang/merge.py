@@ -4,8 +4,8 @@ A *kind* says how such a name is held. `flatten` turns a value into the IR value
 through variables or selects, and `restore` turns those back.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -15,9 +15,12 @@ from caulk._ir import types
 from caulk._ir.builder import local_variable
 from caulk._ir.nodes import Constant, Value
 from caulk._lang import dtypes, weak_ops
+from caulk._lang.constants import is_same_constant
 from caulk._lang.context import Context
-from caulk._lang.convert import as_number, cast
-from caulk._lang.dtypes import BOOL, FLOAT32, INT32, DType
+from caulk._lang.convert import as_number, cast, held_as
+from caulk._lang.dtypes import BOOL, FLOAT32, INT32, UINT64, DType
+from caulk._lang.precision import TypeVariable
+from caulk._lang.records import common_class, fields_of, record_class
 from caulk._lang.values import (
     ArrayRef,
     Fragment,
@@ -31,7 +34,6 @@ from caulk._lang.values import (
     describe,
     is_weak,
     is_weak_float,
-    rebuild_tuple,
 )
 
 UNASSIGNED = Unusable("may not have been assigned on every path to here", "Give it a value beforehand.")
@@ -46,13 +48,20 @@ class TypedKind:
 
 @dataclass(frozen=True)
 class IntKind:
+    """`dtype` is as in `WeakInt`. One that `yields` takes any integer type that it meets, fit or not."""
+
     least: int
     most: int
+    dtype: DType | None = None
+    yields: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
 class FloatKind:
-    pass
+    """`widest` is as in `TypeVariable`. `with_variables` supplies the variable, which storage needs."""
+
+    widest: DType = BOOL
+    variable: TypeVariable | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,13 @@ class FragmentKind:
 @dataclass(frozen=True)
 class TileKind:
     layout: Any
-    dtype: DType
+    element: TypedKind | FloatKind
+
+
+@dataclass(frozen=True)
+class TupleKind:
+    record: type
+    items: tuple[Any, ...]
 
 
 @dataclass(eq=False)
@@ -78,7 +93,7 @@ class FixedKind:
         return is_same(self.value, other.value) or type(self.value) is type(other.value) is Unusable
 
 
-Kind = Any  # one of the above, or a tuple of kinds
+Kind = Any  # one of the above
 
 
 def is_same(a: Any, b: Any) -> bool:
@@ -87,14 +102,15 @@ def is_same(a: Any, b: Any) -> bool:
     if type(a) is not type(b) or isinstance(a, RunTime | np.ndarray):
         return False
     if isinstance(a, tuple):
+        a, b = fields_of(a), fields_of(b)
         return len(a) == len(b) and all(map(is_same, a, b))
-    return repr(a) == repr(b) if isinstance(a, float | np.generic) else bool(a == b)
+    return is_same_constant(a, b)
 
 
 def is_placeless(value: Any) -> bool:
     """Whether a value is valid in every block of the kernel."""
     if isinstance(value, tuple):
-        return all(map(is_placeless, value))
+        return all(map(is_placeless, fields_of(value)))
     if isinstance(value, ArrayRef):
         return is_placeless((value.offset, value.shape, value.strides))
     if isinstance(value, Typed):
@@ -104,36 +120,47 @@ def is_placeless(value: Any) -> bool:
 
 def is_constant(value: Any) -> bool:
     if isinstance(value, tuple):
-        return all(map(is_constant, value))
+        return all(map(is_constant, fields_of(value)))
     return is_placeless(value) and not isinstance(value, Host | ArrayRef)
 
 
 def kind_of(context: Context, value: Any) -> Kind:
     if isinstance(value, tuple):
-        return rebuild_tuple(value, [kind_of(context, item) for item in value])
+        return TupleKind(record_class(value), tuple(kind_of(context, item) for item in fields_of(value)))
     if isinstance(value, Fragment):
         return FragmentKind(value.value.type)
     if isinstance(value, Tile):
-        return TileKind(value.layout, value.dtype)
+        first = value.values[0]
+        return TileKind(
+            value.layout, TypedKind(first.dtype) if isinstance(first, Typed) else kind_of(context, first)
+        )
     if isinstance(value, Typed | np.generic):
         value = as_number(value)
         return TypedKind(value.dtype, value.lanes, value.python_bool)
     if not is_weak(value):
         return FixedKind(value)
     if is_weak_float(value):
-        return FloatKind()
+        return FloatKind(value.variable.widest) if isinstance(value, WeakFloat) else FloatKind()
     if type(value.value if isinstance(value, Host) else value) is bool:
         return TypedKind(BOOL, python_bool=True)
-    return IntKind(*weak_ops.range_of(context, value))
+    if isinstance(value, WeakInt) and not context.in_library:  # the library knows that its counters fit
+        return IntKind(value.least, value.most, value.dtype)
+    return IntKind(
+        *weak_ops.range_of(context, value), yields=True
+    )  # and `flatten` checks what the host knows
 
 
 def join(a: Kind, b: Kind) -> Kind:
+    if isinstance(a, TupleKind) and isinstance(b, TupleKind) and len(a.items) == len(b.items):
+        if record := common_class(a.record, b.record):
+            return TupleKind(record, tuple(map(join, a.items, b.items)))
+    elif isinstance(a, IntKind) and isinstance(b, IntKind):
+        dtype = b.dtype if a.dtype is None else a.dtype
+        return IntKind(min(a.least, b.least), max(a.most, b.most), dtype, a.yields and b.yields)
     if a == b:
         return a
-    if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
-        return rebuild_tuple(a, list(map(join, a, b)))
     if isinstance(a, TileKind) and isinstance(b, TileKind) and a.layout == b.layout:
-        return TileKind(a.layout, dtypes.promote(a.dtype, b.dtype))
+        return TileKind(a.layout, join(a.element, b.element))
     numbers = (TypedKind, IntKind, FloatKind)
     if not isinstance(a, numbers) or not isinstance(b, numbers):
         fixed = [kind.value for kind in (a, b) if isinstance(kind, FixedKind)]
@@ -145,17 +172,29 @@ def join(a: Kind, b: Kind) -> Kind:
     if isinstance(b, TypedKind):
         a, b = b, a
     if isinstance(a, TypedKind):
-        if a.dtype == BOOL:
-            return join(IntKind(0, 1), b)
-        return TypedKind(FLOAT32, a.lanes) if b == FloatKind() and not dtypes.is_float(a.dtype) else a
-    if isinstance(a, IntKind) and isinstance(b, IntKind):
-        return IntKind(min(a.least, b.least), max(a.most, b.most))
-    return FloatKind()
+        return _join_weak(a, b)
+    return FloatKind(reduce(dtypes.promote, (each.widest for each in (a, b) if isinstance(each, FloatKind))))
+
+
+def _join_weak(typed: TypedKind, weak: Kind) -> Kind:
+    dtype = typed.dtype
+    if dtype == BOOL:
+        return join(IntKind(0, 1, yields=True), weak)
+    if isinstance(weak, FloatKind):
+        if dtypes.is_float(dtype) or typed.lanes > 1:
+            dtype = dtype if dtypes.is_float(dtype) else FLOAT32
+            return TypedKind(dtypes.promote(dtype, weak.widest), typed.lanes)
+        return weak
+    if weak.yields or dtypes.is_float(dtype) or dtype == UINT64 or dtypes.fits(dtype, weak.least, weak.most):
+        return typed
+    return join(IntKind(*dtypes.integer_range(dtype), dtype), weak)
 
 
 def _describe(kind: Kind) -> str:
-    if isinstance(kind, FixedKind | tuple):
-        return describe(kind.value if isinstance(kind, FixedKind) else kind)
+    if isinstance(kind, FixedKind):
+        return describe(kind.value)
+    if isinstance(kind, TupleKind):
+        return describe(tuple.__new__(kind.record, kind.items))
     if isinstance(kind, TileKind):
         return describe(Tile(kind.layout, ()))
     return "a matrix fragment" if isinstance(kind, FragmentKind) else "a number"
@@ -165,35 +204,57 @@ def common_kind(context: Context, values: Any) -> Kind:
     return reduce(join, (kind_of(context, value) for value in values))
 
 
-def widen(kind: Kind) -> Kind:
-    """Rounds integer ranges outwards to one of three, so that a loop's kinds settle in a few rounds."""
-    if isinstance(kind, tuple):
-        return rebuild_tuple(kind, list(map(widen, kind)))
-    if not isinstance(kind, IntKind):
+def carried(entry: Kind, assumed: Kind, found: Kind) -> Kind:
+    """The kind to assume next for a name in a loop, whose body gave `found` when it started from `assumed`.
+
+    Integer ranges round outwards to one of three, so that kinds settle in a few rounds. That alone must not
+    keep a name that starts as 0 from taking a narrow type, so such a type is tried once.
+    """
+    if all(isinstance(each, TupleKind) for each in (entry, assumed, found)):
+        return TupleKind(found.record, tuple(map(carried, entry.items, assumed.items, found.items)))
+    if not isinstance(found, IntKind):
+        return found
+    is_untried = found.dtype is not None and isinstance(assumed, IntKind) and assumed.dtype is None
+    if is_untried and isinstance(narrow := join(entry, TypedKind(np.dtype(found.dtype))), TypedKind):
+        return narrow
+    least, most = (
+        weak_ops.INT32_RANGE if dtypes.fits(INT32, found.least, found.most) else weak_ops.INT64_RANGE
+    )
+    return replace(found, least=0 if found.least >= 0 and most < 2**31 else least, most=most)
+
+
+def with_variables(context: Context, kind: Kind, label: Hashable) -> Kind:
+    """The kind with a type variable for each weak float in it."""
+    if isinstance(kind, TupleKind):
+        items = (with_variables(context, item, (label, at)) for at, item in enumerate(kind.items))
+        return TupleKind(kind.record, tuple(items))
+    if isinstance(kind, TileKind):
+        return TileKind(kind.layout, with_variables(context, kind.element, label))
+    if not isinstance(kind, FloatKind):
         return kind
-    least, most = weak_ops.INT32_RANGE if dtypes.fits(INT32, kind.least, kind.most) else weak_ops.INT64_RANGE
-    return IntKind(0 if kind.least >= 0 and most < 2**31 else least, most)
+    number, widest = context.type_variable(label)
+    widest = dtypes.promote(widest, kind.widest)
+    return FloatKind(widest, TypeVariable(number, widest))
 
 
 def leaf_types(kind: Kind) -> list[types.Type]:
-    if isinstance(kind, tuple):
-        return [type for item in kind for type in leaf_types(item)]
+    if isinstance(kind, TupleKind):
+        return [type for item in kind.items for type in leaf_types(item)]
     if isinstance(kind, TypedKind):
         return [types.vector_of(dtypes.IR_TYPES[kind.dtype], kind.lanes)]
     if isinstance(kind, IntKind):
         return [types.U32] if dtypes.fits(INT32, kind.least, kind.most) else [types.U32, types.U64]
-    if isinstance(kind, FloatKind):
-        return [types.F32, types.F64]
+    if isinstance(kind, FloatKind) and kind.variable:
+        return [dtypes.IR_TYPES[kind.variable.dtype]]
     if isinstance(kind, TileKind):
-        return [dtypes.IR_TYPES[kind.dtype] for _ in range(kind.layout.held)]
+        return leaf_types(kind.element) * int(kind.layout.held)
     return [kind.type] if isinstance(kind, FragmentKind) else []
 
 
 def flatten(context: Context, value: Any, kind: Kind) -> list[Value]:
-    if isinstance(kind, tuple):
-        return [
-            leaf for item, inner in zip(value, kind, strict=True) for leaf in flatten(context, item, inner)
-        ]
+    if isinstance(kind, TupleKind):
+        pairs = zip(fields_of(value), kind.items, strict=True)
+        return [leaf for item, inner in pairs for leaf in flatten(context, item, inner)]
     if isinstance(kind, TypedKind):
         typed = cast(context, value, kind.dtype)
         return [typed.value if typed.lanes == kind.lanes else context.builder.splat(typed.value, kind.lanes)]
@@ -201,36 +262,36 @@ def flatten(context: Context, value: Any, kind: Kind) -> list[Value]:
         weak = weak_ops.as_weak_int(context, as_number(value))
         is_narrow = dtypes.fits(INT32, kind.least, kind.most)
         return [weak.low] if is_narrow else [weak.low, weak_ops.wide_of(context.builder, weak)]
-    if isinstance(kind, FloatKind):
-        both = weak_ops.as_weak_float(context, value)
-        return [both.single, both.double]
+    if isinstance(kind, FloatKind) and kind.variable:
+        if isinstance(value, WeakFloat):
+            context.inference.unify(kind.variable, value.variable)
+        return [held_as(context, value, kind.variable).value]
     if isinstance(kind, TileKind):
-        return [cast(context, each, kind.dtype).value for each in value.values]
+        return [leaf for each in value.values for leaf in flatten(context, each, kind.element)]
     return [value.value] if isinstance(kind, FragmentKind) else []
 
 
 def restore(kind: Kind, leaves: Iterator[Value]) -> Any:
-    if isinstance(kind, tuple):
-        return rebuild_tuple(kind, [restore(item, leaves) for item in kind])
+    if isinstance(kind, TupleKind):
+        return tuple.__new__(kind.record, [restore(item, leaves) for item in kind.items])
     if isinstance(kind, TypedKind):
         return Typed(next(leaves), kind.dtype, kind.python_bool)
     if isinstance(kind, IntKind):
         low = next(leaves)
-        return WeakInt(
-            low, None if dtypes.fits(INT32, kind.least, kind.most) else next(leaves), kind.least, kind.most
-        )
-    if isinstance(kind, FloatKind):
-        return WeakFloat(next(leaves), next(leaves))
+        wide = None if dtypes.fits(INT32, kind.least, kind.most) else next(leaves)
+        return WeakInt(low, wide, kind.least, kind.most, kind.dtype)
+    if isinstance(kind, FloatKind) and kind.variable:
+        return WeakFloat(next(leaves), kind.variable)
     if isinstance(kind, TileKind):
-        return Tile(kind.layout, tuple(Typed(next(leaves), kind.dtype) for _ in range(kind.layout.held)))
+        return Tile(kind.layout, tuple(restore(kind.element, leaves) for _ in range(kind.layout.held)))
     return Fragment(next(leaves)) if isinstance(kind, FragmentKind) else kind.value
 
 
-def choose(context: Context, condition: Value, yes: Any, no: Any) -> Any:
+def choose(context: Context, name: str, condition: Value, yes: Any, no: Any) -> Any:
     """One of two values that are both in scope."""
     if is_same(yes, no):
         return yes
-    kind = common_kind(context, (yes, no))
+    kind = with_variables(context, common_kind(context, (yes, no)), name)
     pairs = zip(flatten(context, yes, kind), flatten(context, no, kind), strict=True)
     return restore(kind, iter([context.builder.select(condition, *pair) for pair in pairs]))
 
@@ -238,10 +299,10 @@ def choose(context: Context, condition: Value, yes: Any, no: Any) -> Any:
 class Slot:
     """Variables that carry one name across blocks."""
 
-    def __init__(self, name: str, kind: Kind) -> None:
-        self.kind = kind
+    def __init__(self, context: Context, name: str, kind: Kind) -> None:
+        self.kind = with_variables(context, kind, name)
         self._variables = [
-            local_variable(type, name if name.isidentifier() else "") for type in leaf_types(kind)
+            local_variable(type, name if name.isidentifier() else "") for type in leaf_types(self.kind)
         ]
 
     def store(self, context: Context, value: Any) -> None:

@@ -1,28 +1,22 @@
 """Python's operators on any two numbers: decides the type, then hands over to the typed or weak rules."""
 
-import operator
 from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from caulk._errors import CompileError
-from caulk._ir.nodes import Constant, Value
-from caulk._lang import dtypes, typed_ops, weak_ops
+from caulk._ir.nodes import Value
+from caulk._lang import dtypes, methods, records, typed_ops, weak_ops
 from caulk._lang.context import Context
-from caulk._lang.convert import as_number, cast, default_dtype, weak_fits
-from caulk._lang.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
+from caulk._lang.convert import as_number, as_weak_floats, cast, default_dtype, to_typed, weak_fits
+from caulk._lang.dtypes import BOOL, FLOAT32, INT64, UINT64, DType
 from caulk._lang.library import arithmetic
-from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, is_static, is_weak, is_weak_float
+from caulk._lang.reports import report_fault
+from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, describe, is_static, is_weak_float
 from caulk._lang.weak_ops import is_on_device
 
-PYTHON_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_DIVISIONS = ("//", "%", ">>")  # which an operand's high bits reach the low bits of
 _LONGEST_PRODUCT = 4  # a float power above this goes through pow, which is more accurate
 
 
@@ -45,7 +39,11 @@ def common_dtype(context: Context, *numbers: Any) -> DType:
     dtype = typed[0]
     for other in typed[1:]:
         dtype = dtypes.promote(dtype, other)
-    return FLOAT32 if not dtypes.is_float(dtype) and any(map(is_weak_float, weak)) else dtype
+    if not dtypes.is_float(dtype) and any(map(is_weak_float, weak)):
+        dtype = FLOAT32
+    return reduce(
+        dtypes.promote, (each.variable.widest for each in weak if isinstance(each, WeakFloat)), dtype
+    )
 
 
 def cast_all(context: Context, numbers: Any, dtype: DType) -> list[Value]:
@@ -64,27 +62,63 @@ def in_single_precision(context: Context, numbers: Any, dtype: DType, compute: C
     return cast(context, result, dtype) if result.dtype == FLOAT32 else result
 
 
-def in_both_precisions(context: Context, numbers: Any, compute: Callable[..., Any]) -> Any:
-    """Computes with weak floats, whose precision is settled only by what they later meet."""
-    single, double = (
-        compute(*(cast(context, each, dtype) for each in numbers)) for dtype in (FLOAT32, FLOAT64)
+def _stays_weak(numbers: Any) -> bool:
+    """Whether there is a weak float among the numbers, and no float or vector to give it a type."""
+    typed = [each for each in numbers if isinstance(each, Typed)]
+    return any(map(is_weak_float, numbers)) and not any(
+        dtypes.is_float(each.dtype) or each.lanes > 1 for each in typed
     )
-    return WeakFloat(single.value, double.value) if single.dtype == FLOAT32 else single
+
+
+def on_floats(context: Context, numbers: Any, compute: Callable[..., Typed]) -> Any:
+    """Brings the numbers to one float type of at least 32 bits for `compute`."""
+    typed = [each for each in numbers if isinstance(each, Typed)]
+    if not typed or _stays_weak(numbers):
+        return as_weak_floats(context, numbers, compute)
+    common = common_dtype(context, *numbers)
+    dtype = dtypes.float_for(common)
+    if dtype == FLOAT32 != common and all(each.lanes == 1 for each in typed):
+        return _at_least_float32(context, as_weak_floats(context, numbers, compute))
+    if dtypes.is_half(dtype):
+        return in_single_precision(context, numbers, dtype, compute)
+    return compute(*(Typed(value, dtype) for value in cast_all(context, numbers, dtype)))
+
+
+def across_items(context: Context, number: Any, combine: Callable[[Typed], Typed]) -> Any:
+    """For an operation on a group or a subgroup, which needs a type, and through which a float stays weak."""
+    number = as_number(number)
+    if is_weak_float(number):
+        return _at_least_float32(context, as_weak_floats(context, (number,), combine))
+    return combine(to_typed(context, number))
+
+
+def _at_least_float32(context: Context, result: Any) -> Any:
+    """Makes a weak float act as a float32 unless it meets a float64."""
+    if isinstance(result, WeakFloat):
+        context.inference.meet(result.variable, FLOAT32)
+    return result
 
 
 def binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
     """`symbol` is an arithmetic or bitwise operator, "min" or "max"."""
-    if isinstance(a, tuple) and isinstance(b, tuple) and symbol == "+":
-        return a + b
-    if isinstance(a, tuple) and type(b) is int and symbol == "*":
-        return a * b
+    if isinstance(a, tuple) or isinstance(b, tuple):
+        return _on_tuples(context, symbol, a, b)
+    if symbol == "@":
+        raise CompileError("`@` is not supported in a kernel, except by a named tuple's __matmul__")
     a, b = as_number(a), as_number(b)
     both_bools = all(isinstance(each, Typed) and each.dtype == BOOL for each in (a, b))
     if acts_weak(a, b) and not (both_bools and symbol in "&|^"):
         return _weak_binary(context, symbol, a, b)
+    if _stays_weak((a, b)):
+        return _weak_binary(context, symbol, a, b)
     dtype = common_dtype(context, a, b)
-    if symbol == "/":
-        dtype = dtypes.float_for(dtype)
+    if symbol == "/" and not dtypes.is_float(dtype):
+        return on_floats(context, (a, b), lambda x, y: binary(context, symbol, x, y))
+    if (counter := _may_not_fit(context, (a, b), dtype)) is not None:
+        if symbol in ("min", "max") and dtype != UINT64:
+            return _extreme(context, symbol, a, b, dtype)
+        if counter.dtype is None and (dtype.itemsize < 4 or (context.kernel.debug and symbol in _DIVISIONS)):
+            _require_fit(context, counter, dtype)
     if dtypes.is_half(dtype):
         if symbol == "**" and is_static(b):
             return in_single_precision(context, (a,), dtype, lambda x: binary(context, symbol, x, b))
@@ -100,13 +134,48 @@ def binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
     )
 
 
+def _on_tuples(context: Context, symbol: str, a: Any, b: Any) -> Any:
+    if name := records.BINARY.get(symbol):
+        if (result := methods.operate_on_either(context, name, "r" + name, a, b)) is not NotImplemented:
+            return result
+        if isinstance(a, tuple) and records.own_operator(a, name) is None:
+            if isinstance(b, tuple) and symbol == "+":
+                return records.fields_of(a) + records.fields_of(b)
+            if type(b) is int and symbol == "*":
+                return records.fields_of(a) * b
+    raise CompileError(
+        f"a number is needed here: {symbol} is not defined for {describe(a)} and {describe(b)}"
+    )
+
+
+def _may_not_fit(context: Context, numbers: Any, dtype: DType) -> WeakInt | None:
+    """The weak int that an integer type may be too narrow for. The library knows that its counters fit."""
+    if context.in_library or not dtypes.is_integer(dtype):
+        return None
+    return next((x for x in numbers if isinstance(x, WeakInt) and not weak_fits(context, x, dtype)), None)
+
+
+def _extreme(context: Context, symbol: str, a: Any, b: Any, dtype: DType) -> Any:
+    """A choice, like one between paths: it stays weak unless it is sure to fit."""
+    result = weak_ops.integer_arithmetic(context, symbol, a, b)
+    return cast(context, result, dtype) if weak_fits(context, result, dtype) else replace(result, dtype=dtype)
+
+
+def _require_fit(context: Context, number: WeakInt, dtype: DType) -> None:
+    least, most = dtypes.integer_range(dtype)
+    for symbol, bound, is_possible in ("<", least, number.least < least), (">", most, number.most > most):
+        if is_possible:
+            with context.builder.when(weak_ops.compare(context, symbol, number, bound).value):
+                report_fault(context, [(number, ""), f" does not fit in {dtype}; convert one operand"])
+
+
 def _weak_binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
     if not any(is_on_device(each) or isinstance(each, Typed) for each in (a, b)):
         return weak_ops.before_launch(context, symbol, a, b)
     if symbol == "**" and is_static(b) and (is_weak_float(a) or is_weak_float(b) or b < 0):
-        return in_both_precisions(context, (a,), lambda x: binary(context, symbol, x, b))
+        return as_weak_floats(context, (a,), lambda x: binary(context, symbol, x, b))
     if is_weak_float(a) or is_weak_float(b) or symbol == "/":
-        return in_both_precisions(context, (a, b), lambda x, y: binary(context, symbol, x, y))
+        return as_weak_floats(context, (a, b), lambda x, y: binary(context, symbol, x, y))
     if symbol != "**":
         return weak_ops.integer_arithmetic(context, symbol, a, b)
     if is_static(b):
@@ -144,8 +213,12 @@ def _repeated_product(context: Context, base: Any, exponent: int) -> Any:
 
 
 def unary(context: Context, symbol: str, value: Any) -> Any:
-    """`symbol` is -, ~ or "abs"."""
+    """`symbol` is +, -, ~ or "abs"."""
+    if (result := methods.operate(context, records.UNARY[symbol], value)) is not NotImplemented:
+        return result
     value = as_number(value)
+    if symbol == "+":
+        return value
     if isinstance(value, Typed) and value.python_bool and symbol == "-":
         value = weak_ops.as_weak_int(context, value)
     if isinstance(value, Typed):
@@ -155,7 +228,7 @@ def unary(context: Context, symbol: str, value: Any) -> Any:
     if symbol == "~":
         return binary(context, "^", value, -1)
     if isinstance(value, WeakFloat):
-        return in_both_precisions(context, (value,), lambda x: unary(context, symbol, x))
+        return as_weak_floats(context, (value,), lambda x: unary(context, symbol, x))
     if isinstance(value, WeakInt):
         negated = binary(context, "-", 0, value)
         return (
@@ -166,36 +239,3 @@ def unary(context: Context, symbol: str, value: Any) -> Any:
     if isinstance(value, Host):
         return context.kernel.host.compute(f"{symbol}({{}})", value)
     return -value if symbol == "-" else abs(value)
-
-
-def compare(context: Context, symbol: str, a: Any, b: Any) -> Any:
-    a, b = as_number(a), as_number(b)
-    if is_weak(a) and is_weak(b):
-        if is_on_device(a) or is_on_device(b):
-            return _settled(weak_ops.compare(context, symbol, a, b))
-        if isinstance(a, Host) or isinstance(b, Host):
-            return context.kernel.host.compute(f"{{}} {symbol} {{}}", a, b)
-        return PYTHON_COMPARISONS[symbol](a, b)
-    if is_weak(a):
-        a, b, symbol = b, a, MIRRORED[symbol]
-    dtype = common_dtype(context, a, b)
-    if is_weak(b) and dtypes.is_integer(dtype) and not weak_fits(context, b, dtype):
-        return _compare_out_of_range(context, symbol, a, b, dtype)
-    x, y = cast_all(context, (a, b), dtype)
-    return Typed(typed_ops.compare(context.builder, symbol, x, y, dtype), BOOL)
-
-
-def _settled(result: Typed) -> Any:
-    return bool(result.value.bits) if isinstance(result.value, Constant) else result
-
-
-def _compare_out_of_range(context: Context, symbol: str, a: Typed, b: Any, dtype: DType) -> Any:
-    if not isinstance(b, WeakInt):  # it lies wholly to one side, as it does of 0
-        return cast(context, PYTHON_COMPARISONS[symbol](0, b.value if isinstance(b, Host) else b), BOOL)
-    if dtype != UINT64:
-        wider = dtypes.promote(dtype, default_dtype(context, b))
-        return compare(context, symbol, cast(context, a, wider), cast(context, b, wider))
-    as_unsigned = compare(context, symbol, a, cast(context, b, UINT64))
-    is_negative = cast(context, compare(context, "<", b, 0), BOOL)
-    if_negative = dtypes.constant(PYTHON_COMPARISONS[symbol](0, -1), BOOL)
-    return Typed(context.builder.select(is_negative.value, if_negative, as_unsigned.value), BOOL)

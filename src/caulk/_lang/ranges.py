@@ -40,18 +40,14 @@ def make_range(*bounds: Any) -> range | Range:
     )
 
 
-def _bounds(context: Context, number: Any) -> tuple[int, int]:
-    if isinstance(number, Typed) and dtypes.is_integer(number.dtype):
-        return dtypes.integer_range(number.dtype)
-    return weak_ops.range_of(context, number)
-
-
 class Counter:
     """Sets up before the loop; `is_running` and `advance` go at the top of its body."""
 
     def __init__(self, context: Context, steps: range | Range) -> None:
         self._builder = builder = context.builder
-        start, stop, step = (_bounds(context, each) for each in (steps.start, steps.stop, steps.step))
+        start, stop, step = (
+            weak_ops.range_of(context, each) for each in (steps.start, steps.stop, steps.step)
+        )
         extremes = min(start[0], stop[0]), max(start[1], stop[1])
         if not isinstance(steps.step, int):
             extremes = min(extremes[0], step[0]), max(extremes[1], step[1])

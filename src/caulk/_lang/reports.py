@@ -21,6 +21,7 @@ from caulk._lang.buffers import view_of
 from caulk._lang.context import Context
 from caulk._lang.convert import cast, to_typed
 from caulk._lang.dtypes import BOOL, FLOAT64, DType
+from caulk._lang.records import fields_of
 from caulk._lang.values import ArrayRef, Fragment, Host, RunTime, Text, Typed, describe, is_weak_float
 
 CURSOR = 255  # the word that counts the log's words; the fault comes before it and the log after
@@ -138,6 +139,7 @@ def _pieces(context: Context, parts: Iterable[Part]) -> Iterator[str | tuple[Typ
         if isinstance(value, Text):
             yield from _pieces(context, value.parts)
         elif isinstance(value, tuple):
+            value = fields_of(value)
             yield from _pieces(context, listed(value, "(", ",)" if len(value) == 1 else ")", spec))
         elif isinstance(value, ArrayRef | Fragment):
             raise CompileError(f"{describe(value)} cannot be printed whole", hint="Print its elements.")

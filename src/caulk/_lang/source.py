@@ -12,6 +12,8 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from caulk._errors import CompileError, Location
+from caulk._lang import syntax
+from caulk._lang.nesting import DEEPEST_SYNTAX, deep_stack, too_deep
 
 _PACKAGE = __name__.partition(".")[0] + "."
 
@@ -47,7 +49,15 @@ class Source:
                 f"the source of {self.name} cannot be read from {self._filename}",
                 hint="Define it with def, in a file or a notebook.",
             )
+        if too_far := syntax.node_at_depth(found, DEEPEST_SYNTAX + 1):
+            error = too_deep("statements and expressions", DEEPEST_SYNTAX)
+            error.location = self.location(too_far)
+            raise error
         return found
+
+    @cached_property
+    def with_tail_returns(self) -> tuple[list[ast.stmt], bool]:
+        return syntax.with_tail_returns(self.tree)
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -129,9 +139,12 @@ def _lines_of(function: FunctionType) -> list[str]:
 @functools.lru_cache(maxsize=64)
 def _definitions(text: str) -> dict[tuple[int, str], ast.FunctionDef]:
     try:
-        statements = list(ast.parse(text).body)
+        with deep_stack():
+            statements = list(ast.parse(text).body)
     except SyntaxError:
         return {}
+    except (RecursionError, MemoryError):  # the parser's own limits
+        raise too_deep("statements and expressions", DEEPEST_SYNTAX) from None
     found = {}
     while statements:
         node = statements.pop()

@@ -4,10 +4,10 @@ import ast
 from typing import Any
 
 from caulk._errors import CompileError
-from caulk._lang import arrays, dtypes, syntax
+from caulk._lang import arrays, dtypes, methods, records, syntax
 from caulk._lang.builtins.faults import fault
 from caulk._lang.convert import cast, checked_dtype
-from caulk._lang.expressions import Expressions
+from caulk._lang.expressions import OPERATORS, Expressions
 from caulk._lang.flow import RESULT
 from caulk._lang.ranges import Counter, Range
 from caulk._lang.values import ArrayRef, Text, Unusable, describe
@@ -23,7 +23,7 @@ class Frame(Expressions):
         self.run(self.source.tree.body)
 
     def run_function(self) -> Any:
-        body, returns_last = syntax.with_tail_returns(self.source.tree)
+        body, returns_last = self.source.with_tail_returns
         self._returning = "last" if returns_last else "early"
         if returns_last:
             self.scope[RESULT] = None
@@ -74,13 +74,17 @@ class Frame(Expressions):
         return self.source.resolve(ast.unparse(node), self.context.captures.names(self.source))
 
     def on_AugAssign(self, node: ast.AugAssign) -> None:
-        symbol, target = self.symbol(node.op), node.target
+        symbol, target = OPERATORS[type(node.op)], node.target
         if isinstance(target, ast.Subscript):
             owner, index = self.visit(target.value), self.visit(target.slice)
             current = self.subscript(owner, index)
-            self._store(owner, index, self.binary(symbol, current, self.visit(node.value)))
+            self._store(owner, index, self._in_place(symbol, current, self.visit(node.value)))
         else:
-            self.assign(target, self.binary(symbol, self.visit(target), self.visit(node.value)))
+            self.assign(target, self._in_place(symbol, self.visit(target), self.visit(node.value)))
+
+    def _in_place(self, symbol: str, left: Any, right: Any) -> Any:
+        result = methods.operate(self.context, "i" + records.BINARY[symbol], left, right)
+        return self.binary(symbol, left, right) if result is NotImplemented else result
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
@@ -134,10 +138,12 @@ class Frame(Expressions):
         self._refuse_else(node)
         if isinstance(steps, tuple):
             outer, self._unrolling = self._unrolling, True
-            for item in steps:
+            for trip_number, item in enumerate(self.items(steps)):
                 if self.names is not None:
+                    self.context.path.append(trip_number)
                     self.assign(node.target, item)
                     self.run(node.body)
+                    self.context.path.pop()
             self._unrolling = outer
             return
         if not isinstance(steps, range | Range):

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from copy import copy
 from functools import lru_cache
 
+_MOST_NESTED_RETURNS = 64  # after so many, a function's returns are jumps, which do not nest
+
 _NAMES: dict[type[ast.AST], str] = {
     ast.List: "a list",
     ast.ListComp: "a list comprehension",
@@ -18,7 +20,6 @@ _NAMES: dict[type[ast.AST], str] = {
     ast.ImportFrom: "`import`",
     ast.Delete: "`del`",
     ast.YieldFrom: "`yield from`",
-    ast.MatMult: "`@`",
     ast.Starred: "`*` here",
 }
 _HINTS = {
@@ -40,27 +41,34 @@ def assigned_names(node: ast.AST) -> frozenset[str]:
     return frozenset(name.id for name in names if isinstance(name.ctx, ast.Store))
 
 
-@lru_cache(maxsize=1024)
+def node_at_depth(tree: ast.AST, depth: int) -> ast.stmt | ast.expr | None:
+    """A statement or an expression that lies within so many others, if there is one."""
+    level: list[ast.AST] = [tree]
+    while level and depth:
+        level, depth = [child for node in level for child in ast.iter_child_nodes(node)], depth - 1
+    return next((node for node in level if isinstance(node, ast.stmt | ast.expr)), None)
+
+
 def with_tail_returns(function: ast.FunctionDef) -> tuple[list[ast.stmt], bool]:
     """The body with `if c: return x` followed by the rest turned into an if/else, and whether every return
     is then the last thing that the function does."""
-    body = _nest(function.body)
+    body = _nest(function.body, _MOST_NESTED_RETURNS)
     returns = sum(isinstance(node, ast.Return) for statement in body for node in ast.walk(statement))
     return body, returns == sum(1 for _ in _tail_returns(body))
 
 
-def _nest(statements: list[ast.stmt]) -> list[ast.stmt]:
-    for position, statement in enumerate(statements):
-        rest = statements[position + 1 :]
+def _nest(statements: list[ast.stmt], levels: int) -> list[ast.stmt]:
+    for position, statement in enumerate(statements if levels else ()):
         if isinstance(statement, ast.Return):
             return statements[: position + 1]
         if not isinstance(statement, ast.If):
             continue
+        rest = statements[position + 1 :]
         then_returns, else_returns = _always_returns(statement.body), _always_returns(statement.orelse)
         if then_returns or else_returns or not rest:
             nested = copy(statement)
-            nested.body = _nest(statement.body + ([] if then_returns else rest))
-            nested.orelse = _nest(statement.orelse + ([] if else_returns else rest))
+            nested.body = _nest(statement.body + ([] if then_returns else rest), levels - 1)
+            nested.orelse = _nest(statement.orelse + ([] if else_returns else rest), levels - 1)
             return [*statements[:position], nested]
     return statements
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 from math import prod
 from typing import Any, Literal, NamedTuple
@@ -22,6 +23,8 @@ from caulk._lang.functions import invoke
 from caulk._lang.grid import SIZE_RANGE, Geometry, Grid
 from caulk._lang.host import TENSOR_MAP, HostProgram, Packer, Word
 from caulk._lang.library.long_loops import guard_long_loops
+from caulk._lang.nesting import deep_stack
+from caulk._lang.precision import Inference, with_inference
 from caulk._lang.source import Source
 from caulk._lang.statements import Frame
 from caulk._lang.values import ArrayRef, Storage, Typed
@@ -73,6 +76,7 @@ class Translation:
     scalars_in_buffer: bool  # too many for push constants, so in a uniform buffer after the other bindings
     cooperative: bool
     faults: dict[int, Any] = field(default_factory=dict)
+    tiled_axes: list[int] = field(default_factory=list)  # along which each group takes tiles of its own
 
 
 def translate(
@@ -89,6 +93,22 @@ def translate(
 
     That of a tuple is a plain tuple: its class as a constant, and then its items' parameters.
     """
+    with deep_stack():
+        return with_inference(
+            partial(_translate, program, parameters, arguments, geometry, grid, target, debug)
+        )
+
+
+def _translate(
+    program: Program,
+    parameters: dict[str, Any],
+    arguments: Sequence[Any],
+    geometry: Geometry,
+    grid: Any,
+    target: Target,
+    debug: bool,
+    inference: Inference,
+) -> Translation:
     source, captures = program
     function = Function(source.name)
     prologue, builder = Builder(), Builder()
@@ -97,7 +117,7 @@ def translate(
     fault_cell = ArrayRef(buffers[FAULT_SLOT], dtypes.UINT32, (1,), (1,))
     debug = debug or target.interpreted
     state = KernelState(target, host, Grid(prologue, host, geometry), debug, fault_cell, captures)
-    context = Context(builder, invoke, state)
+    context = Context(builder, invoke, inference, state)
     names = {name: _receive(context, name, parameter, buffers) for name, parameter in parameters.items()}
     Frame(context, source, names).run_kernel()
     if Feature.LONG_LOOPS not in target.features:
@@ -125,6 +145,7 @@ def translate(
         scalars_in_buffer,
         state.cooperative,
         state.faults,
+        sorted(state.group_axes - state.item_axes) if state.has_tiles else [],
     )
 
 

@@ -8,7 +8,9 @@ import numpy as np
 from caulk._errors import CompileError
 from caulk._ir.nodes import Value, Variable
 from caulk._ir.types import lanes_of
-from caulk._lang.dtypes import DType
+from caulk._lang.dtypes import DType, is_float
+from caulk._lang.precision import TypeVariable
+from caulk._lang.records import fields_of, record_class
 
 COMPILE_TIME = "a compile-time value"
 Const = Annotated[Any, COMPILE_TIME]
@@ -62,15 +64,20 @@ class WeakInt(RunTime):
     wide: Value | None
     least: int
     most: int
+    dtype: DType | None = None  # that of an integer that it was chosen beside, and that may not hold it
     truncates: "Typed | WeakFloat | None" = None  # for `int(x)`, x: converting that saturates in any width
 
 
 @dataclass(eq=False, slots=True)
 class WeakFloat(RunTime):
-    """A Python float that varies on the device. `double` is used only if it meets float64."""
+    """A Python float that varies on the device. `precision` infers the type that it is held in."""
 
-    single: Value
-    double: Value
+    value: Value
+    variable: TypeVariable
+
+    @property
+    def dtype(self) -> DType:
+        return self.variable.dtype
 
 
 @dataclass(eq=False, slots=True)
@@ -85,7 +92,7 @@ class Tile(RunTime):
     """A matrix that belongs to the whole group. `values` are the elements that its layout gives this item."""
 
     layout: Any
-    values: tuple[Typed, ...]
+    values: tuple[Typed | WeakFloat, ...]
 
     @property
     def dtype(self) -> DType:
@@ -134,7 +141,9 @@ class Unusable:
 
 
 def is_static(value: Any) -> bool:
-    return all(map(is_static, value)) if isinstance(value, tuple) else not isinstance(value, RunTime)
+    return (
+        all(map(is_static, fields_of(value))) if isinstance(value, tuple) else not isinstance(value, RunTime)
+    )
 
 
 def is_weak(value: Any) -> bool:
@@ -145,14 +154,21 @@ def is_weak_float(value: Any) -> bool:
     return type(value.value if isinstance(value, Host) else value) in (float, WeakFloat)
 
 
+def is_integer(value: Any) -> bool:
+    """Whether it is a weak or typed integer, or a bool."""
+    if isinstance(value, Typed):
+        return not is_float(value.dtype)
+    return is_weak(value) and not is_weak_float(value)
+
+
 def is_rebuildable(value: Any) -> bool:
     """Whether it is a list, a tuple or a named tuple, and so has no more to it than its class and items."""
-    return type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_fields"))
+    return type(value) in (list, tuple) or record_class(value) is not tuple
 
 
 def rebuild_tuple(model: Any, items: Any) -> tuple[Any, ...]:
     """`items` as a tuple of the same class as `model`, which may be a named tuple. No constructor runs."""
-    return tuple.__new__(type(model), items) if hasattr(model, "_fields") else tuple(items)
+    return tuple.__new__(record_class(model), items)
 
 
 def describe(value: Any) -> str:
@@ -168,5 +184,5 @@ def describe(value: Any) -> str:
     if isinstance(value, Text):
         return "an f-string"
     if isinstance(value, tuple):
-        return f"a tuple of {len(value)}"
+        return f"a tuple of {len(fields_of(value))}" if type(value) is tuple else f"a {type(value).__name__}"
     return "None" if value is None else f"an object of type {type(value).__name__}"

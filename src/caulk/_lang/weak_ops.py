@@ -10,8 +10,8 @@ from caulk._ir.nodes import Value
 from caulk._ir.types import U32, U64
 from caulk._lang import dtypes, typed_ops
 from caulk._lang.context import Context
-from caulk._lang.convert import cast
-from caulk._lang.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from caulk._lang.convert import cast, to_typed
+from caulk._lang.dtypes import INT32, INT64
 from caulk._lang.host import HELPERS
 from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, is_weak_float
 
@@ -79,16 +79,12 @@ def as_weak_int(context: Context, value: Any) -> WeakInt:
     return weak_int(context.builder, cast(context, value, INT64).value, least, most)
 
 
-def as_weak_float(context: Context, value: Any) -> WeakFloat:
-    return WeakFloat(cast(context, value, FLOAT32).value, cast(context, value, FLOAT64).value)
-
-
 def range_of(context: Context, value: Any) -> tuple[int, int]:
-    """Bounds on a weak int or a bool."""
+    """Bounds on an integer or a bool."""
     if isinstance(value, WeakInt):
         return value.least, value.most
     if isinstance(value, Typed):
-        return 0, 1
+        return dtypes.integer_range(value.dtype) if dtypes.is_integer(value.dtype) else (0, 1)
     if not isinstance(value, Host):
         return int(value), int(value)
     for bounds in _HOST_RANGES:
@@ -102,8 +98,13 @@ def wide_of(builder: Builder, value: WeakInt) -> Value:
 
 
 def integer_arithmetic(context: Context, symbol: str, first: Any, second: Any) -> WeakInt:
-    builder = context.builder
     a, b = as_weak_int(context, first), as_weak_int(context, second)
+    result = _arithmetic(context.builder, symbol, a, b)
+    result.dtype = b.dtype if a.dtype is None else a.dtype
+    return result
+
+
+def _arithmetic(builder: Builder, symbol: str, a: WeakInt, b: WeakInt) -> WeakInt:
     least, most = _result_range(symbol, a, b)
     is_narrow = not a.wide and not b.wide and dtypes.fits(INT32, least, most)
     low = None
@@ -132,15 +133,11 @@ def _result_range(symbol: str, a: WeakInt, b: WeakInt) -> tuple[int, int]:
     return min(results), max(results)
 
 
-def compare(context: Context, symbol: str, a: Any, b: Any) -> Typed:
-    builder = context.builder
-    if is_weak_float(a) or is_weak_float(b):
-        x, y, dtype = cast(context, a, FLOAT32).value, cast(context, b, FLOAT32).value, FLOAT32
-    else:
-        a, b = as_weak_int(context, a), as_weak_int(context, b)
-        x, y, dtype = (
-            (wide_of(builder, a), wide_of(builder, b), INT64) if a.wide or b.wide else (a.low, b.low, INT32)
-        )
+def compare(context: Context, symbol: str, first: Any, second: Any) -> Typed:
+    builder, a, b = context.builder, as_weak_int(context, first), as_weak_int(context, second)
+    x, y, dtype = (
+        (wide_of(builder, a), wide_of(builder, b), INT64) if a.wide or b.wide else (a.low, b.low, INT32)
+    )
     return Typed(typed_ops.compare(builder, symbol, x, y, dtype), dtypes.BOOL, python_bool=True)
 
 
@@ -153,14 +150,16 @@ def narrowed(value: WeakInt, symbol: str, other: tuple[int, int]) -> WeakInt:
         least = max(least, other[0] + (symbol == ">"))
     if least > most or (least, most) == (value.least, value.most):
         return value
-    return WeakInt(value.low, None if dtypes.fits(INT32, least, most) else value.wide, least, most)
+    return WeakInt(
+        value.low, None if dtypes.fits(INT32, least, most) else value.wide, least, most, value.dtype
+    )
 
 
 def int_from_float(context: Context, value: Typed | WeakFloat) -> WeakInt:
     """Truncates. The low word is found by float arithmetic, so that an index needs no 64-bit integers."""
     builder = context.builder
-    dtype = FLOAT64 if isinstance(value, Typed) and value.dtype == FLOAT64 else FLOAT32
-    whole = builder.apply("GLSL.Trunc", cast(context, value, dtype).value)
+    dtype = dtypes.at_least_32_bits(value.dtype)
+    whole = builder.apply("GLSL.Trunc", cast(context, to_typed(context, value), dtype).value)
     magnitude, period = builder.apply("GLSL.FAbs", whole), dtypes.constant(2.0**32, dtype)
     periods = builder.apply("GLSL.Floor", builder.apply("FMul", magnitude, dtypes.constant(2.0**-32, dtype)))
     rest = builder.apply("FSub", magnitude, builder.apply("FMul", periods, period))

@@ -9,6 +9,7 @@ from caulk._lang import dtypes
 from caulk._lang.constants import constant_key
 from caulk._lang.dtypes import DType
 from caulk._lang.functions import annotated_dtype, is_const
+from caulk._lang.records import fields_of, record_class
 from caulk._lang.source import Func, Source
 from caulk._lang.translate import ArrayParameter, ArrayType, ConstParameter, ScalarParameter
 from caulk._lang.values import is_rebuildable, rebuild_tuple
@@ -77,8 +78,10 @@ class Arguments:
             )
             self.has_host_arrays = True
         elif isinstance(value, tuple):
-            record = type(value) if hasattr(value, "_fields") else tuple
-            return ConstParameter(record, record), *[self._describe(item, declared) for item in value]
+            record = record_class(value)
+            return ConstParameter(record, record), *[
+                self._describe(item, declared) for item in fields_of(value)
+            ]
         elif value is None:
             return ConstParameter(None, None)
         else:
@@ -142,7 +145,7 @@ def _constant(value: Any, name: str) -> ConstParameter:
 
 def _canonical(value: Any, name: str) -> Any:
     if is_rebuildable(value):
-        return rebuild_tuple(value, [_canonical(item, name) for item in value])
+        return rebuild_tuple(value, [_canonical(item, name) for item in fields_of(value)])
     if isinstance(value, Array) or type(value).__hash__ is None:
         raise TypeError(
             f"{name} is a ck.Const: a number, tuple, dtype or @ck.func, not {type(value).__name__}"

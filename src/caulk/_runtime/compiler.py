@@ -12,6 +12,7 @@ from caulk._ir.nodes import Variable
 from caulk._ir.printer import print_module
 from caulk._ir.types import decoration
 from caulk._lang.grid import Geometry
+from caulk._lang.nesting import deep_stack
 from caulk._lang.translate import (
     FAULT_SLOT,
     ArrayParameter,
@@ -40,6 +41,7 @@ class CompiledKernel:
     features that the kernel uses and the target lacks.
     """
 
+    @deep_stack()
     def __init__(self, name: str, translation: Translation, geometry: Geometry, target: Target) -> None:
         # Here, because a process that finds all of its kernels in the cache never needs these.
         from caulk._codegen.cuda import CudaPrinter
@@ -78,6 +80,7 @@ class CompiledKernel:
         tracing.note_compile(f"lower {name}", started, target=target.name, emulated=self.emulated)
 
     @property
+    @deep_stack()
     def ir(self) -> str:
         """The IR after lowering, as text for people; its form may change."""
         return print_module(self._module)

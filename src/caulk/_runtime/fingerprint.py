@@ -22,6 +22,7 @@ from caulk._errors import CompileError
 from caulk._lang.constants import constant_key
 from caulk._lang.context import Builtin
 from caulk._lang.enclosed import MISSING, mentions, outer_names, present_value
+from caulk._lang.records import fields_of
 from caulk._lang.source import Func, Source
 from caulk._lang.translate import ConstParameter
 
@@ -87,7 +88,7 @@ class _Describer:
         elif kind in _PLAIN or isinstance(value, np.dtype):
             self.words.append(f"{kind.__name__} {value!r}")
         elif isinstance(value, tuple | list):
-            self._add_all(kind, value)
+            self._add_all(kind, fields_of(value))
         elif isinstance(value, frozenset | set):
             self._add_all(kind, sorted(value, key=repr))
         elif kind is dict:
@@ -178,7 +179,8 @@ def _is_generated(name: str, member: Any) -> bool:
     if isinstance(member, Func | cached_property | property):
         return False
     if isinstance(function, FunctionType):
-        filename = function.__code__.co_filename
-        return filename == "<string>" or filename in (collections.__file__, dataclasses.__file__)
+        filename, made_as = function.__code__.co_filename, function.__code__.co_qualname
+        is_evaluated = filename == "<string>" and made_as.startswith(("<lambda>", "__create_fn__"))
+        return is_evaluated or filename in (collections.__file__, dataclasses.__file__)
     is_accessor = type(member).__name__ in ("_tuplegetter", "member_descriptor")
     return is_accessor or name in _ABOUT_A_CLASS or name.startswith("__dataclass_")

@@ -1,12 +1,12 @@
 """Divides a launch into groups, and the groups into dispatches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-from caulk._errors import LimitError
+from caulk._errors import InputError, LimitError
 from caulk._runtime.layout import MOST_ELEMENTS, Sizes, as_shape
 from caulk._target import Target
 
@@ -50,6 +50,24 @@ def choose_group(size: Sizes, requested: Sizes | None, target: Target) -> Sizes:
     # A few shapes only, since each is compiled separately.
     across = min(items, 4 if size[-1] <= 8 else 64 if target.schedule == "cpu" else 32)
     return (*(1,) * (len(size) - 2), items // across, across)
+
+
+def require_whole_groups(name: str, size: Sizes, group: Sizes | None, axes: Sequence[int]) -> None:
+    """Where each group takes its own tiles along `axes`, a size that counts tiles would skip some."""
+    for axis in axes if all(size) else ():
+        if size[axis] > 1 and (group is None or size[axis] % group[axis]):
+            items = group or (*(1,) * (len(size) - 1), 32)
+            meant = tuple(count * each for count, each in zip(size, items, strict=True))
+            problem = (
+                "needs an explicit group"
+                if group is None
+                else f"needs whole groups, and {size} is no multiple of {group}"
+            )
+            raise InputError(
+                f"{name} picks its tiles by group_id({axis}), so it {problem}",
+                hint="A launch's size counts items, not groups. "
+                f"For {size} groups, write .over({meant}, group={items}).",
+            )
 
 
 @lru_cache(maxsize=1024)

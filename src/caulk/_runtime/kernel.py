@@ -26,7 +26,7 @@ from caulk._runtime.device import device as open_device
 from caulk._runtime.driver import Dispatch
 from caulk._runtime.fingerprint import fingerprint
 from caulk._runtime.function_tracing import refuse_while_tracing
-from caulk._runtime.grid import Piece, as_extent, choose_group, pieces_of
+from caulk._runtime.grid import Piece, as_extent, choose_group, pieces_of, require_whole_groups
 from caulk._runtime.layout import Sizes
 from caulk._runtime.observers import announce_launched
 from caulk._runtime.recording import Scalars, Step
@@ -226,7 +226,7 @@ class Kernel:
         refuse_while_tracing("launching a kernel directly", "launch it through caulk.ops.call")
         arguments = Arguments(self._signature, args)
         device = _device_of(arguments.values, device)
-        group = choose_group(size, group, device.target)
+        requested, group = group, choose_group(size, group, device.target)
         originals = arguments.values
         if has_host_arrays := arguments.has_host_arrays:
             if not isinstance(device._queue.recording, recording.Capture):  # to a plan they are constants
@@ -239,6 +239,7 @@ class Kernel:
             kind.program.captures.check()
             variant, _ = self._variant(kind, device, geometry, arguments, (size, (0,) * len(size), group))
         translation = variant.translation
+        require_whole_groups(self._source.name, size, requested, translation.tiled_axes)
         outputs = [at for at in sorted(translation.written) if isinstance(originals[at], np.ndarray)]
         if any(not originals[at].flags.writeable for at in outputs):
             raise ValueError(f"{self._source.name} writes to a NumPy array that is read-only")

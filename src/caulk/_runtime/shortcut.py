@@ -6,6 +6,7 @@ from itertools import combinations
 from typing import Any
 
 from caulk._lang.enclosed import Watch
+from caulk._lang.records import fields_of
 from caulk._lang.translate import FAULT_SLOT, ArrayParameter, ConstParameter, ScalarParameter, Translation
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
@@ -49,7 +50,7 @@ def can_take_shortcut(args: tuple[Any, ...], parameters: tuple[Any, ...], transl
 
 
 def _has_list(value: Any) -> bool:
-    return isinstance(value, list) or (isinstance(value, tuple) and any(map(_has_list, value)))
+    return isinstance(value, list) or (isinstance(value, tuple) and any(map(_has_list, fields_of(value))))
 
 
 def _conditions(args: tuple[Any, ...], parameters: tuple[Any, ...], scope: dict[str, Any]) -> Iterator[str]:

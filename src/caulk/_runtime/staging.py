@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from caulk._lang.records import fields_of
 from caulk._lang.values import rebuild_tuple
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
@@ -21,7 +22,7 @@ def substitute(args: tuple[Any, ...], stand_ins: dict[int, Array]) -> tuple[Any,
     """`args` with each object whose id is in `stand_ins` replaced."""
     items = [
         substitute(each, stand_ins) if isinstance(each, tuple) else stand_ins.get(id(each), each)
-        for each in args
+        for each in fields_of(args)
     ]
     return rebuild_tuple(args, items)
 

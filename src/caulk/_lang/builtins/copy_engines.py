@@ -6,7 +6,7 @@ Nothing here is emulated or checked: the caller has asked the target what it has
 from typing import Any, NamedTuple
 
 from caulk._ir.nodes import Value
-from caulk._lang import arrays, operators
+from caulk._lang import arrays, comparisons, operators
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import cast
 from caulk._lang.dtypes import INT32
@@ -44,7 +44,7 @@ def tensor_copy(
     """
     *batch, row, column = index
     batch = [
-        operators.binary(context, "*", at, operators.compare(context, "!=", stride, 0))
+        operators.binary(context, "*", at, comparisons.compare(context, "!=", stride, 0))
         for at, stride in zip(batch, array.strides, strict=False)
     ]
     coordinates = (*((row, column) if box.transposed else (column, row)), *reversed(batch))

@@ -14,10 +14,10 @@ from caulk._errors import CompileError
 from caulk._ir.types import Int, width_of
 from caulk._lang import dtypes, operators
 from caulk._lang.context import Builtin, Context
-from caulk._lang.convert import as_number, cast
+from caulk._lang.convert import as_number
 from caulk._lang.dtypes import BOOL, FLOAT32
 from caulk._lang.host import HELPERS
-from caulk._lang.values import Host, Typed, is_static, is_weak_float
+from caulk._lang.values import Host, Typed, WeakFloat, is_static, is_weak_float
 
 _UNARY = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh
     acosh atanh erf erfc floor ceil trunc fabs""".split()  # noqa: SIM905
@@ -37,16 +37,6 @@ _UNIVERSAL = {  # every device has these
 _ROUNDINGS = ("floor", "ceil", "trunc")
 
 
-def on_floats(context: Context, numbers: Any, compute: Callable[..., Typed]) -> Any:
-    """Brings the numbers to one float type of at least 32 bits for `compute`."""
-    if not any(isinstance(number, Typed) for number in numbers):
-        return operators.in_both_precisions(context, numbers, compute)
-    dtype = dtypes.float_for(operators.common_dtype(context, *numbers))
-    if dtypes.is_half(dtype):
-        return operators.in_single_precision(context, numbers, dtype, compute)
-    return compute(*(Typed(value, dtype) for value in operators.cast_all(context, numbers, dtype)))
-
-
 def library_call(context: Context, name: str) -> Callable[..., Typed]:
     op = _UNIVERSAL.get(name, f"CL.{name}")
     return lambda *xs: Typed(context.builder.apply(op, *(x.value for x in xs)), xs[0].dtype)
@@ -64,7 +54,7 @@ def _evaluate(context: Context, name: str, arguments: Any, compute: Callable[...
         )
     if name in _ROUNDINGS and isinstance(numbers[0], Host):  # an int where finite, so the type could vary
         return context.kernel.host.compute(f"float(math_function({name!r})({{}}))", *numbers)
-    return on_floats(context, numbers, compute)
+    return operators.on_floats(context, numbers, compute)
 
 
 def _function(name: str, count: int) -> Builtin:
@@ -107,21 +97,19 @@ def _scaling(name: str, factor: float) -> Builtin:
 
 def as_float(context: Context, x: Any) -> Any:
     x = as_number(x)
-    return (
-        cast(context, x, dtypes.float_for(x.dtype))
-        if isinstance(x, Typed)
-        else operators.binary(context, "*", x, 1.0)
-    )
+    if not isinstance(x, Typed):
+        return operators.binary(context, "*", x, 1.0)
+    return x if dtypes.is_float(x.dtype) else operators.on_floats(context, (x,), lambda value: value)
 
 
 @Builtin
 def fma(context: Context, a: Any, b: Any, c: Any) -> Any:
     """fma(a, b, c): a * b + c, rounded once where the device can."""
     numbers = [as_number(each) for each in (a, b, c)]
-    if any(isinstance(each, Typed) for each in numbers) and dtypes.is_float(
+    if any(isinstance(each, Typed | WeakFloat) for each in numbers) and dtypes.is_float(
         operators.common_dtype(context, *numbers)
     ):
-        return on_floats(context, numbers, library_call(context, "fma"))
+        return operators.on_floats(context, numbers, library_call(context, "fma"))
     return operators.binary(context, "+", operators.binary(context, "*", a, b), c)
 
 

@@ -19,6 +19,10 @@ def _along(context: Context, read: Any, axis: Any) -> Typed:
         raise CompileError("the axis must be an integer that is known while compiling")
     if not -rank <= axis < rank:
         raise AxisError(f"there is no axis {axis}: this launch has {rank} dimension(s)")
+    if not context.in_library and read is Grid.group_id:
+        context.kernel.group_axes.add(axis % rank)
+    elif not context.in_library and read in (Grid.global_id, Grid.global_size):
+        context.kernel.item_axes.add(axis % rank)
     return Typed(read(context.kernel.grid, axis % rank), INT32)
 
 

@@ -6,25 +6,31 @@ from typing import Any
 import numpy as np
 
 from caulk._errors import CompileError
-from caulk._lang import dtypes, operators, weak_ops
+from caulk._lang import dtypes, methods, operators, weak_ops
 from caulk._lang.builtins.faults import print_values
-from caulk._lang.builtins.maths import as_float, library_call, on_floats
+from caulk._lang.builtins.maths import as_float, library_call
 from caulk._lang.context import Builtin, Context
-from caulk._lang.convert import as_number, cast, truth
-from caulk._lang.dtypes import BOOL, INT32, INT64
+from caulk._lang.convert import as_number, as_weak_floats, truth
+from caulk._lang.dtypes import BOOL, INT64
+from caulk._lang.methods import items_of
 from caulk._lang.ranges import Range, make_range
-from caulk._lang.values import ArrayRef, Host, Typed, WeakFloat, describe, is_static, is_weak_float
-
-
-def _sequence(value: Any) -> tuple[Any, ...]:
-    if not isinstance(value, tuple | range):
-        raise CompileError(f"a tuple is needed here, not {describe(value)}")
-    return tuple(value)
+from caulk._lang.records import fields_of
+from caulk._lang.values import (
+    ArrayRef,
+    Host,
+    RunTime,
+    Typed,
+    WeakFloat,
+    WeakInt,
+    describe,
+    is_static,
+    is_weak_float,
+)
 
 
 def _extreme(symbol: str) -> Any:
     def expand(context: Context, *values: Any) -> Any:
-        values = _sequence(values[0]) if len(values) == 1 else values
+        values = items_of(values[0]) if len(values) == 1 else values
         if not values:
             raise CompileError(f"{symbol}() needs at least one value")
         return reduce(lambda a, b: operators.binary(context, symbol, a, b), values)
@@ -37,7 +43,9 @@ def _len(context: Context, value: Any) -> Any:
         if not value.shape:
             raise CompileError("a 0-dimensional array has no len()")
         return value.shape[0]
-    return len(_sequence(value))
+    if (length := methods.operate(context, "len", value)) is not NotImplemented:
+        return length
+    return len(fields_of(value) if isinstance(value, tuple) else items_of(value))
 
 
 def _int(context: Context, value: Any) -> Any:
@@ -53,9 +61,7 @@ def _int(context: Context, value: Any) -> Any:
         return weak_ops.int_from_float(context, value)
     if not isinstance(value, Typed) or value.dtype == dtypes.UINT64:
         return value
-    bounds = (0, 1) if value.dtype == BOOL else dtypes.integer_range(value.dtype)
-    holder = INT32 if dtypes.fits(INT32, *bounds) else INT64
-    return weak_ops.weak_int(context.builder, cast(context, value, holder).value, *bounds)
+    return weak_ops.as_weak_int(context, value)
 
 
 def _float(context: Context, value: Any) -> Any:
@@ -67,7 +73,7 @@ def _float(context: Context, value: Any) -> Any:
             raise CompileError(str(error)) from None
     value = as_number(value)
     if isinstance(value, Typed) and dtypes.float_for(value.dtype) != dtypes.FLOAT64:
-        return weak_ops.as_weak_float(context, value)
+        return as_weak_floats(context, (value,), lambda x: x)
     return as_float(context, value)
 
 
@@ -83,12 +89,14 @@ def _round(context: Context, value: Any) -> Any:
         return round(value) if abs(value) < 2.0**64 else value
     if not (is_weak_float(value) or (isinstance(value, Typed) and dtypes.is_float(value.dtype))):
         return value
-    return on_floats(context, (value,), library_call(context, "rint"))
+    if isinstance(value, Host):
+        return context.kernel.host.compute("round_to_even({})", value)
+    return operators.on_floats(context, (value,), library_call(context, "rint"))
 
 
 def _logical(symbol: str) -> Any:
     def expand(context: Context, values: Any) -> Any:
-        truths = [_bool(context, value) for value in _sequence(values)]
+        truths = [_bool(context, value) for value in items_of(values)]
         undecided = [each for each in truths if not isinstance(each, bool)]
         if any(each is (symbol == "|") for each in truths):
             return symbol == "|"
@@ -103,7 +111,8 @@ def _logical(symbol: str) -> Any:
 
 def _reversed(context: Context, values: Any) -> Any:
     if not isinstance(values, Range):
-        return values[::-1] if isinstance(values, range) else _sequence(values)[::-1]
+        methods.refuse_own(values, "reversed", "len", "getitem")
+        return values[::-1] if isinstance(values, range) else items_of(values)[::-1]
     bounds = [_int(context, each) for each in (values.stop, values.start)]
     if values.step != 1 or any(isinstance(each, Typed) for each in bounds):
         raise CompileError("this range cannot be reversed", hint="Write it with a negative step.")
@@ -111,13 +120,35 @@ def _reversed(context: Context, values: Any) -> Any:
 
 
 def _sum(context: Context, values: Any, start: Any = 0) -> Any:
-    return reduce(lambda a, b: operators.binary(context, "+", a, b), _sequence(values), start)
+    return reduce(lambda a, b: operators.binary(context, "+", a, b), items_of(values), start)
+
+
+def _divmod(context: Context, a: Any, b: Any) -> Any:
+    if isinstance(a, tuple) or isinstance(b, tuple):
+        return operators.binary(context, "divmod", a, b)
+    return tuple(operators.binary(context, symbol, a, b) for symbol in ("//", "%"))
+
+
+def _isinstance(context: Context, value: Any, classes: Any) -> bool:
+    """A typed number counts as NumPy's scalar, and a weak one as Python's."""
+    if context.in_library:  # which asks about the compiler's own classes
+        return isinstance(value, classes)
+    if isinstance(value, Typed):
+        value = False if value.python_bool else value.dtype.type(0)
+    elif isinstance(value, Host | WeakInt | WeakFloat):
+        value = value.value if isinstance(value, Host) else 0.0 if is_weak_float(value) else 0
+    elif isinstance(value, RunTime):
+        raise CompileError(f"isinstance() takes a number or a tuple in a kernel, not {describe(value)}")
+    try:
+        return isinstance(value, classes)
+    except TypeError as error:
+        raise CompileError(str(error)) from None
 
 
 def _zip(context: Context, *sequences: Any, strict: bool = False) -> Any:
-    if strict and len({len(_sequence(each)) for each in sequences}) > 1:
+    if strict and len({len(items_of(each)) for each in sequences}) > 1:
         raise CompileError("these tuples have different lengths")
-    return tuple(zip(*map(_sequence, sequences), strict=False))
+    return tuple(zip(*map(items_of, sequences), strict=False))
 
 
 _EXPANSIONS: dict[Any, Any] = {
@@ -125,10 +156,11 @@ _EXPANSIONS: dict[Any, Any] = {
     all: _logical("&"),
     any: _logical("|"),
     bool: _bool,
-    divmod: lambda context, a, b: tuple(operators.binary(context, symbol, a, b) for symbol in ("//", "%")),
-    enumerate: lambda context, values: tuple(enumerate(_sequence(values))),
+    divmod: _divmod,
+    enumerate: lambda context, values: tuple(enumerate(items_of(values))),
     float: _float,
     int: _int,
+    isinstance: _isinstance,
     len: _len,
     max: _extreme("max"),
     min: _extreme("min"),
@@ -138,7 +170,7 @@ _EXPANSIONS: dict[Any, Any] = {
     reversed: _reversed,
     round: _round,
     sum: _sum,
-    tuple: lambda context, values: _sequence(values),
+    tuple: lambda context, values: items_of(values),
     zip: _zip,
     np.absolute: lambda context, x: operators.unary(context, "abs", x),
     np.maximum: lambda context, a, b: operators.binary(context, "max", a, b),

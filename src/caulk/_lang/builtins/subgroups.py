@@ -1,6 +1,7 @@
 """Operations across the active items of a subgroup, and across a whole group."""
 
 import math
+from functools import partial
 from typing import Any
 
 from caulk._errors import CompileError
@@ -12,6 +13,7 @@ from caulk._lang import dtypes
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import cast, to_typed
 from caulk._lang.dtypes import BOOL, INT32, UINT32
+from caulk._lang.operators import across_items
 from caulk._lang.values import Typed
 from caulk._target import Feature, Target
 
@@ -33,13 +35,16 @@ def _across(context: Context, op: str, type: Type, *operands: Any) -> Value:
     return context.builder.emit("GroupNonUniform" + op, type, word(opcodes.SUBGROUP_SCOPE), *operands)
 
 
-def _widened(context: Context, x: Any) -> tuple[Typed, Any]:
+def _widened(context: Context, x: Typed) -> tuple[Typed, Any]:
     """The value in at least 32 bits, and its own dtype."""
-    value = to_typed(context, x)
-    return cast(context, value, dtypes.at_least_32_bits(value.dtype)), value.dtype
+    return cast(context, x, dtypes.at_least_32_bits(x.dtype)), x.dtype
 
 
-def _reduce(context: Context, name: str, x: Any) -> Typed:
+def _reduce(context: Context, name: str, x: Any) -> Any:
+    return across_items(context, x, partial(_reduce_typed, context, name))
+
+
+def _reduce_typed(context: Context, name: str, x: Typed) -> Typed:
     value, dtype = _widened(context, x)
     is_float = dtypes.is_float(dtype)
     op = _REDUCTIONS[name][2 if is_float else not dtypes.is_signed(value.dtype)]
@@ -75,19 +80,19 @@ def subgroup_index(context: Context) -> Typed:
 
 
 @Builtin
-def subgroup_sum(context: Context, x: Any) -> Typed:
+def subgroup_sum(context: Context, x: Any) -> Any:
     """subgroup_sum(x): the sum over the subgroup's active items."""
     return _reduce(context, "sum", x)
 
 
 @Builtin
-def subgroup_min(context: Context, x: Any) -> Typed:
+def subgroup_min(context: Context, x: Any) -> Any:
     """subgroup_min(x): the least over the subgroup's active items."""
     return _reduce(context, "min", x)
 
 
 @Builtin
-def subgroup_max(context: Context, x: Any) -> Typed:
+def subgroup_max(context: Context, x: Any) -> Any:
     """subgroup_max(x): the greatest over the subgroup's active items."""
     return _reduce(context, "max", x)
 
@@ -116,7 +121,11 @@ def subgroup_ballot(context: Context, x: Any) -> tuple[Typed, ...]:
     return tuple(Typed(each, UINT32) for each in context.builder.lanes(words))
 
 
-def _shuffle(context: Context, op: str, x: Any, lane: Any) -> Typed:
+def _shuffle(context: Context, op: str, x: Any, lane: Any) -> Any:
+    return across_items(context, x, partial(_shuffle_typed, context, op, lane))
+
+
+def _shuffle_typed(context: Context, op: str, lane: Any, x: Typed) -> Typed:
     (value, dtype), lane = _widened(context, x), to_typed(context, lane)
     if not dtypes.is_integer(lane.dtype):
         raise CompileError(f"a lane must be an integer, not {lane.dtype}")
@@ -128,12 +137,12 @@ def _shuffle(context: Context, op: str, x: Any, lane: Any) -> Typed:
 
 
 @Builtin
-def subgroup_shuffle(context: Context, x: Any, lane: Any) -> Typed:
+def subgroup_shuffle(context: Context, x: Any, lane: Any) -> Any:
     """subgroup_shuffle(x, lane): the x of an active lane, counted modulo the subgroup's size."""
     return _shuffle(context, "Shuffle", x, lane)
 
 
 @Builtin
-def subgroup_swap(context: Context, x: Any, mask: int) -> Typed:
+def subgroup_swap(context: Context, x: Any, mask: int) -> Any:
     """The x of the lane whose index differs from this one's by the bits of `mask`."""
     return _shuffle(context, "ShuffleXor", x, mask)

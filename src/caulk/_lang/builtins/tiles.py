@@ -84,6 +84,14 @@ def map_tile(context: Context, function: Any, *operands: Any) -> Any:
     )
 
 
+def _factor(context: Context, tile: Tile, *others: Tile) -> Tile:
+    """A tile of weak floats takes the type of the first float tile that it meets."""
+    if isinstance(tile.values[0], Typed):
+        return tile
+    met = (each.dtype for each in others if isinstance(each.values[0], Typed) and dtypes.is_float(each.dtype))
+    return converted(context, tile, next(met, tile.dtype))
+
+
 def _working_dtype(operand: DType, total: DType) -> DType:
     is_alike = BOOL not in (operand, total) and dtypes.is_float(operand) == dtypes.is_float(total)
     if not is_alike or not (total == operand or total.itemsize > operand.itemsize):
@@ -101,6 +109,12 @@ def mma(context: Context, a: Any, b: Any, acc: Any, precision: Any = None) -> Ti
     (m, k), (depth, n) = a.layout.shape, b.layout.shape
     if k != depth or acc.layout.shape != (m, n):
         raise CompileError(f"the tiles {(m, k)} @ {(depth, n)} + {acc.layout.shape} do not fit together")
+    a, b = _factor(context, a, b, acc), _factor(context, b, a, acc)
+    acc = (
+        acc
+        if isinstance(acc.values[0], Typed)
+        else converted(context, acc, dtypes.promote(acc.dtype, a.dtype))
+    )
     if a.dtype != b.dtype:
         raise CompileError(
             f"a tile of {a.dtype} cannot multiply one of {b.dtype}", hint="Convert one with .astype(…)."

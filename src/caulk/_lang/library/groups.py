@@ -1,6 +1,7 @@
 """Reductions and scans over a group. Every item must reach them, as with a barrier."""
 
 from math import prod
+from typing import Any
 
 from numpy import bool_, float32, int32
 
@@ -9,13 +10,16 @@ from caulk._lang.builtins.memory import shared, shared_barrier
 from caulk._lang.builtins.position import current_target, group_size, item_in_group, launch_geometry
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.builtins.subgroups import subgroup_index, subgroup_lane, subgroup_swap, usable_subgroup_size
-from caulk._lang.context import Builtin
-from caulk._lang.convert import to_typed
+from caulk._lang.context import Builtin, Context
 from caulk._lang.dtypes import is_half
-from caulk._lang.source import func
+from caulk._lang.operators import across_items
+from caulk._lang.source import Func, func
 from caulk._lang.values import Const, Number
 
-typed = Builtin(to_typed)
+
+@Builtin
+def _typed_call(context: Context, function: Func, x: Number, *arguments: Any) -> Any:
+    return across_items(context, x, lambda typed: context.call(function, typed, *arguments))
 
 
 def doublings(limit: int) -> tuple[int, ...]:
@@ -81,36 +85,45 @@ def _reduce_in_shared_memory(x: Number, combine: Const, most: Const) -> Number:
 
 @func
 def _summable(x: Number) -> Number:
-    x = typed(x)
     return int32(x) if x.dtype == bool_ else float32(x) if is_half(x.dtype) else x
 
 
 @func
 def _as_sum_of(total: Number, x: Number) -> Number:
-    return total if typed(x).dtype == bool_ else typed(x).dtype(total)
+    return total if x.dtype == bool_ else x.dtype(total)
+
+
+@func
+def _sum(x: Number) -> Number:
+    return _as_sum_of(reduce_group(_summable(x), add), x)
 
 
 @func
 def group_sum(x: Number) -> Number:
     """The sum over the group."""
-    return _as_sum_of(reduce_group(_summable(x), add), x)
+    return _typed_call(_sum, x)
 
 
 @func
 def group_min(x: Number) -> Number:
     """The least over the group."""
-    return reduce_group(typed(x), min)
+    return _typed_call(reduce_group, x, min)
 
 
 @func
 def group_max(x: Number) -> Number:
     """The greatest over the group."""
-    return reduce_group(typed(x), max)
+    return _typed_call(reduce_group, x, max)
 
 
 @func
 def group_scan(x: Number) -> Number:
     """The sum over this item and those before it in the group, the last axis varying fastest."""
+    return _typed_call(_scan, x)
+
+
+@func
+def _scan(x: Number) -> Number:
     total, most, item = _summable(x), prod(launch_geometry().group), item_in_group()
     cells = shared(most, total.dtype)
     for span in doublings(most):

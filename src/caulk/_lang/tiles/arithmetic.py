@@ -7,11 +7,11 @@ from typing import Any
 from caulk._errors import CompileError
 from caulk._lang import dtypes
 from caulk._lang.context import Builtin, Context
-from caulk._lang.convert import cast, checked_dtype, to_typed
+from caulk._lang.convert import as_weak_floats, cast, checked_dtype, held_as, shared_variable, to_typed
 from caulk._lang.library.groups import add
 from caulk._lang.tiles import movement
 from caulk._lang.tiles.layouts import layout_for
-from caulk._lang.values import Tile
+from caulk._lang.values import Tile, WeakFloat, is_weak_float
 
 _REDUCTIONS = {"sum": add, "min": min, "max": max}
 
@@ -29,16 +29,32 @@ def elementwise(context: Context, operation: Callable[..., Any], *operands: Any)
         _broadcast(context, each, layout) if isinstance(each, Tile) else (each,) * layout.held
         for each in operands
     ]
-    return Tile(layout, tuple(to_typed(context, operation(*each)) for each in zip(*columns, strict=True)))
+    return Tile(layout, tuple(_element(context, operation(*each)) for each in zip(*columns, strict=True)))
+
+
+def _element(context: Context, number: Any) -> Any:
+    return (
+        as_weak_floats(context, (number,), lambda x: x)
+        if is_weak_float(number)
+        else to_typed(context, number)
+    )
+
+
+def _moved(context: Context, tile: Tile, move: Any, layout: Any, *arguments: Any) -> Tile:
+    """What a function of `movement` makes of the tile. Weak floats stay weak."""
+    held = tuple(to_typed(context, each) for each in tile.values)
+    values = context.call(move, tile.layout, held, layout, *arguments)
+    if isinstance(tile.values[0], WeakFloat):
+        variable = shared_variable(context, tile.values)
+        values = tuple(WeakFloat(held_as(context, each, variable).value, variable) for each in values)
+    return Tile(layout, values)
 
 
 def _broadcast(context: Context, tile: Tile, layout: Any) -> Any:
     if tile.layout == layout:
         return tile.values
     rows, columns = tile.layout.shape
-    return context.call(
-        movement.rearrange, tile.layout, tile.values, layout, (columns * (rows > 1), int(columns > 1))
-    )
+    return _moved(context, tile, movement.rearrange, layout, (columns * (rows > 1), int(columns > 1))).values
 
 
 def converted(context: Context, tile: Tile, dtype: Any) -> Tile:
@@ -52,10 +68,11 @@ def _reduced(name: str, tile: Tile, context: Context, axis: Any, keepdims: Any =
         raise CompileError("a tile always has two dimensions, so the reduced one is kept")
     rows, columns = tile.layout.shape
     layout = layout_for(context, (rows, 1) if axis % 2 else (1, columns))
-    wide = converted(context, tile, dtypes.at_least_32_bits(tile.dtype))
-    values = context.call(movement.reduce, tile.layout, wide.values, layout, axis % 2, _REDUCTIONS[name])
+    is_narrow = tile.dtype.itemsize < 4
+    wide = converted(context, tile, dtypes.at_least_32_bits(tile.dtype)) if is_narrow else tile
+    result = _moved(context, wide, movement.reduce, layout, axis % 2, _REDUCTIONS[name])
     keeps_width = name == "sum" and not dtypes.is_float(tile.dtype)
-    return Tile(layout, values) if keeps_width else converted(context, Tile(layout, values), tile.dtype)
+    return converted(context, result, tile.dtype) if is_narrow and not keeps_width else result
 
 
 def attribute(context: Context, tile: Tile, name: str) -> Any:
@@ -65,9 +82,7 @@ def attribute(context: Context, tile: Tile, name: str) -> Any:
         return tile.dtype
     if name == "T":
         layout = layout_for(context, tile.layout.shape[::-1])
-        return Tile(
-            layout, context.call(movement.rearrange, tile.layout, tile.values, layout, (1, layout.shape[0]))
-        )
+        return _moved(context, tile, movement.rearrange, layout, (1, layout.shape[0]))
     if name == "astype":
         return Builtin(lambda context, dtype: converted(context, tile, dtype), name)
     if name in _REDUCTIONS:

@@ -97,7 +97,7 @@ def layout_for(context: Context, shape: Any) -> TileLayout:
         raise CompileError("a tile's shape must be two integers that are known while compiling")
     if min(shape) < 1:
         raise CompileError(f"{shape} is not a possible shape for a tile")
-    context.kernel.cooperative = True
+    context.kernel.cooperative = context.kernel.has_tiles = True
     items = _items_in_group(context)
     if shape[0] * shape[1] > MOST_HELD * items:
         raise LimitError(

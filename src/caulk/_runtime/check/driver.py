@@ -3,6 +3,7 @@
 import time
 from math import prod
 
+from caulk._lang.nesting import deep_stack
 from caulk._runtime.check.hazards import Hazards
 from caulk._runtime.check.interpreter import Interpreter
 from caulk._runtime.check.items import Batch
@@ -55,6 +56,7 @@ class CheckDriver(StepwiseDriver):
     def elapsed(self, start: float, end: float) -> float:
         return end - start
 
+    @deep_stack()
     def _dispatch(self, dispatch: Dispatch) -> None:
         program, total = dispatch.program, prod(dispatch.groups)
         step = program.groups_per_batch(dispatch.group_items)
