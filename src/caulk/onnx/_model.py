@@ -132,10 +132,10 @@ def _convert(model: onnx.ModelProto, path: Path | None) -> Model:
             check_shape(f"the input {each.name!r}", [size if type(size) is int else 1 for size in each.shape])
     except UnsupportedError as error:
         raise UnsupportedError(f"{origin} cannot be loaded: {error.message}", hint=error.hint) from None
+    except (TypeError, UnicodeDecodeError):
+        raise InputError(f"{origin} is damaged: a name in it is not text") from None
     except ValueError as error:
         raise InputError(f"{origin} cannot be loaded: {printable(str(error))}") from None
-    except TypeError:
-        raise InputError(f"{origin} is damaged: a name in it is not text") from None
     if unknown := sorted(reader.unsupported):
         raise UnsupportedError(f"{origin} uses operators that Caulk does not support: {listed(unknown)}")
     if graph.captured:
