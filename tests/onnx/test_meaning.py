@@ -140,6 +140,17 @@ def test_a_loop_with_no_rounds_gives_empty_stacks(model_device, rounds, goes_on)
     assert [(each.dtype, each.shape) for each in results] == [(np.float16, (0, 4)), (bool, (0, 4))]
 
 
+def test_a_body_that_could_not_run_leaves_the_shape_that_the_model_declares(model_device):
+    text = """(int64 rounds, bool start, int32[N] x) => (int32[M,2] pairs) {
+        pairs = Loop(rounds, start) <body = round (int64 i, bool on) => (next, pair) {
+            next = Identity(on)
+            pair = Reshape(x, two)
+        }>
+    }"""
+    feeds = {"rounds": np.array(0), "start": np.array(True), "x": np.int32([1, 2, 3])}
+    assert_like_onnxruntime(model_device, model(text, two=np.int64([2])), feeds)
+
+
 def test_a_scan_of_nothing_gives_an_empty_stack(model_device):
     text = """(int32[2] start, int32[2,N] x) => (total, totals) {
         total, totals = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1],

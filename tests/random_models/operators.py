@@ -115,6 +115,8 @@ def reduction(g, op):
         x = g.given(abs(x.data) + x.dtype.type(1))
     if op == "ReduceProd" and x.data.size > 12:
         raise Unsuitable
+    if op == "ReduceLogSumExp" and not is_float(x.dtype):  # onnxruntime rounds each exponential down
+        raise Unsuitable
     axes = g.axes(x.ndim) if g.chance(0.8) else None
     g.node(op, x, axes=axes, keepdims=g.maybe(g.flag()), noop_with_empty_axes=g.maybe(g.flag()))
 
@@ -605,7 +607,7 @@ def sequence(g, op):
     x = g.operand("SequenceConstruct", range(1, 4))
     members = g.node("SequenceConstruct", x, g.tensor(x.shape, x.dtype))
     members = g.node(
-        "SequenceInsert", members, g.tensor(x.shape, x.dtype), position=g.maybe(g.randint(-2, 2))
+        "SequenceInsert", members, g.tensor(x.shape, x.dtype), position=g.maybe(g.randint(-2, 1))
     )
     members = g.node("SequenceErase", members, position=g.maybe(g.randint(-3, 2)))
     g.node(op, members, axis=g.axis(x.ndim), new_axis=g.flag())

@@ -70,12 +70,16 @@ class Reader:
     def graph(self, proto: onnx.GraphProto, scope: Scope) -> Graph:
         constants = {each.name: self._tensors.dense(each) for each in proto.initializer}
         constants |= {each.values.name: self._tensors.sparse(each) for each in proto.sparse_initializer}
+        nodes = [self._node(each, scope) for each in proto.node]
+        declared = {each.name: each.type for each in (*proto.value_info, *proto.output)}
+        for node in (each for each in nodes if each.subgraphs):
+            node.output_types = [_detached(declared.get(name, onnx.TypeProto())) for name in node.outputs]
         return Graph(
             [each.name for each in proto.input],
             [each.name for each in proto.output],
             {name: from_host(data) for name, data in constants.items()},
-            in_running_order([self._node(each, scope) for each in proto.node]),
-            [onnx.TypeProto.FromString(each.type.SerializeToString()) for each in proto.output],
+            in_running_order(nodes),
+            [_detached(each.type) for each in proto.output],
             [len(each.type.tensor_type.shape.dim) for each in proto.input],
         )
 
@@ -132,6 +136,11 @@ class Reader:
         if (key := argument.key) not in self._values:
             self._values[key] = converted(helper.get_attribute_value(argument.proto)), argument
         return self._values[key][0]
+
+
+def _detached(declared: onnx.TypeProto) -> onnx.TypeProto:
+    """A part of a message would keep the whole file in memory."""
+    return onnx.TypeProto.FromString(declared.SerializeToString())
 
 
 def _renamed(attribute: AttributeProto, name: str) -> AttributeProto:

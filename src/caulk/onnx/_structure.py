@@ -20,6 +20,7 @@ class Node:
     inputs: list[str]
     outputs: list[str]
     attributes: dict[str, Any] = field(default_factory=dict)
+    output_types: Sequence[Any] = ()  # as its graph declares them, if it has subgraphs
 
     @property
     def subgraphs(self) -> list["Graph"]:

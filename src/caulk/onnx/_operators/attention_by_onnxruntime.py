@@ -265,7 +265,7 @@ def grouped_attention(
             raise ValueError("the bias has fewer columns than the total length")
         bias = _by_key(call, bias, total)
         seen, bias = [each[:, :, : bias.shape[-1]] for each in seen], bias[..., : seen[0].shape[2]]
-    if local_window_size > 0:
+    if local_window_size >= 0:
         room = seen[0].shape[2]
 
         def window() -> Tensor:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import count
-from typing import Any
 
 import numpy as np
+from onnx import TypeProto
 
 from caulk._errors import UnsupportedError
 from caulk._graph import ops, scans
@@ -30,20 +30,32 @@ def _stacks(
     if all(collected):
         return [stack(call, pieces, axis) for pieces, axis in zip(collected, axes, strict=True)]
     examples = call.trace.rehearse(body, first) or [None] * len(body.outputs)
-    outputs = list(zip(body.outputs, body.output_types, examples, strict=True))[-len(axes) :]
-    return [_empty_stack(*output, axis) for output, axis in zip(outputs, axes, strict=True)]
+    has_batch = call.node.op == "Scan" and call.node.opset < 9
+    outer = {} if has_batch else dict(enumerate(call.node.output_types, -len(call.node.outputs)))
+    return [
+        _empty_stack(examples[at], body.output_types[at], outer.get(at, TypeProto()), axis)
+        for at, axis in enumerate(axes, -len(axes))
+    ]
 
 
-def _empty_stack(name: str, declared: Any, example: Value, axis: int) -> Value:
-    tensor = declared.tensor_type
-    sizes = [each.dim_value for each in tensor.shape.dim]  # 0 where it is free
+def _sizes(declared: TypeProto) -> list[int]:
+    return [max(each.dim_value, 0) for each in declared.tensor_type.shape.dim]  # 0 where it is free
+
+
+def _empty_stack(example: Value, piece: TypeProto, whole: TypeProto, axis: int) -> Value:
+    """A size that the model declares, for a piece or else for the whole, overrules the example's."""
+    sizes = _sizes(piece)
+    if not sizes and (sizes := _sizes(whole)):
+        del sizes[as_axis(axis, len(sizes))]
     if example is not None:
-        is_alike = len(sizes) == len(example.shape)
+        dtype, is_alike = example.dtype, len(sizes) == len(example.shape)
         sizes = [sizes[at] or n if is_alike else n for at, n in enumerate(example.shape)]
-    elif not tensor.elem_type:
-        raise UnsupportedError(f"it runs no rounds, and its body does not declare the type of {name!r}")
+    elif code := piece.tensor_type.elem_type or whole.tensor_type.elem_type:
+        dtype = element_dtype(code)
+    else:
+        raise UnsupportedError("it runs no rounds, and the model does not declare the type of a scan output")
     sizes.insert(as_axis(axis, len(sizes) + 1), 0)
-    return from_host(np.zeros(sizes, element_dtype(tensor.elem_type) if example is None else example.dtype))
+    return from_host(np.zeros(sizes, dtype))
 
 
 @operator("Loop")
