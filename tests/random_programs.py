@@ -42,7 +42,7 @@ ARGUMENTS = [
 def random_step(choose, count, is_linear):
     """A function of a namespace and of the `count` values so far. It writes, or gives another value."""
     a, b = (choose.randrange(count) if choose.random() < 0.6 else count - 1 for _ in range(2))
-    view, at = choose.choice(VIEWS), np.int32(choose.choice([[-2], [0], [1, 0], [-1, 0]]))
+    view, at = choose.choice(VIEWS), np.int32(choose.choice([[-2], [0], [1, 0], [-1, -2]]))
 
     def assign(xp, v):
         v[a][...] = -v[b] if is_linear else v[b]  # `_written_by` cannot see an element assigned to itself
