@@ -12,12 +12,31 @@ import caulk as ck
 from caulk._bench import decode
 from caulk._bench.llama import Llama
 from caulk.onnx import Generator
+from caulk.onnx._generation.conventions import Conventions
 from caulk.onnx._generation.sampling import Sampler, Sampling, Texts
+from caulk.onnx._sources import ModelSource
 from caulk.onnx._text import TextStream, Tokenizer
 
 
 def tokens_of(text):
     return [WORDS.index(word) for word in text.split()]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_settings_as_windows_saves_them(tmp_path, encoding):
+    (tmp_path / "model.onnx").touch()
+    (tmp_path / "config.json").write_text('{\n"n_ctx": 77\n}', encoding, newline="\r\n")
+    (tmp_path / "chat_template.jinja").write_text(
+        "é\n{{ messages[0].content }}\n", "utf-8-sig", newline="\r\n"
+    )
+    conventions = Conventions(ModelSource(str(tmp_path)))
+    assert (conventions.context, conventions.as_chat([{"content": "a"}])) == (77, "é\na")
+
+
+@pytest.mark.parametrize("setting", [{"max_position_embeddings": "64"}, {"eos_token_id": [2, "3"]}], ids=str)
+def test_a_setting_of_the_wrong_type_is_not_passed_over(tmp_path, model_device, setting):
+    with pytest.raises(ck.CaulkError, match=f"{next(iter(setting))}.* must be an integer"):
+        Generator(write_decoder(tmp_path, "concat", **setting), model_device)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -115,6 +115,12 @@ def sparse(dims):
             with_nodes(in_a_row(["F0"], "local"), [in_a_row(["F1"], "local"), in_a_row(["F0"], "local")]),
             "itself",
         ),
+        (
+            with_nodes(in_a_row(["F0"], "local"), [[helper.make_node("Neg", ["z"], ["y"])]]),
+            "gives 'z' a value",
+        ),
+        (with_nodes(in_a_row(["Neg"]) + in_a_row(["Abs"])), "'y' is given a value twice"),
+        (with_nodes([helper.make_node("Concat", ["x"], ["y"], axis="0")]), "axis .* must be INT"),
         (declaring([1 << 20, 1 << 20]), "bytes in a stored tensor"),
         (declaring([1] * 65), "64 axes"),
         (declaring([-1]), "negative size"),

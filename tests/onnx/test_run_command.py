@@ -108,6 +108,20 @@ def test_numbers_the_members_of_a_sequence(run):
     assert {name: value.tolist() for name, value in np.load("out.npz").items()} == {"s.0": [1], "s.1": [2]}
 
 
+def test_saves_narrow_types_as_numbers(run):
+    text = "() => (a, b, c) { a = Cast<to=16>(w)  b = Cast<to=19>(w)  c = Cast<to=22>(w) }"
+    onnx.save(model(text, w=np.float32([3, -6])), "m.onnx")
+    assert run("m.onnx", "--output", "out.npz")[0] == 0
+    saved = [(each.dtype, each.tolist()) for each in np.load("out.npz").values()]
+    assert saved == [(np.float32, [3, -6]), (np.float32, [3, -6]), (np.int8, [3, -6])]
+
+
+def test_an_input_of_no_declared_type_must_hold_real_numbers(run):
+    onnx.save(model("(x) => (y) { y = Identity(x) }"), "m.onnx")
+    np.save("x.npy", [1j])
+    assert "'x' holds complex128" in run("m.onnx", "--input", "x=x.npy")[2]
+
+
 def save_with_outputs(names):
     """The output at each position holds that position."""
     proto = model("() => () {}", **{f"w{at}": np.float32([-at]) for at in range(len(names))})

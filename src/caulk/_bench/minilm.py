@@ -26,8 +26,8 @@ def measure(device: Device, model: str) -> Iterator[Measurement]:
             "attention_mask": np.ones((batch, _LENGTH), np.int64),
             "token_type_ids": np.zeros((batch, _LENGTH), np.int64),
         }
-        name, (expected,) = f"MiniLM {batch}×{_LENGTH}", reference.run(None, feeds)
-        check(name, session.run(None, feeds)[0], expected, 1e-5)
+        name, result = f"MiniLM {batch}×{_LENGTH}", session.run(None, feeds)[0]  # which checks the inputs
+        check(name, result, reference.run(None, feeds)[0], 1e-5)
         peers = _pytorch(torch, feeds) or {"onnxruntime on the CPU": partial(reference.run, None, feeds)}
         clocks = [host_clock(partial(session.run, None, feeds)), *map(host_clock, peers.values())]
         seconds, *others = compare(*(clocks if is_large else map(after_rest, clocks)))

@@ -43,8 +43,15 @@ def write_npz(path: Path, arrays: Mapping[str, NDArray[Any]]) -> dict[str, str]:
     with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, value in arrays.items():
             with archive.open(keys[name] + _SUFFIX, "w", force_zip64=True) as stream:
-                np.lib.format.write_array(stream, value)
+                np.lib.format.write_array(stream, _storable(value))
     return keys
+
+
+def _storable(array: NDArray[Any]) -> NDArray[Any]:
+    """The format cannot name bfloat16 or a narrower type. These hold every value of one."""
+    if issubclass(array.dtype.type, np.number | np.bool_):
+        return array
+    return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
 
 
 def unused(name: str, taken: Container[str]) -> str:

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from caulk._errors import InputError, InputTypeError
+from caulk._lang.dtypes import IR_TYPES
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.printable import listed
 from caulk.onnx._io_binding import as_feed
 from caulk.onnx._model import Model, NodeArg
-from caulk.onnx._values import Host, Value, from_host
+from caulk.onnx._values import Host, Value, from_host, is_coded
 
 
 def checked_feeds(model: Model, device: Device, given: Mapping[str, Any]) -> dict[str, Value]:
@@ -52,6 +53,8 @@ def _checked_tensor(declared: NodeArg, device: Device, value: Any) -> Value:
         value = value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
     if declared._dtype is not None and value.dtype != declared._dtype:
         raise InputTypeError(f"the input {name!r} must be {declared._dtype}, not {value.dtype}")
+    if declared._dtype is None and value.dtype not in IR_TYPES and not is_coded(value.dtype):
+        raise InputTypeError(f"the input {name!r} holds {value.dtype}, which Caulk does not support")
     if declared._has_rank and not declared._is_sequence:
         _check_shape(declared, list(value.shape))
     return value if isinstance(value, Array) else from_host(value)

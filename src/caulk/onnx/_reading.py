@@ -21,6 +21,7 @@ from caulk.onnx._values import Value, from_host
 
 OLDEST_OPSET = 7
 NEWEST_KNOWN_OPSET = 29  # a later definition of an operator may mean something else
+_WIDENINGS = (AttributeProto.INT, AttributeProto.FLOAT), (AttributeProto.INTS, AttributeProto.FLOATS)
 _Attributes = Mapping[str, Argument]
 
 
@@ -102,7 +103,11 @@ class Reader:
         node = Node(op, proto.name, version, list(proto.input), list(proto.output))
         schema = _schema(proto.op_type, version, domain)
         if local := self._functions.get(callee_of(proto)):
+            if any(node.outputs[len(local.output) :]):
+                raise ValueError(f"{node} has more outputs than its function")
             body = self.body(local, node.outputs, given, scope)
+            if body.captured:
+                raise ValueError(f"nothing in the function {local.name!r} gives {body.captured[0]!r} a value")
             node.attributes = {FUNCTION: lambda inputs: body}
         elif schema and not domain and _is_outdated(schema):
             self.unsupported.add(f"{op} of opset {version} (older than {OLDEST_OPSET})")
@@ -166,6 +171,12 @@ def _check(node: Node, given: _Attributes, schema: Any) -> None:
         raise ValueError(f"{node} has the attribute {unknown[0]}, which opset {node.opset} does not define")
     if missing := [name for name, each in declared.items() if each.required and name not in given]:
         raise ValueError(f"{node} lacks the attribute {missing[0]}")
+    for name, each in given.items():
+        kind, wanted = each.proto.type, int(declared[name].type)
+        if kind != wanted and (kind, wanted) not in _WIDENINGS:
+            raise ValueError(
+                f"the attribute {name} of {node} must be {AttributeProto.AttributeType.Name(wanted)}"
+            )
     required = zip(node.inputs, schema.inputs, strict=False)
     is_omitted = any(not name and formal.option.name == "Single" for name, formal in required)
     if is_omitted or not schema.min_input <= len(node.inputs) <= schema.max_input:

@@ -1,6 +1,6 @@
 """A model's graphs as plain data."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -72,7 +72,10 @@ class Graph:
 
 def in_running_order(nodes: Sequence[Node]) -> list[Node]:
     """Files are meant to be sorted already, but onnxruntime accepts those that are not."""
-    pending = {name for node in nodes for name in node.outputs}
+    given = Counter(name for node in nodes for name in node.outputs if name)
+    if repeated := [name for name, times in given.items() if times > 1]:
+        raise ValueError(f"{repeated[0]!r} is given a value twice")
+    pending = set(given)
     ordered: list[Node] = []
     missing: dict[Node, int] = {}  # how many names each still waits for
     waiting: defaultdict[str, list[Node]] = defaultdict(list)

@@ -170,7 +170,7 @@ class Trace:
             raise InputError(f"{node}: {error.message}", hint=error.hint) from None
         except CaulkError:
             raise
-        except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
             given = ", ".join(describe(self.growth.exact(each)) for each in inputs if each is not None)
             raise InputError(f"{node} cannot take {given}: {printable(str(error))}") from error
         results = results if isinstance(results, tuple) else (results,)

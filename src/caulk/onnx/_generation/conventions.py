@@ -21,6 +21,7 @@ _CONTEXT_KEYS = (
     "max_seq_len",
     "seq_length",
 )
+_KINDS: dict[type, str] = {int: "an integer", str: "text", list: "a list", dict: "an object"}
 _SPECIAL_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 
@@ -33,7 +34,8 @@ class Conventions:
         self._generating = source.settings("generation_config.json")
 
     def _size(self, *keys: str) -> int | None:
-        return next((size for key in keys if type(size := self._model.get(key)) is int and size > 0), None)
+        sizes = (_entry(self._model, key, int, list) for key in keys)  # a list has one for each layer
+        return next((size for size in sizes if type(size) is int and size > 0), None)
 
     @property
     def context(self) -> int | None:
@@ -103,7 +105,8 @@ def _entry(settings: Mapping[str, Any], key: str, *kinds: type) -> Any:
 
 def _of_kind(value: Any, key: str, *kinds: type) -> Any:
     if not isinstance(value, kinds):
-        raise InputError(f"in the files beside the model, {key!r} cannot hold {reprlib.repr(value)}")
+        wanted = " or ".join(_KINDS[each] for each in kinds)
+        raise InputError(f"{key!r} in the model's settings must be {wanted}, not {reprlib.repr(value)}")
     return value
 
 

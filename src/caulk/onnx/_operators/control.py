@@ -1,5 +1,6 @@
 """Operators that run a graph. The host takes the branches and counts the rounds, so loops are unrolled."""
 
+import sys
 from collections.abc import Sequence
 from itertools import count
 
@@ -72,8 +73,8 @@ def loop(call: Call, most: Host | None, condition: Value, *initial: Value, body:
     for iteration in count() if most is None else range(most.item()):
         if (condition is not None or most is None) and not call.host(goes_on).item():
             break
-        if most is not None and (condition is None or not body.may_stop_loop):
-            check_unrolled(most.item() * (len(body.steps) + 1))
+        if not body.may_stop_loop or (condition is None and most is not None):
+            check_unrolled((sys.maxsize if most is None else most.item()) * (len(body.steps) + 1))
         goes_on, *results = call.trace.run(body, arguments(iteration))
         state[:] = results[: len(state)]
         for pieces, result in zip(collected, results[len(state) :], strict=True):
