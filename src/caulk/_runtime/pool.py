@@ -1,7 +1,7 @@
 """Reuses device memory. The queue is in order, so a freed block can be handed out again at once."""
 
 from collections import defaultdict
-from functools import partial
+from types import MethodType
 
 from caulk._runtime.driver import Driver, Memory
 
@@ -21,7 +21,7 @@ class Allocation:
     def __init__(self, memory: Memory, size: int, free_list: list[Memory]) -> None:
         self.memory = memory
         self.size = size
-        self.__del__ = partial(free_list.append, memory)
+        self.__del__ = MethodType(free_list.append, memory)  # like `partial`, and quicker
 
 
 class Pool:
@@ -50,7 +50,7 @@ class Pool:
 
     def withdraw(self, allocation: Allocation) -> None:
         """Keeps a block from being reused, since work outside the queue may still be running on it."""
-        allocation.__del__ = partial(self._withdrawn.append, allocation.memory)
+        allocation.__del__ = MethodType(self._withdrawn.append, allocation.memory)
 
     def _obtain(self, size: int) -> Memory:
         while self._withdrawn:

@@ -2,6 +2,7 @@
 
 import ctypes as c
 import math
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -12,17 +13,21 @@ from typing import Any
 from caulk._errors import DeviceError
 
 _GRACE_SECONDS = 2  # that an exit gives to work in flight, after Ctrl-C
+_YIELDING_SECONDS = 0.0005  # even the shortest sleep takes longer than a small kernel
 _LONGEST_SLEEP = 0.002
 
 _deadline = ContextVar("deadline", default=math.inf)
 _was_interrupted = False
 
 
-def _sleep(waited: float) -> None:
-    time.sleep(min(waited / 32, _LONGEST_SLEEP))
+def _pause(waited: float) -> None:
+    if waited < _YIELDING_SECONDS and hasattr(os, "sched_yield"):
+        os.sched_yield()
+    else:
+        time.sleep(min(waited / 32, _LONGEST_SLEEP))
 
 
-def wait_while(is_busy: Callable[[], Any], spin: float, pause: Callable[[float], Any] = _sleep) -> None:
+def wait_while(is_busy: Callable[[], Any], spin: float, pause: Callable[[float], Any] = _pause) -> None:
     """Polls for `spin` seconds, and then between short pauses, each of which is told the seconds so far."""
     global _was_interrupted
     started = time.perf_counter()

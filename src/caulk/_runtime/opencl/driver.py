@@ -32,7 +32,7 @@ _LARGEST_QUEUED_UPLOAD = 1 << 20  # a larger one waits for the device instead of
 _MOST_QUEUED_UPLOADS = 64
 _COMMANDS_A_MARKER = 1024
 _ZERO = np.zeros(1, np.uint32)
-_SPIN_SECONDS, _SPIN_SECONDS_ON_CPU = 2e-3, 1e-4  # there the driver needs the core
+_SPIN_SECONDS = 0.002
 _EXHAUSTED = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
@@ -68,7 +68,7 @@ class OpenCLDriver(Driver):
         self._transfers: deque[Any] = deque()  # events: each keeps its data, and blocks if dropped early
         self._marker: Any = None
         self._unmarked = 0
-        self._spin_seconds = _SPIN_SECONDS_ON_CPU if info.kind == "cpu" else _SPIN_SECONDS
+        self._spin_seconds = 0 if info.kind == "cpu" else _SPIN_SECONDS  # such a driver needs the core
         # Without this flag PoCL allocates at first use, and aborts if it cannot.
         self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if info.kind == "cpu" else 0)
 
