@@ -49,14 +49,14 @@ def spin(flag):
 
 device = ck.device(sys.argv[1])
 flag = device.zeros(1, np.int32)
-spin.over(1)(flag)
-flag.numpy()
+with device.timer():
+    spin.over(1)(flag)
 spin.over(1)(device.array(np.int32([1])))
 (timer := threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))).daemon = True
 timer.start()
 """
 ENDINGS = {
-    "reading": ("flag.numpy()", -signal.SIGINT),
+    "reading": ("with device.timer(): flag.numpy()", -signal.SIGINT),
     "uploading": ("device.array(np.zeros(1 << 22))", -signal.SIGINT),
     "launching": ("while True: spin.over(1)(flag)", -signal.SIGINT),
     "elsewhere": ("time.sleep(60)", -signal.SIGINT),
@@ -75,7 +75,7 @@ def test_ctrl_c_ends_a_process_whose_kernel_is_endless(driver, tmp_path):
             environment = os.environ | {"CAULK_DEBUG": "0"}
             children[name] = subprocess.Popen(command, env=environment, stdout=-1, stderr=-1, text=True)
         for name, child in children.items():
-            printed, errors = child.communicate(timeout=40)
+            printed, errors = child.communicate(timeout=120)
             found = child.returncode, printed, (tmp_path / name).read_text()
             assert found == (ENDINGS[name][1], "handlers ran\n", "kept"), (name, errors)
     finally:

@@ -38,6 +38,8 @@ class Timer:
         return self
 
     def __exit__(self, *exception: Any) -> None:
+        if exception[0] is KeyboardInterrupt:  # which must not be followed by another wait
+            return
         with self._queue.lock:
             self._seconds = self._queue.driver.elapsed(self._start, self._queue.driver.timestamp())
 

@@ -14,7 +14,7 @@ from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
 from caulk._runtime.dlpack import Foreign
 from caulk._runtime.layout import MOST_ELEMENTS, Layout, packed_strides
-from caulk._runtime.pool import Allocation
+from caulk._runtime.pool import Allocation, unpooled
 
 _ALIGNMENT = 256  # that kernels assume of a buffer
 _DEFAULT_STREAM, _NO_STREAM = 1, -1
@@ -27,7 +27,7 @@ class _Borrowed(Allocation):
 
     def __init__(self, first: int, end: int, owner: Any, returned: list[Any]) -> None:
         start = first // _ALIGNMENT * _ALIGNMENT
-        super().__init__(start, end - start, [])
+        super().__init__(unpooled(start, end - start))
         self.first = first
         # The driver lets go of the owner once the queued work is done. Were the owner an attribute, the
         # garbage collector could finalise it along with this.

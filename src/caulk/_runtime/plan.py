@@ -232,7 +232,7 @@ class Plan:
                 self._run_at_length(allocations, shifts, numbers)
             else:
                 for free, size in self._bins:
-                    allocations.append(Allocation(free.pop(), size, free) if free else queue.allocate(size))
+                    allocations.append(Allocation(free.pop()) if free else queue.allocate(size))
                 allocations += self._constants
                 for allocation in allocations:
                     memories.append(allocation.memory)

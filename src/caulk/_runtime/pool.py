@@ -1,13 +1,17 @@
 """Reuses device memory. The queue is in order, so a freed block can be handed out again at once."""
 
 from collections import defaultdict
-from types import MethodType
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 from caulk._runtime.driver import Driver, Memory
 
 _GRANULE = 256
 _LEAST_KEPT = 256 << 20
 _KEPT_WHEN_SHORT = 16 << 20
+
+Block = Sequence[Any]  # memory, its size, and the function that puts this block in its free list
 
 
 class Allocation:
@@ -17,11 +21,15 @@ class Allocation:
     """
 
     __slots__ = ("__del__", "__weakref__", "memory", "size")
+    memory: Memory
+    size: int
 
-    def __init__(self, memory: Memory, size: int, free_list: list[Memory]) -> None:
-        self.memory = memory
-        self.size = size
-        self.__del__ = MethodType(free_list.append, memory)  # like `partial`, and quicker
+    def __init__(self, block: Block) -> None:
+        self.memory, self.size, self.__del__ = block
+
+
+def unpooled(memory: Memory, size: int) -> Block:
+    return memory, size, bool
 
 
 class Pool:
@@ -29,14 +37,14 @@ class Pool:
 
     def __init__(self, driver: Driver, memory_bytes: int, largest_buffer: int) -> None:
         self._driver = driver
-        self._free: defaultdict[int, list[Memory]] = defaultdict(list)
+        self._free: defaultdict[int, list[Block]] = defaultdict(list)
         self._withdrawn: list[Memory] = []
         self.generation = 0  # counts the blocks that have gone back to the driver
         self.is_short = False  # whether the device has run out, and has not been relieved since
         self._most_kept = max(_LEAST_KEPT, memory_bytes // 16)
         self._largest = largest_buffer // _GRANULE * _GRANULE
 
-    def bin_for(self, size: int) -> tuple[list[Memory], int]:
+    def bin_for(self, size: int) -> tuple[list[Block], int]:
         """The free blocks that suit a size, and their own size."""
         step = max(_GRANULE, 1 << max(size.bit_length() - 4, 0))  # wastes at most an eighth
         rounded = max(-(-size // step), 1) * step
@@ -46,11 +54,15 @@ class Pool:
 
     def allocate(self, size: int) -> Allocation:
         free_list, rounded = self.bin_for(size)
-        return Allocation(free_list.pop() if free_list else self._obtain(rounded), rounded, free_list)
+        if free_list:
+            return Allocation(free_list.pop())
+        block = [self._obtain(rounded), rounded]
+        block.append(partial(free_list.append, block))
+        return Allocation(block)
 
     def withdraw(self, allocation: Allocation) -> None:
         """Keeps a block from being reused, since work outside the queue may still be running on it."""
-        allocation.__del__ = MethodType(self._withdrawn.append, allocation.memory)
+        allocation.__del__ = partial(self._withdrawn.append, allocation.memory)
 
     def _obtain(self, size: int) -> Memory:
         while self._withdrawn:
@@ -74,7 +86,7 @@ class Pool:
         self._driver.synchronize()
         for blocks in self._free.values():
             while blocks:
-                self._give_back(blocks.pop())
+                self._give_back(blocks.pop()[0])
 
     def _give_back(self, memory: Memory) -> None:
         self.generation += 1

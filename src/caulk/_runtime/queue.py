@@ -16,13 +16,12 @@ from caulk._runtime.driver import (
     Command,
     DeviceInfo,
     Executable,
-    Memory,
     OutOfMemoryError,
     Program,
     Replay,
 )
 from caulk._runtime.faults import FaultCell
-from caulk._runtime.pool import Allocation, Pool
+from caulk._runtime.pool import Allocation, Block, Pool, unpooled
 from caulk._runtime.recording import Capture, Recording, Slot, Step, resolved
 from caulk._runtime.scratch import Scratch
 
@@ -46,8 +45,12 @@ class _ForkedLock:
 class _Unpooled(Pool):
     """For the `check` device, which must know that new memory holds nothing."""
 
-    def bin_for(self, size: int) -> tuple[list[Memory], int]:
+    def bin_for(self, size: int) -> tuple[list[Block], int]:
         return [], max(-(-size // 16), 1) * 16
+
+    def allocate(self, size: int) -> Allocation:
+        size = self.bin_for(size)[1]
+        return Allocation(unpooled(self._driver.allocate(size), size))
 
 
 class _PerThread(threading.local):
@@ -106,7 +109,7 @@ class Queue:
             self._pool.is_short = True
             raise
 
-    def bin_for(self, size: int) -> tuple[list[Memory], int]:
+    def bin_for(self, size: int) -> tuple[list[Block], int]:
         """The pool's free blocks that suit a size, and their own size."""
         with self.lock:
             return self._pool.bin_for(size)
