@@ -57,7 +57,7 @@ class Case(random.Random):
         self.numbers = np.random.default_rng(seed)
         self.opset = self.choice(OPSETS)
         self.nodes, self.feeds, self.constants, self.outputs = [], {}, {}, []
-        self.previous, self.is_last = None, False
+        self.previous, self.is_last, self.trusts_reference = None, False, True
         self.magnitude, self.is_pointwise, self.slack = 1.0, False, 0
         self._count = 0
 
@@ -180,6 +180,9 @@ class Case(random.Random):
         self.nodes.append(helper.make_node(op, names, self.outputs, domain=domain, **attributes))
         return self.outputs[0]
 
+    def runs_on_onnxruntime(self):
+        return any(name.startswith("onnxruntime") for name in answers(self.model(), self.feeds))
+
     def add_step(self):
         function, op, is_smooth, self.is_pointwise = self.choice(RECIPES)
         if self.previous is not None and is_float(self.previous.dtype) and not is_smooth:
@@ -188,7 +191,7 @@ class Case(random.Random):
         if self.previous is not None and not any(self.previous.name in each.input for each in self.nodes):
             raise Unsuitable
         found = answers(self.model(), self.feeds)
-        if not found:
+        if not found or not (self.trusts_reference or self.runs_on_onnxruntime()):
             raise Unsuitable
         result = next(iter(found.values()))[0]
         if not self.is_last:
@@ -207,13 +210,14 @@ def drawn(seed):
     failures = 0
     while steps:
         case.is_last, case.slack = steps == 1, 0
-        before = case.nodes[:], dict(case.feeds), dict(case.constants)
+        before = case.nodes[:], dict(case.feeds), dict(case.constants), case.trusts_reference
         try:
             case.add_step()
             steps -= 1
         except Unsuitable:
-            case.nodes, case.feeds, case.constants = before
+            case.nodes, case.feeds, case.constants, case.trusts_reference = before
             failures += 1
             if failures % 100 == 0:
                 case.nodes, case.feeds, case.constants, case.previous = [], {}, {}, None
+                case.trusts_reference = True
     return case

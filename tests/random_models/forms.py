@@ -6,7 +6,7 @@ import numpy as np
 from onnx import helper
 
 from .building import Unsuitable, code_of, recipe
-from .judging import answers, is_float
+from .judging import is_float
 
 
 def _real(g, ranks, kinds="", least=1):
@@ -132,7 +132,7 @@ def loop(g, op):
     body = _body(g, [(np.int64, counter), (bool, counter), (x.dtype, x.shape)], step)
     controls = g.given(np.full(counter, rounds)), g.given(np.full(counter, True))
     g.node(op, *controls, x, outputs=2, body=body)
-    if "onnxruntime" not in answers(g.model(), g.feeds):  # the reference stacks scan outputs wrongly
+    if not g.runs_on_onnxruntime():  # the reference stacks scan outputs wrongly
         g.outputs.pop()
 
 

@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 _TOLERANCES = {"float64": 1e-7, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
 _OTHER_FLOATS = TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE
+onnxruntime.set_default_logger_severity(4)
 
 
 def is_float(dtype):

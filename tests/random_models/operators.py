@@ -117,6 +117,8 @@ def reduction(g, op):
         raise Unsuitable
     if op == "ReduceLogSumExp" and not is_float(x.dtype):  # onnxruntime rounds each exponential down
         raise Unsuitable
+    if x.dtype == np.uint32:
+        g.trusts_reference = False  # it widens some results
     axes = g.axes(x.ndim) if g.chance(0.8) else None
     g.node(op, x, axes=axes, keepdims=g.maybe(g.flag()), noop_with_empty_axes=g.maybe(g.flag()))
 
@@ -249,6 +251,8 @@ def convolution(g, op):
     g.node(
         op, x, weights, g.tensor([groups * each], x.dtype) if g.chance() else None, group=groups, **settings
     )
+    if op == "ConvTranspose" and groups > 1:
+        g.trusts_reference = False  # it gives every group the first one's bias
 
 
 @recipe("AveragePool LpPool GlobalAveragePool GlobalMaxPool GlobalLpPool", smooth=True)
@@ -257,6 +261,8 @@ def pool(g, op):
     x = g.operand(op, range(3, 6), "far wide tied")
     settings = _windows(g, x) | {"count_include_pad": g.flag(), "p": g.maybe(g.randint(1, 3))}
     g.node(op, x, outputs=1 + (op == "MaxPool" and g.chance()), storage_order=g.flag(), **settings)
+    if len(g.outputs) > 1:
+        g.trusts_reference = False  # its indexes may start again in each channel
 
 
 @recipe("Resize Resize Resize", smooth=True)
@@ -338,6 +344,8 @@ def recurrent(g, op):
         direction=direction,
         **settings,
     )
+    if any(settings.get(name) for name in ("clip", "input_forget", "sequence_lens")):
+        g.trusts_reference = False  # it ignores those
 
 
 @recipe("Attention Attention Attention")
@@ -490,6 +498,8 @@ def slice_(g, op):
     axes = g.axes(x.ndim)
     starts, ends = ([g.choice([g.randint(-6, 6), 0, 2**62, -(2**62)]) for _ in axes] for _ in range(2))
     g.node(op, x, starts=starts, ends=ends, axes=axes, steps=g.maybe(g.choices([1, 2, -1, -3], k=len(axes))))
+    if any(start < -x.shape[at] for start, at in zip(starts, axes, strict=True)):
+        g.trusts_reference = False  # going down, it does not clamp such a start
 
 
 @recipe("Concat", smooth=True)

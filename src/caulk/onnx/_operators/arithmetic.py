@@ -50,7 +50,8 @@ def direct(call: Call, *inputs: Value) -> Value:
 
 @operator("Erf")
 def error_function(call: Call, x: Tensor) -> Tensor:
-    return ops.astype(ops.apply("erf", x), x.dtype)
+    real = x if dtypes.is_float(x.dtype) else ops.astype(x, dtypes.FLOAT32)  # older opsets allow integers
+    return ops.astype(ops.apply("erf", real), x.dtype)
 
 
 @operator(*_VARIADIC)
