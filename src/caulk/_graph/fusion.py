@@ -9,7 +9,6 @@ A chain too long for one kernel is cut where it starts to repeat itself, so that
 """
 
 from collections import defaultdict
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -101,7 +100,7 @@ def _are_alike(a: Tensor, b: Tensor, depth: int = _DEPTH_OF_LIKENESS) -> bool:
     return depth == 1 or a is b or all(_are_alike(x.base, y.base, depth - 1) for x, y in pairs)
 
 
-def _operation(node: Tensor) -> Hashable:
+def _operation(node: Tensor) -> tuple[object, ...]:
     function = node.function if isinstance(node, Map) else node.combine if isinstance(node, Reduce) else None
     return type(node), function, node.shape, node.dtype, len(node.inputs)
 

@@ -145,7 +145,9 @@ class Reader:
 
 def _detached(declared: onnx.TypeProto) -> onnx.TypeProto:
     """A part of a message would keep the whole file in memory."""
-    return onnx.TypeProto.FromString(declared.SerializeToString())
+    copy = onnx.TypeProto()
+    copy.CopyFrom(declared)
+    return copy
 
 
 def _renamed(attribute: AttributeProto, name: str) -> AttributeProto:
