@@ -13,6 +13,7 @@ from caulk._lower.algebra import Algebra, is_algebra
 from caulk._lower.atomics import AtomicLowering, lacks_atomic
 from caulk._lower.bypasses import Bypasses, crowded_branches
 from caulk._lower.corrections import Corrections, needs_correction
+from caulk._lower.early_exits import EarlyExits, crowded_regions
 from caulk._lower.float64 import Float64Lowering
 from caulk._lower.group_totals import GroupTotals, buffers_to_total
 from caulk._lower.halves import HalfLowering, HalfRounding, may_truncate
@@ -120,6 +121,12 @@ class Lowering:
 def lower_kernel(module: Module, target: Target) -> Lowering:
     """Lowers what the Python front end made."""
     lowering = Lowering(module, target)
+    if (
+        target.language == "spirv"
+        and not target.interpreted
+        and (regions := crowded_regions(module.entry_points[0].function))
+    ):
+        lowering._apply(EarlyExits(regions))
     if rounded := {
         scalar_of(each.type) for each in lowering.contents.instructions if may_truncate(each, target)
     }:
