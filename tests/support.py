@@ -1,7 +1,10 @@
 """Finds the drivers and tools that the tests use."""
 
 import functools
+import hashlib
 import importlib.util
+import linecache
+import math
 import os
 import shutil
 import subprocess
@@ -57,6 +60,16 @@ def require_device(spec):
     except DeviceError:
         require(False, f"no {spec} device is installed; tools/drivers/setup provides it")
     return spec
+
+
+def define(source, **names):
+    """Runs generated Python so that kernels can read its source, and gives its names."""
+    import caulk
+
+    filename = f"<generated {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    exec(compile(source, filename, "exec"), names := {"ck": caulk, "math": math, **names})
+    return names
 
 
 def run_tool(*command, **options):

@@ -168,6 +168,22 @@ def test_cooperative_matrices_compile_for_a_radeon(tmp_path):
     support.vendor_compile("rx7900", path)
 
 
+@pytest.mark.parametrize(
+    ("size", "group"), [((2, 2), (1, 32)), ((2, 40), (1, 32)), ((2, 2), None), ((16, 4), None)]
+)
+def test_a_size_that_counts_groups_is_refused(size, group):
+    a, out = np.ones((32, 32), ck.float32), np.zeros((32, 32), ck.float32)
+    with pytest.raises(ValueError, match="counts items, not groups"):
+        product.over(size, group, "check")(a, a, out)
+    assert not out.any()
+
+
+def test_one_group_may_be_given_as_one_item():
+    a, out = np.ones((4, 4), ck.float32), np.zeros((4, 4), ck.float32)
+    product.over((1, 1), device="check")(a, a, out, (4, 4, 4))
+    np.testing.assert_array_equal(out, a @ a)
+
+
 @ck.kernel
 def misuse(a, case: ck.Const):
     tile, half = ck.load_tile(a, (0, 0), (4, 8)), ck.zero_tile((8, 8), ck.float16)

@@ -1,12 +1,11 @@
 """Makes the kernel for a seed, runs it, and compares."""
 
-import linecache
-import math
 from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 from emulation_checks import flushes_float64
+from support import define
 
 import caulk as ck
 from random_kernels import meaning
@@ -57,10 +56,7 @@ def _make_case(seed):
 
 
 def _kernel(seed, source):
-    filename, names = "<random kernel>", {"ck": ck, "math": math, "choose": choose}
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    exec(compile(source, filename, "exec"), names)
-    return ck.kernel(names[f"random_{seed}"])
+    return ck.kernel(define(source, choose=choose)[f"random_{seed}"])
 
 
 def _agree(got, expected, tolerance):

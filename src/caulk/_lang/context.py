@@ -54,6 +54,7 @@ class Context:
         self.captures = kernel.captures if kernel else Captures()
         self.inference = inference
         self.path: list[Hashable] = []  # the syntax being visited, from the kernel's statement inwards
+        self.loop_kinds: dict[Hashable, dict[str, Any]] = {}  # what each inner loop's names settled on
         self.depth = 0  # of inlined calls
         self.in_library = True  # whether the statement being translated is Caulk's own
         self.has_host = kernel is not None

@@ -17,7 +17,7 @@ from caulk._lang.context import Context
 from caulk._lang.convert import as_number, truth
 from caulk._lang.dtypes import BOOL
 from caulk._lang.enclosed import MISSING
-from caulk._lang.flow import Flow, Names
+from caulk._lang.flow import Case, Flow, Names
 from caulk._lang.nesting import DEEPEST_SYNTAX, too_deep
 from caulk._lang.source import Source
 from caulk._lang.tiles import arithmetic as tiles
@@ -81,9 +81,10 @@ class Expressions(Flow, ABC):
     @abstractmethod
     def assign(self, target: ast.expr, value: Any) -> None: ...
 
-    def visit(self, node: ast.expr | ast.stmt) -> Any:
+    def visit(self, node: ast.expr | ast.stmt, *, as_condition: bool = False) -> Any:
         """Errors point at the innermost node that is the user's."""
         path = self.context.path
+        outer = len(path)
         path.append(node)
         try:
             if len(path) > DEEPEST_SYNTAX:
@@ -91,13 +92,13 @@ class Expressions(Flow, ABC):
             method = getattr(self, "on_" + type(node).__name__, None)
             if method is None:
                 raise self.unsupported(node)
-            return method(node)
+            return truth(self.context, method(node)) if as_condition else method(node)
         except CaulkError as error:
             if error.location is None and not self.source.is_library:
                 error.location = self.source.location(node)
             raise
         finally:
-            path.pop()
+            del path[outer:]
 
     def unsupported(self, node: ast.AST) -> CompileError:
         message, hint = syntax.unsupported(node)
@@ -159,9 +160,11 @@ class Expressions(Flow, ABC):
                 found.append(self.visit(node.elt))
                 return
             for item in self.items(self.visit(clauses[0].iter)):
+                self.context.path.append(len(found))
                 self.assign(clauses[0].target, item)
                 if all(self.condition(test) is True for test in clauses[0].ifs):
                     expand(clauses[1:])
+                self.context.path.pop()
 
         self.names = dict(outer)
         expand(node.generators)
@@ -269,27 +272,34 @@ class Expressions(Flow, ABC):
         """Evaluates only the alternative that the condition picks."""
         if isinstance(condition, bool):
             return yes() if condition else no()
+        self.branch(condition, partial(self._keep, yes), partial(self._keep, no))
+        return self._kept()
 
-        def keep(alternative: Callable[..., Any]) -> None:
-            value = alternative()
-            self.scope[_CHOSEN] = value
+    def _keep(self, alternative: Callable[..., Any], *arguments: Any) -> None:
+        value = alternative(*arguments)
+        self.scope[_CHOSEN] = value
 
-        self.branch(condition, lambda: keep(yes), lambda: keep(no))
+    def _kept(self) -> Any:
         chosen = self.scope.pop(_CHOSEN)
         if isinstance(chosen, Unusable):
             raise chosen.error("this value")
         return chosen
 
-    def on_IfExp(self, node: ast.IfExp) -> Any:
-        return self.choose(
-            self.condition(node.test),
-            lambda: self._assuming(node.test, True, lambda: self.visit(node.body)),
-            lambda: self._assuming(node.test, False, lambda: self.visit(node.orelse)),
-        )
+    def case(self, test: ast.expr, then: Callable[[], None]) -> Case:
+        def taken() -> None:
+            self.assume(test, True)
+            then()
 
-    def _assuming(self, test: ast.expr, outcome: bool, then: Callable[[], Any]) -> Any:
-        self.assume(test, outcome)
-        return then()
+        return Case(partial(self.condition, test), taken, partial(self.assume, test, False), test)
+
+    def on_IfExp(self, node: ast.IfExp) -> Any:
+        cases = []
+        rest: ast.expr = node
+        while isinstance(rest, ast.IfExp):
+            cases.append(self.case(rest.test, partial(self._keep, self.visit, rest.body)))
+            rest = rest.orelse
+        self.first_of(cases, partial(self._keep, self.visit, rest))
+        return self._kept()
 
     def on_BoolOp(self, node: ast.BoolOp) -> Any:
         return self._short_circuit(node.values, isinstance(node.op, ast.And), self.visit)
@@ -297,23 +307,28 @@ class Expressions(Flow, ABC):
     def _short_circuit(
         self, operands: list[ast.expr], is_and: bool, evaluate: Callable[[ast.expr], Any]
     ) -> Any:
-        for at, operand in enumerate(operands, 1):
-            first = evaluate(operand)
-            if at == len(operands) or (holds := truth(self.context, first)) is (not is_and):
-                return first
-            if not isinstance(holds, bool):
-                break
-            self.assume(operand, is_and)
+        values = {}
 
-        def rest() -> Any:
-            self.assume(operand, is_and)
-            return self._short_circuit(operands[at:], is_and, evaluate)
+        def test(operand: ast.expr) -> bool | Value:
+            values[operand] = evaluate(operand)
+            return truth(self.context, values[operand])
 
-        return self.choose(holds, *((rest, lambda: first) if is_and else (lambda: first, rest)))
+        cases = [
+            Case(
+                partial(test, each),
+                partial(self._keep, values.get, each),
+                partial(self.assume, each, is_and),
+                each,
+                not is_and,
+            )
+            for each in operands[:-1]
+        ]
+        self.first_of(cases, partial(self._keep, evaluate, operands[-1]))
+        return self._kept()
 
     def condition(self, node: ast.expr) -> bool | Value:
         if not isinstance(node, ast.BoolOp):
-            return truth(self.context, self.visit(node))
+            return self.visit(node, as_condition=True)  # type: ignore[no-any-return]
 
         def as_bool(operand: ast.expr) -> Any:
             found = self.condition(operand)

@@ -1,6 +1,8 @@
 """Run-time control flow: builds branches and loops, and carries Python's names through them."""
 
-from collections.abc import Callable, Iterable
+import ast
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -10,7 +12,7 @@ from caulk._ir.builder import local_variable
 from caulk._ir.nodes import FALSE, TRUE, Block, If, Instruction, Loop, Value
 from caulk._ir.opcodes import CHEAP
 from caulk._ir.types import BOOL
-from caulk._lang import merge
+from caulk._lang import merge, syntax
 from caulk._lang.context import Context
 from caulk._lang.merge import UNASSIGNED, FixedKind, Kind, Slot, TupleKind
 from caulk._lang.nesting import DEEPEST_BRANCH, too_deep
@@ -18,6 +20,7 @@ from caulk._lang.values import Fragment, Host, Unusable, WeakInt, is_weak_float
 
 Names = dict[str, Any]
 RESULT = "<result>"
+_MOST_NESTED_CASES = 16  # of one chain; the rest follow each other, so that its length is no depth
 _MOST_SPECULATED = 12  # instructions in both arms of a branch that becomes selects
 
 
@@ -27,6 +30,16 @@ class Edge(NamedTuple):
     block: Block
     names: Names
     jumps: bool = True
+
+
+class Case(NamedTuple):
+    """A link in a chain such as if/elif. `passed` runs where it is not taken, and emits nothing."""
+
+    test: Callable[[], bool | Value]
+    taken: Callable[[], None]
+    passed: Callable[[], None]
+    syntax: ast.expr  # of the test
+    outcome: bool = True  # on which it is taken
 
 
 @dataclass
@@ -82,17 +95,70 @@ class Flow:
             self._meet([Edge(then, yes, False), Edge(otherwise, no, False)], before)
         return None
 
+    def first_of(self, cases: Sequence[Case], otherwise: Callable[[], None], nested: int = 0) -> None:
+        """Runs the first case whose test holds."""
+        if (
+            nested >= _MOST_NESTED_CASES
+            and cases
+            and not any(syntax.assigned_names(each.syntax) for each in cases)
+        ):
+            return self._in_sequence([*cases, Case(lambda: True, otherwise, lambda: None, cases[0].syntax)])
+        for count, case in enumerate(cases, 1):
+            if (condition := case.test()) is not (not case.outcome):
+                rest = partial(self._after, case, cases[count:], otherwise, nested + 1)
+                return self.branch(condition, *((case.taken, rest) if case.outcome else (rest, case.taken)))
+            case.passed()
+        return otherwise()
+
+    def _after(self, failed: Case, *rest: Any) -> None:
+        failed.passed()
+        self.first_of(*rest)
+
+    def _in_sequence(self, cases: list[Case]) -> None:
+        """Each test runs if a flag says that none has held yet."""
+        self._check_nesting()
+        builder, before, edges = self.builder, self.scope, []
+        is_pending, names = local_variable(BOOL, "pending"), before
+        builder.store(is_pending, TRUE)
+        for case in cases:
+            with builder.when(builder.load(is_pending)):
+                self.names = dict(names)
+                condition = case.test()
+                if not case.outcome:
+                    condition = (
+                        not condition
+                        if isinstance(condition, bool)
+                        else builder.apply("LogicalNot", condition)
+                    )
+                if condition is not False:
+                    with nullcontext() if condition is True else builder.when(condition):
+                        builder.store(is_pending, FALSE)
+                        case.taken()
+                        edges += [] if self.names is None else [Edge(builder.block, self.names, False)]
+            if condition is True:
+                break
+            self.names = names = dict(names)
+            case.passed()
+        self._meet(edges, before)
+        if self.names is None:
+            builder.effect("Unreachable")
+
     def jump(self, op: str) -> None:
         """`op` is "Break" or "Continue"."""
         edges = self._loops[-1]
         self._leave(op, edges.breaks if op == "Break" else edges.continues, self.scope)
 
-    def loop(self, assigned: Iterable[str], body: Callable[[], None], *, runs_once: bool = False) -> None:
+    def loop(self, node: ast.stmt, body: Callable[[], None], *, runs_once: bool = False) -> None:
         """`body` begins with the exit test. With `runs_once`, names first assigned in it outlive it."""
         self._check_nesting()
         before, returns_before = self.scope, len(self._returns)
+        assigned = syntax.assigned_names(node)
         uses, uses_before = self.context.inference.uses, len(self.context.inference.uses)
         kinds = {name: self._joined([before[name]]) for name in sorted(assigned) if name in before}
+        # An outer loop builds this one several times. Starting afresh at each would take exponential time.
+        mentioned = sorted(syntax.mentioned_names(node) & before.keys())
+        occasion = *self.context.path, *[(name, merge.outline(before[name])) for name in mentioned]
+        kinds |= self.context.loop_kinds.get(occasion, {})
         while True:  # until the kinds at the end of the body are those assumed at its start
             slots = {name: Slot(self.context, name, kind) for name, kind in kinds.items()}
             self._loops.append(edges := _LoopEdges())
@@ -110,6 +176,9 @@ class Flow:
                 break
             kinds = settled
             del self._returns[returns_before:], uses[uses_before:]
+        self.context.loop_kinds[occasion] = {
+            name: kind for name, kind in kinds.items() if not merge.has_fixed(kind)
+        }
         if runs_once and edges.continues:
             self._carry_out([name for name in sorted(assigned) if name not in before], edges)
         if isinstance(block[-1], Instruction) and block[-1].op == "Continue":

@@ -92,6 +92,9 @@ class FixedKind:
             return False
         return is_same(self.value, other.value) or type(self.value) is type(other.value) is Unusable
 
+    def __hash__(self) -> int:
+        return hash(type(self.value))
+
 
 Kind = Any  # one of the above
 
@@ -148,6 +151,27 @@ def kind_of(context: Context, value: Any) -> Kind:
     return IntKind(
         *weak_ops.range_of(context, value), yields=True
     )  # and `flatten` checks what the host knows
+
+
+def outline(value: Any) -> Hashable:
+    """What decides the kinds of whatever is computed from a value. Unlike `kind_of`, it adds no guard."""
+    if isinstance(value, tuple):
+        return type(value), *map(outline, fields_of(value))
+    if isinstance(value, WeakInt):
+        return value.least, value.most, value.dtype
+    if isinstance(value, WeakFloat):
+        return WeakFloat, value.variable.widest
+    if isinstance(value, Typed):
+        return value.dtype, value.value.type, value.python_bool
+    if isinstance(value, Tile):
+        return value.layout, outline(value.values[0])
+    if isinstance(value, ArrayRef):
+        return ArrayRef, value.dtype, value.lanes, outline(value.shape)
+    return (type(value), value) if isinstance(value, int | float | Host | np.dtype) else FixedKind(value)
+
+
+def has_fixed(kind: Kind) -> bool:
+    return any(map(has_fixed, kind.items)) if isinstance(kind, TupleKind) else isinstance(kind, FixedKind)
 
 
 def join(a: Kind, b: Kind) -> Kind:

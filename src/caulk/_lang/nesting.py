@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from caulk._errors import CompileError
 
 DEEPEST_SYNTAX = 1000  # statements and expressions inside each other, through calls
-DEEPEST_BRANCH = 200  # run-time branches and loops. C compilers allow 256, and lowering adds a few.
+DEEPEST_BRANCH = 64  # run-time branches and loops. Past 80, lavapipe ignores conditions; lowering adds a few.
 DEEPEST_CALL = 40
 _FRAMES = 12 * DEEPEST_SYNTAX
 
@@ -19,7 +19,7 @@ _outer_limits: list[int] = []  # one for each compilation in progress, in any th
 def too_deep(what: str, limit: int) -> CompileError:
     return CompileError(
         f"{what} nest more than {limit:,} deep here",
-        hint="Split a long expression into statements, or replace a long chain of branches with a table.",
+        hint="Write it as a sequence of statements, a loop or a table.",
     )
 
 

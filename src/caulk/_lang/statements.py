@@ -1,14 +1,16 @@
 """Runs Python's statements."""
 
 import ast
+from functools import partial
 from typing import Any
 
 from caulk._errors import CompileError
-from caulk._lang import arrays, dtypes, methods, records, syntax
+from caulk._ir.nodes import Value
+from caulk._lang import arrays, dtypes, methods, records
 from caulk._lang.builtins.faults import fault
 from caulk._lang.convert import cast, checked_dtype
 from caulk._lang.expressions import OPERATORS, Expressions
-from caulk._lang.flow import RESULT
+from caulk._lang.flow import RESULT, Case
 from caulk._lang.ranges import Counter, Range
 from caulk._lang.values import ArrayRef, Text, Unusable, describe
 
@@ -117,11 +119,18 @@ class Frame(Expressions):
         arrays.write(self.context, owner, index, value)
 
     def on_If(self, node: ast.If) -> None:
-        def arm(outcome: bool, statements: list[ast.stmt]) -> None:
-            self.assume(node.test, outcome)
-            self.run(statements)
+        chain = [node]
+        while len(rest := chain[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+            chain.append(rest[0])
+        self.first_of([self._arm(each) for each in chain], partial(self.run, rest))
 
-        self.branch(self.condition(node.test), lambda: arm(True, node.body), lambda: arm(False, node.orelse))
+    def _arm(self, node: ast.If) -> Case:
+        def test() -> bool | Value:
+            if not self.source.is_library:
+                self.builder.location = self.source.location(node)
+            return self.condition(node.test)
+
+        return self.case(node.test, partial(self.run, node.body))._replace(test=test)
 
     def on_While(self, node: ast.While) -> None:
         def trip() -> None:
@@ -166,7 +175,7 @@ class Frame(Expressions):
 
     def _loop(self, node: ast.For | ast.While, trip: Any, *, runs_once: bool = False) -> None:
         outer, self._unrolling = self._unrolling, False
-        self.loop(syntax.assigned_names(node), trip, runs_once=runs_once)
+        self.loop(node, trip, runs_once=runs_once)
         self._unrolling = outer
 
     def on_Break(self, node: ast.Break | ast.Continue) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from copy import copy
 from functools import lru_cache
 
-_MOST_NESTED_RETURNS = 64  # after so many, a function's returns are jumps, which do not nest
+_MOST_NESTED_RETURNS = 16  # after so many, a function's returns are jumps, which do not nest
 
 _NAMES: dict[type[ast.AST], str] = {
     ast.List: "a list",
@@ -39,6 +39,11 @@ def unsupported(node: ast.AST) -> tuple[str, str]:
 def assigned_names(node: ast.AST) -> frozenset[str]:
     names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
     return frozenset(name.id for name in names if isinstance(name.ctx, ast.Store))
+
+
+@lru_cache(maxsize=1024)
+def mentioned_names(node: ast.AST) -> frozenset[str]:
+    return frozenset(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
 
 
 def node_at_depth(tree: ast.AST, depth: int) -> ast.stmt | ast.expr | None:
