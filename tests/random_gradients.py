@@ -1,7 +1,7 @@
 """First and second derivatives at awkward points, against finite differences in a thousand bits.
 
 An infinity stands for a limit. A derivative is compared only where it has one finite value, except that at a
-kink it may be anything between those of the two sides.
+kink it may be anything between those of the two sides. A second derivative needs a finite first one.
 """
 
 import functools
@@ -213,9 +213,15 @@ def check(seed, device):
     with mpmath.workprec(BITS), np.errstate(all="ignore"):
         shape = function(Exact(), *(np.full(shape, mpf(1)) for shape in shapes)).shape
         weights = drawn(shape, [1, 1, -2, 0.5, 0])
-        result, slopes = differentiated(name, order, device)(operands, weights, directions)
+        result, slopes = differentiated(name, 1, device)(operands, weights, directions)
         if np.isnan(result.numpy().astype(np.float64))[weights != 0].any():
             return None
+        if order == 2:
+            directions = [
+                np.where(np.isfinite(g.numpy()), d, 0).astype(dtype)
+                for g, d in zip(slopes, directions, strict=True)
+            ]
+            slopes = differentiated(name, order, device)(operands, weights, directions)[1]
         (sides, sizes), (again, _) = (
             differences(function, operands, weights, directions, order, mpf(2) ** -bits, infinity)
             for bits, infinity in (
@@ -223,6 +229,11 @@ def check(seed, device):
                 (320, lambda: mpf(2) ** choose.randrange(210, 260) * choose.uniform(1, 2)),
             )
         )
+        if order == 2 and len(operands) > 1:  # the operands' terms may cancel
+            turned = [-directions[0], *directions[1:]]
+            sizes += differences(
+                function, operands, weights, turned, 2, mpf(2) ** -300, lambda: mpf(2) ** 200
+            )[1]
         found = np.concatenate([each.numpy().ravel() for each in slopes]).astype(np.float64)
         least, most = (1e-4, 6e4) if dtype == np.float16 else (1e-15, 1e38)
         if name not in ELEMENTWISE:  # then terms as large as the operands cancel

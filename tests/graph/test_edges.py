@@ -27,6 +27,8 @@ def test_slopes_at_awkward_points(any_device):
 
     assert slopes(lambda x: ops.logaddexp(x[0], x[1]), 3e20, 3e20) == [0.5, 0.5]
     assert slopes(lambda x: ops.logaddexp(ops.logaddexp(x[0], x[1]), x[2]), -np.inf, -np.inf, 1) == [0, 0, 1]
+    assert slopes(lambda x: x[0] ** x[1], 3, -np.inf) == [0, 0]
+    assert slopes(lambda x: x**2.0**30, -1) == [-(2**30)]
     assert slopes(ops.std, 7, 7, 7) == [0, 0, 0]
     assert slopes(lambda x: summed_slopes(lambda y: y**2 + y**1 + y**0, x), 0) == [2]
     assert slopes(lambda x: ops.where(x > 0, ops.sqrt(x), 0), -1, 0, 4) == [0, 0, 0.25]

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from caulk._errors import UnsupportedError
 from caulk._graph import elementwise, ops
 from caulk._graph.ops import apply, vanishing_with, where, widened
@@ -25,7 +27,9 @@ def _share(g: Tensor, mine: Tensor, other: Tensor, loses: str) -> Tensor:
 def _of_power(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Slopes:
     by_exponent = vanishing_with(y, y * apply("log", a))
     is_undefined = apply("equal", a, 0) & apply("equal", b, 0)
-    return g * vanishing_with(b, b * apply("pow", a, b - 1)), g * where(is_undefined, 0, by_exponent)
+    lower, odd_limit = apply("pow", a, b - 1), 2.0 ** (np.finfo(y.dtype).nmant + 1)
+    lower = where((a < 0) & (apply("abs", b) >= odd_limit), y / a, lower)  # b - 1 rounds
+    return g * vanishing_with(b, vanishing_with(lower, b * lower)), g * where(is_undefined, 0, by_exponent)
 
 
 def _rescaled(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
