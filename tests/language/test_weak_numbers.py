@@ -78,6 +78,27 @@ def test_weak_floats_pass_through_groups_and_tiles(native):
     np.testing.assert_allclose(table, waves.T - waves.max(1, keepdims=True), atol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64, np.uint64])
+def test_the_largest_integers_compare_exactly(any_device, dtype):
+    def compare(x, single, bound, out):
+        i = ck.global_id(0)
+        for at, value in enumerate((bound, float(single[0]), 2.0**63)):
+            out[i, at, 0], out[i, at, 1], out[i, at, 2] = x[i] < value, x[i] == value, value <= x[i]
+
+    most = int(np.iinfo(dtype).max)
+    x, bound = [most, most - 1, most // 2 + 1, 0], float(most + 1)
+    run(
+        compare,
+        np.array(x, dtype),
+        np.float32([bound]),
+        bound,
+        out := np.zeros((4, 3, 3), np.int32),
+        items=4,
+        device=any_device,
+    )
+    assert out.tolist() == [[[n < b, n == b, b <= n] for b in (bound, bound, 2.0**63)] for n in x]
+
+
 def test_a_kernel_without_float64_needs_none():
     @ck.kernel
     def mix(x, whole, h, n):

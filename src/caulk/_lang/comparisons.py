@@ -49,8 +49,12 @@ def compare(context: Context, symbol: str, a: Any, b: Any) -> Any:
     dtype = common_dtype(context, a, b)
     if is_weak(b) and dtypes.is_integer(dtype) and not weak_fits(context, b, dtype):
         return _out_of_range(context, symbol, a, b, dtype)
+    return Typed(_test(context, symbol, a, b, dtype), BOOL)
+
+
+def _test(context: Context, symbol: str, a: Any, b: Any, dtype: DType) -> Value:
     x, y = cast_all(context, (a, b), dtype)
-    return Typed(typed_ops.compare(context.builder, symbol, x, y, dtype), BOOL)
+    return typed_ops.compare(context.builder, symbol, x, y, dtype)
 
 
 def _by_host(context: Context, symbol: str, a: Any, b: Any) -> Any:
@@ -87,15 +91,14 @@ def _with_known_float(context: Context, symbol: str, integer: Any, x: Any) -> Va
     if symbol == "!=":
         return builder.apply("LogicalNot", _with_known_float(context, "==", a, x))
     extremes = dtypes.integer_range(a.dtype)
+    bound: Host | int
     if isinstance(x, Host):
         bound = context.kernel.host.compute(
             "nearest_within({}, {}, {}, {})", symbol, x, *extremes, always_within=extremes
         )
     else:
         bound = nearest_within(symbol, x, *extremes)
-    holds = typed_ops.compare(
-        builder, _INCLUSIVE.get(symbol, symbol), *cast_all(context, (a, bound), a.dtype), a.dtype
-    )
+    holds = _test(context, _INCLUSIVE.get(symbol, symbol), a, bound, a.dtype)
     is_possible = cast(context, _by_host(context, symbol, bound, x), BOOL).value
     return builder.apply("LogicalAnd", holds, builder.splat(is_possible, a.lanes))
 
@@ -105,7 +108,7 @@ def _with_varying_float(context: Context, symbol: str, integer: Any, weak: WeakF
     builder, x = context.builder, to_typed(context, weak)
 
     def test(symbol: str, a: Any, b: Typed) -> Value:
-        return typed_ops.compare(builder, symbol, *cast_all(context, (a, b), b.dtype), b.dtype)
+        return _test(context, symbol, a, b, b.dtype)
 
     rounded: Any
     if isinstance(integer, int | Host):

@@ -209,7 +209,7 @@ class HostProgram:
             host = self.compute(f"float_bits({{}}, {dtype.name})", host)
         elif isinstance(host.value, float):
             host = self.compute(f"saturate({{}}, {dtype.name})", host)
-        is_unsigned = host.always_within is not None and host.always_within[0] >= 0
+        is_unsigned = host.always_within is not None and dtypes.fits(dtypes.UINT32, *host.always_within)
         low = self._word(host, host.name if is_unsigned else f"{host.name} & 0xFFFFFFFF")
         if dtype.itemsize == 8:
             high = self._word(host, f"{host.name} >> 32 & 0xFFFFFFFF")

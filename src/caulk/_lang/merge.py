@@ -153,7 +153,7 @@ def kind_of(context: Context, value: Any) -> Kind:
     )  # and `flatten` checks what the host knows
 
 
-def outline(value: Any) -> Hashable:
+def outline(value: Any) -> Any:
     """What decides the kinds of whatever is computed from a value. Unlike `kind_of`, it adds no guard."""
     if isinstance(value, tuple):
         return type(value), *map(outline, fields_of(value))

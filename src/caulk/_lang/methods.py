@@ -1,6 +1,7 @@
 """Calls the operators, methods and properties that a named tuple's class defines, in Python's order."""
 
 import collections
+import sys
 from functools import lru_cache
 from types import FunctionType, MethodType
 from typing import Any
@@ -23,7 +24,8 @@ def _call(context: Context, member: Any, name: str, *operands: Any) -> Any:
             return member(*operands)
         except Exception as error:
             raise CompileError(f"{subject} raised {type(error).__name__}: {error}") from error
-    if isinstance(member, FunctionType) and member.__name__ != "<lambda>":
+    is_written = isinstance(member, FunctionType) and member.__name__ != "<lambda>"
+    if is_written and member.__module__ not in sys.stdlib_module_names:
         member = _compiled(member)
     if not isinstance(member, Func):
         raise CompileError(f"{subject} cannot be called from a kernel", hint="Define it with def.")

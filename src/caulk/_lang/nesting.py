@@ -18,7 +18,7 @@ _outer_limits: list[int] = []  # one for each compilation in progress, in any th
 
 def too_deep(what: str, limit: int) -> CompileError:
     return CompileError(
-        f"{what} nest more than {limit:,} deep here",
+        f"{what} nest more than {limit:,} deep",
         hint="Write it as a sequence of statements, a loop or a table.",
     )
 

@@ -63,7 +63,7 @@ def record_class(value: Any) -> type:
         and isinstance(value, tuple)
         and (hasattr(record, "_fields") or _own_operators(record))
     )
-    return record if is_record else tuple  # type: ignore[no-any-return]
+    return record if is_record else tuple
 
 
 def common_class(a: type, b: type) -> type | None:

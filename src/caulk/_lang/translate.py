@@ -23,7 +23,7 @@ from caulk._lang.functions import invoke
 from caulk._lang.grid import SIZE_RANGE, Geometry, Grid
 from caulk._lang.host import TENSOR_MAP, HostProgram, Packer, Word
 from caulk._lang.library.long_loops import guard_long_loops
-from caulk._lang.nesting import deep_stack
+from caulk._lang.nesting import DEEPEST_SYNTAX, deep_stack, too_deep
 from caulk._lang.precision import Inference, with_inference
 from caulk._lang.source import Source
 from caulk._lang.statements import Frame
@@ -93,10 +93,12 @@ def translate(
 
     That of a tuple is a plain tuple: its class as a constant, and then its items' parameters.
     """
-    with deep_stack():
-        return with_inference(
-            partial(_translate, program, parameters, arguments, geometry, grid, target, debug)
-        )
+    attempt = partial(_translate, program, parameters, arguments, geometry, grid, target, debug)
+    try:
+        with deep_stack():
+            return with_inference(attempt)
+    except RecursionError:  # the syntax is within its limit, so it is the values
+        raise too_deep(f"the values of {program.source.name}", DEEPEST_SYNTAX) from None
 
 
 def _translate(
