@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import random_weak_numbers
+from support import require_device
 
 import caulk as ck
 
@@ -13,9 +14,18 @@ def run(function, *arguments, items=1, device="check"):
     ck.kernel(function).over(items, device=device)(*arguments)
 
 
-def test_random_kernels_agree_with_python(device, spec):
-    first = sum(f"{spec} {device.target.name}".encode()) * 100
-    for seed in range(first, first + (10 if spec == "check" else 2)):
+@pytest.mark.parametrize(
+    ("where", "profile", "seeds"),
+    [
+        ("check", None, range(30)),
+        ("vulkan:llvmpipe", None, range(30, 40)),
+        ("vulkan:llvmpipe", "pi5", range(40, 44)),
+        ("opencl:pocl", None, range(44, 47)),
+    ],
+)
+def test_random_kernels_agree_with_python(where, profile, seeds):
+    device = ck.device(require_device(where), profile)
+    for seed in seeds:
         assert random_weak_numbers.check(seed, device) is None
 
 
