@@ -126,6 +126,17 @@ def test_powers_of_mixed_types(model_device, base, exponent, expected):
     )
 
 
+def test_one_session_takes_whole_and_fractional_powers_of_integers(model_device):
+    ours = session(model_device, "(int32[N] x, float[N] y) => (z) { z = Pow(x, y) }")
+    for x, y, z in (
+        ([9, 4], [3, 2], [729, 16]),
+        ([9, 4], [0.5, 2], [3, 16]),
+        ([9, 4], [1, 3], [9, 64]),
+        ([], [], []),
+    ):
+        assert ours.run(None, {"x": np.int32(x), "y": np.float32(y)})[0].tolist() == z
+
+
 @pytest.mark.parametrize(("rounds", "goes_on"), [(0, True), (5, False)])
 def test_a_loop_with_no_rounds_gives_empty_stacks(model_device, rounds, goes_on):
     text = """(int64 rounds, bool start, float16[N,4] x) => (rows, flags) {

@@ -123,6 +123,8 @@ def power(call: Call, base: Value, exponent: Value) -> Value:
     y = ops.widened(y)
     is_whole = ops.apply("equal", ops.apply("floor", y), y) & (ops.apply("abs", y) < _GREATEST_EXPONENT)
     exact = _integer_power(x, ops.astype(y, dtypes.INT32))
+    if call.host(ops.reduce_axes("minimum", is_whole)).item():  # an emulated float64 power is slow to compile
+        return exact
     return ops.where(is_whole, exact, ops.astype(ops.apply("pow", ops.astype(x, dtypes.FLOAT64), y), x.dtype))
 
 
