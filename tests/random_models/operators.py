@@ -161,7 +161,8 @@ def layer_norm(g, op):
 
 @recipe("InstanceNormalization GroupNormalization BatchNormalization MeanVarianceNormalization LRN")
 def channel_norm(g, op):
-    x = g.operand(op, [4] if op[0] in "LM" else range(3, 6), "far wide", least=2)
+    kinds = "wide" if op[0] == "G" else "far wide"  # far from zero, both lose a group's variance
+    x = g.operand(op, [4] if op[0] in "LM" else range(3, 6), kinds, least=2)
     channels, g.slack = x.shape[1], 2
     groups = g.choice([n for n in range(1, channels + 1) if channels % n == 0])
     count = groups if op[0] == "G" and g.opset < 21 else channels

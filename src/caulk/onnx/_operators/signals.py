@@ -90,12 +90,21 @@ def short_time_fourier(
     if not 0 < length <= x.shape[1] or step[0] < 1:
         raise ValueError(f"frames of {length}, {step[0]} apart, do not fit the signal")
     axis = windows.Axis((x.shape[1] - length) // step[0] + 1, length, step[0])
-    signal = ops.astype(x, FLOAT64) if length <= _LONGEST_IN_FLOAT64 else x
-    frames = (windows.slide(each, [axis]) for each in _parts(signal if x.ndim == 3 else signal[..., None], 1))
+    frames = [windows.slide(each, [axis]) for each in _parts(x if x.ndim == 3 else x[..., None], 1)]
+    count = length // 2 + 1 if onesided else length
+    if length <= _LONGEST_IN_FLOAT64 and (x.ndim == 2 or x.shape[-1] == 1):
+        return ops.astype(_short_transform(call, frames[0], window, count), x.dtype)
     real, imaginary = (each if window is None else each * window for each in frames)
-    return ops.astype(
-        _joined(_transform((real, imaginary), length // 2 + 1 if onesided else length)), x.dtype
-    )
+    return ops.astype(_joined(_transform((real, imaginary), count)), x.dtype)
+
+
+def _short_transform(call: Call, frames: Tensor, window: Tensor | None, count: int) -> Tensor:
+    """Of real frames, in float64. Emulated, a matrix product or a sine would take minutes to compile."""
+    roots = np.fft.fft(np.eye(frames.shape[-1]))[:count]
+    parts = np.stack([roots.real, roots.imag], 1)
+    factors = call.tensor(np.where(abs(parts) < 1e-9, 0, parts))
+    factors = factors if window is None else factors * ops.astype(window, FLOAT64)
+    return ops.reduce_axes("add", ops.astype(frames[..., None, None, :], FLOAT64) * factors, -1)
 
 
 @operator("HannWindow", "HammingWindow", "BlackmanWindow")
