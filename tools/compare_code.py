@@ -2,9 +2,9 @@
 
 Usage: python tools/compare_code.py [REVISION] [--work NAME]... [--target NAME]... [--keep FOLDER]
 
-Each piece of work runs on absent hardware, whose driver only takes notes: once with the working tree's source,
-and once with that of REVISION (HEAD by default) through its own copy of this tool. Names that come from Python's
-variables and functions are left out, so renaming those is no change.
+Each piece of work runs on absent hardware, whose driver only takes notes: once with the working tree's
+source, and once with that of REVISION (HEAD by default) through its own copy of this tool. Names that come
+from Python's variables and functions are left out, so renaming those is no change.
 """
 
 import argparse

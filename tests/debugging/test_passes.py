@@ -13,7 +13,7 @@ from caulk._lower.pipeline import Lowering
 @pytest.fixture
 def stages(monkeypatch):
     """For each n, the list that receives the passes' names, and n, while lowering stops after n passes."""
-    apply = Lowering._apply
+    apply = Lowering.apply
     monkeypatch.setattr(Lowering, "check", lambda lowering: None)
 
     def each_stage():
@@ -25,7 +25,7 @@ def stages(monkeypatch):
                 if len(wanted) <= allowed:
                     apply(lowering, rewriter)
 
-            monkeypatch.setattr(Lowering, "_apply", apply_the_first)
+            monkeypatch.setattr(Lowering, "apply", apply_the_first)
             yield wanted, allowed
             if len(wanted) <= allowed:
                 assert allowed > 1, "the kernel needed no emulation"

@@ -27,9 +27,7 @@ _VOCABULARY = 65
 
 
 def measure(device: Device) -> Iterator[Measurement]:
-    has_units = device.target.schedule == "large" and any(
-        each.operand == "bfloat16" for each in device.target.matrices
-    )
+    has_units = device.target._multiplies_in_hardware("bfloat16")
     for name in MODELS if has_units else ["default"]:
         yield measure_one(device, name, torch_on(device), PEER_MODES)
 

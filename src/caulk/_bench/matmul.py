@@ -38,7 +38,7 @@ _SHAPES = (
 
 def _kinds(device: Device) -> list[str]:
     """float32, and whatever else the device has matrix units for."""
-    with_units = {shape.operand for shape in device.target.matrices if device.target.schedule != "cpu"}
+    with_units = {shape.operand for shape in device.target.matrices if device.target._policy.has_matrix_units}
     return [kind for kind in _TOLERANCES if kind == "float32" or kind in with_units]
 
 

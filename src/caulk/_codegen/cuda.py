@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from caulk._codegen.printer import CPrinter
 from caulk._codegen.ptx import PREFIXES, inline_assembly
+from caulk._integers import round_up
 from caulk._ir.nodes import Instruction, Variable
 from caulk._ir.types import BF16, F32, Type, Vector, natural_size, part_of
 
@@ -90,7 +91,7 @@ class CudaPrinter(CPrinter):
         return f'extern "C" __global__ void {cluster}__launch_bounds__({bounds})'
 
     def declare_shared(self, variables: list[Variable]) -> Iterator[str]:
-        sizes = {variable: -(-natural_size(variable.type.pointee) // 16) * 16 for variable in variables}
+        sizes = {variable: round_up(natural_size(variable.type.pointee), 16) for variable in variables}
         alignments = {variable: math.gcd(size, _SHARED_ALIGNMENT) for variable, size in sizes.items()}
         is_swizzled = any(each.op == "WarpgroupOperand" for each in self.contents.instructions)
         if sum(sizes.values()) <= _MOST_STATIC_SHARED and not is_swizzled:

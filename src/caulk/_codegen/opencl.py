@@ -6,6 +6,7 @@ from typing import ClassVar
 from caulk._codegen.printer import FLOAT_OPERATORS, CPrinter
 from caulk._ir import opcodes
 from caulk._ir.nodes import Instruction, Variable
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import BOOL, F16, F32, F64, U64, Type, Vector, lanes_of, scalar_of, width_of
 
 _ATOMICS = {
@@ -48,9 +49,7 @@ class OpenCLPrinter(CPrinter):
         types, extensions = self.contents.types, []
         if F64 in types:
             extensions.append("fp64")
-        if any(
-            opcodes.is_atomic(each.op) and width_of(each.type) == 64 for each in self.contents.instructions
-        ):
+        if any(opcode(each.op).atomic and width_of(each.type) == 64 for each in self.contents.instructions):
             extensions += ["int64_base_atomics", "int64_extended_atomics"]
         text = "".join(f"#pragma OPENCL EXTENSION cl_khr_{name} : enable\n" for name in extensions)
         if U64 in types:

@@ -24,7 +24,7 @@ from caulk._ir.nodes import (
     pointer_type,
     root_of,
 )
-from caulk._ir.opcodes import is_atomic
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import (
     BOOL,
     F32,
@@ -320,7 +320,7 @@ class CPrinter(ABC):
             return self.make_vector(type, [self.lane(pointer, lane) for lane in lanes]) if lanes else pointer
         if op == "CompositeExtract":
             return self.lane(self.text(operands[0]), operands[1])
-        if is_atomic(op):
+        if opcode(op).atomic:
             return self.atomic(instruction)
         texts = [self.text(operand) for operand in operands]
         if op == "FunctionCall":

@@ -13,6 +13,7 @@ from caulk._gpt import model
 from caulk._gpt.model import Size
 from caulk._gpt.optimiser import Recipe, State, step_factors, update
 from caulk._gpt.ranks import Ranks
+from caulk._integers import ceil_div
 
 Shapes = dict[str, tuple[int, ...]]
 MOST_STEPS_AT_ONCE = 100
@@ -38,8 +39,8 @@ def initial_state(size: Size, vocabulary: int, seed: int) -> State:
 
 def product_dtype(precision: str, size: Size, device: ck.Device) -> Any:
     if precision == "auto":
-        has_units = device.target.schedule == "large" and any(
-            shape.operand == "bfloat16" for shape in device.target.matrices
+        has_units = device.target._policy.has_many_registers and device.target._multiplies_in_hardware(
+            "bfloat16"
         )
         precision = "bfloat16" if has_units and size.width >= _NARROWEST_FOR_BFLOAT16 else "float32"
     return np.dtype(ck.bfloat16 if precision == "bfloat16" else ck.float32)
@@ -47,7 +48,7 @@ def product_dtype(precision: str, size: Size, device: ck.Device) -> Any:
 
 def _random_words(seed: int, done: int, steps: int, each: int) -> NDArray[np.uint64]:
     """A step's randomness comes from the seed and its number alone, so a resumed run repeats it."""
-    blocks = -(-each // 4)  # the generator gives four words for each value of its counter
+    blocks = ceil_div(each, 4)  # the generator gives four words for each value of its counter
     generator = np.random.Philox(seed, counter=done * blocks)
     return generator.random_raw((steps, 4 * blocks))[:, :each]
 
@@ -117,7 +118,7 @@ class Trainer:
     def validation_loss(self, tokens: NDArray[Any]) -> float:
         """On windows that are evenly spread over the tokens, and the same each time."""
         windows, batch = sliding_window_view(tokens, self._size.context + 1), self._recipe.batch
-        count = min(-(-len(tokens) // (batch * self._size.context)), _MOST_VALIDATION_BATCHES)
+        count = min(ceil_div(len(tokens), batch * self._size.context), _MOST_VALIDATION_BATCHES)
         starts = np.linspace(0, len(windows) - 1, count * batch).astype(np.int64).reshape(count, batch)
         losses = [self._loss(windows[each[self._rows]].astype(np.int32)) for each in starts]
         mine = np.array([sum(map(float, losses)) / count * len(self._rows) / batch])

@@ -117,7 +117,7 @@ def _assign(destination: Any, value: Any) -> None:
 
 def _is_plain_copy(a: Array, b: Array) -> bool:
     is_alike = (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
-    is_quick = b.device.target.schedule == "cpu" or b.nbytes <= _MOST_BYTES_BY_DRIVER
+    is_quick = not b.device.target._policy.in_lockstep or b.nbytes <= _MOST_BYTES_BY_DRIVER
     are_packed = a._type.layout == b._type.layout == "packed"
     return is_alike and is_quick and b.size > 0 and are_packed and not overlap(a, b)
 

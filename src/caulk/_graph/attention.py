@@ -10,11 +10,11 @@ import numpy as np
 
 from caulk._graph import ops
 from caulk._graph.calls import call
-from caulk._graph.launching import power_of_two_below
 from caulk._graph.networks import softmax
 from caulk._graph.ops import widened
 from caulk._graph.origins import differentiated_as, with_gradient
 from caulk._graph.tensor import Tensor
+from caulk._integers import ceil_div, power_of_two_below
 from caulk._kernels.attention import OVERWHELMING, Inputs, Masking, Slopes, WalkingPlan
 from caulk._kernels.cooperative_attention import CooperativePlan
 from caulk._kernels.matmul.problem import Operand
@@ -221,21 +221,22 @@ def _split(inputs: Inputs, masking: Masking) -> SplitPlan | None:
     if length > _FEWEST_FOR_ROWS or keys < _FEWEST_KEYS_TO_SPLIT:
         return None
     walk, subgroup = _walking(inputs, [], masking, is_backward=False), usable_subgroup_size(target)
-    shortest = -(-keys // _LONGEST)
-    if target.schedule == "cpu":
+    shortest = ceil_div(keys, _LONGEST)
+    policy = target._policy
+    if not policy.in_lockstep:
         return SplitPlan(replace(walk, rows=1, each=1, tile=0, unroll=4, has_key_mask=False), shortest)
     runs = math.gcd(*walk.depths) // walk.lanes
-    team = math.gcd(runs // 2 if runs % 2 == 0 and target.schedule == "large" else runs, subgroup)
+    team = math.gcd(runs // 2 if runs % 2 == 0 and policy.has_many_registers else runs, subgroup)
     items = min(
-        512 if target.schedule == "large" and team > 1 else 64, power_of_two_below(target.limits.group_items)
+        512 if policy.has_many_registers and team > 1 else 64, power_of_two_below(target.limits.group_items)
     )
     fitting = target.limits.shared_bytes // 2 // ((walk.depths[1] + 1) * dtype.itemsize)
     teams = min(max(items, subgroup) // team, power_of_two_below(fitting))
     if team > 1 and teams * team < subgroup:
         return None
-    unroll = 4 if target.schedule == "large" and max(walk.depths) <= 16 * team else 1
+    unroll = 4 if policy.has_many_registers and max(walk.depths) <= 16 * team else 1
     walk = replace(walk, team=team, rows=teams, each=1, tile=0, unroll=unroll, has_key_mask=False)
-    idle = 2 * target._processors // math.prod(inputs.queries.shape[:-1]) if target.schedule == "large" else 1
+    idle = 2 * target._processors // math.prod(inputs.queries.shape[:-1]) if policy.has_many_processors else 1
     return SplitPlan(walk, max(min(idle, keys // _KEYS_IN_PART), shortest))
 
 
@@ -246,7 +247,11 @@ def _cooperative(inputs: Inputs, out: Array, masking: Masking) -> CooperativePla
         return None
     is_aligned = all(Operand(dtype, each._layout).has_vectors(8, target) for each in (*inputs[:3], out))
     # A software driver takes minutes to compile so many fragments.
-    if target.schedule == "cpu" or not is_aligned or not depth == out.shape[-1] <= _DEEPEST_ON_UNITS:
+    if (
+        not target._policy.has_matrix_units
+        or not is_aligned
+        or not depth == out.shape[-1] <= _DEEPEST_ON_UNITS
+    ):
         return None
     plans = (CooperativePlan(dtype, depth, masking, shape, subgroup, 4, tile) for tile in (64, 32))
     fitting = (
@@ -289,42 +294,31 @@ def _on_units(inputs: Inputs, others: list[Array], masking: Masking) -> WarpPlan
 def _walking(inputs: Inputs, others: list[Array], masking: Masking, *, is_backward: bool) -> WalkingPlan:
     target, dtype = inputs.keys.device.target, inputs.log_totals.dtype
     depths = inputs.keys.shape[-1], inputs.values.shape[-1]
-    common, is_large = math.gcd(*depths), target.schedule == "large"
-    widest = 1 if dtype.itemsize > 4 else 8 if target.schedule == "cpu" and target._widest_vector >= 8 else 4
+    common, policy, subgroup = math.gcd(*depths), target._policy, usable_subgroup_size(target)
+    widest = 1 if dtype.itemsize > 4 else 8 if target._has_simd else 4
     lanes = math.gcd(common, widest)
     has_vectors = all(
         Operand(each.dtype, each._layout).has_vectors(lanes, target) for each in (*inputs[:3], *others)
     )
     # A larger team needs fewer registers and fills the device sooner, but repeats the work on each score.
-    largest = 1 if target.schedule == "cpu" else math.gcd(common // lanes, usable_subgroup_size(target))
-    share = (16 if is_backward else 32) if is_large else 4 if is_backward else 8
+    largest = math.gcd(common // lanes, subgroup) if policy.in_lockstep else 1
+    share, unroll = policy.attention_depths[is_backward], policy.attention_unrolls[is_backward]
     team, positions = 1, math.prod(inputs.queries.shape[:-1]) * (1 + is_backward)
-    while team < largest and (max(depths) > share * team or (is_large and positions * team < _ENOUGH_ITEMS)):
+    wanted = _ENOUGH_ITEMS if policy.has_many_processors else 0
+    while team < largest and (max(depths) > share * team or positions * team < wanted):
         team *= 2
-    subgroup = usable_subgroup_size(target)
-    items = (
-        16
-        if target.schedule == "cpu"
-        else min(max(128 if is_large else 64, subgroup), target.limits.group_items)
-    )
-    unroll = 1 if target.schedule == "small" or (is_backward and not is_large) else 4
+    items = min(max(policy.tile_items, subgroup), target.limits.group_items) if policy.in_lockstep else 16
     unroll = min(2 if is_backward and max(depths) > 8 * team else unroll, unroll, items // team)
     fitting = min(_TILE_BYTES, target.limits.shared_bytes // 2) // (sum(depths) * dtype.itemsize)
-    tile = min(power_of_two_below(fitting), 64) if is_large and fitting >= unroll else 0
+    tile = min(power_of_two_below(fitting), 64) if policy.has_fast_shared_memory and fitting >= unroll else 0
     together = subgroup // team if team > 1 else 1
     plan = WalkingPlan(
         dtype, depths, masking, team, lanes, has_vectors, items // team, together, unroll, tile
     )
     if is_backward:
         return plan
-    each = (
-        2
-        if tile
-        and lanes == 4
-        and 8 * team < max(depths) <= share * team
-        and positions * team >= _ENOUGH_ITEMS
-        else 1
-    )
+    is_plentiful = 8 * team < max(depths) <= share * team and positions * team >= _ENOUGH_ITEMS
+    each = 2 if tile and lanes == 4 and is_plentiful else 1
     has_key_mask = inputs.mask is not None and not inputs.mask._strides[-2]
     return replace(
         plan, rows=plan.rows * each, together=together * each, each=each, has_key_mask=has_key_mask

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from caulk._graph.assembly import ArrayOf, Assembly
 from caulk._graph.fusion import Cluster
 from caulk._graph.tensor import Fold, Reduce, Tensor, from_array
+from caulk._integers import ceil_div, power_of_two_above, power_of_two_below, round_up
 from caulk._kernels.fused import LANES
 from caulk._kernels.fused_loops import Block, Team, fold_columns, map_cells, map_rows
 from caulk._kernels.matmul.packed import PackedMatrix
@@ -35,16 +36,8 @@ def launch_cluster(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: A
         _launch_cells(cluster, stored, array_of)
 
 
-def power_of_two_above(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
-def power_of_two_below(count: int) -> int:
-    return 1 << count.bit_length() - 1
-
-
 def _lanes(columns: int, target: Target) -> int:
-    return LANES if target.schedule != "cpu" and columns % LANES == 0 else 1
+    return LANES if target._policy.in_lockstep and columns % LANES == 0 else 1
 
 
 def _launch_cells(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
@@ -65,7 +58,7 @@ def _launch_rows(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: Arr
     assert cluster.grid is not None
     parts = Assembly(cluster, cluster.grid, stored, array_of)
     team = _team(parts, stored[cluster.root].device.target)
-    items = parts.rows if team.size == 1 else -(-parts.rows * team.size // team.group) * team.group
+    items = parts.rows if team.size == 1 else round_up(parts.rows * team.size, team.group)
     map_rows.over(items, team.group)(parts.operands, parts.rows, parts.expression, team)
 
 
@@ -78,20 +71,16 @@ def _team(parts: Assembly, target: Target) -> Team:
     has_own_rows = parts.rows >= _PLENTY_OF_ROWS and parts.reads_across_rows
     is_too_short = parts.columns < _SHORTEST_SHARED_ROW and (subgroup == 1 or runs < 4)
     is_too_large = parts.rows * runs > MOST_ELEMENTS // 8
-    if (
-        target.schedule == "cpu"
-        or has_own_rows
-        or is_too_short
-        or (is_too_large and lanes == 1 and runs < 64)
-    ):
+    fixed = target._policy.row_team
+    if fixed == 1 or has_own_rows or is_too_short or (is_too_large and lanes == 1 and runs < 64):
         return Team(1, min(64, most), lanes)
-    if target.schedule == "small":
-        return Team(min(16, most), min(16, most), lanes)
+    if fixed:
+        return Team(min(fixed, most), min(fixed, most), lanes)
     if runs <= subgroup * _MOST_HELD:
         size, group = min(power_of_two_above(runs), subgroup), min(128, most)
     else:
-        size = group = min(max(power_of_two_above(-(-runs // _MOST_HELD)), 32), 256, most)
-    held = -(-runs // size)
+        size = group = min(max(power_of_two_above(ceil_div(runs, _MOST_HELD)), 32), 256, most)
+    held = ceil_div(runs, size)
     return Team(size, group, lanes, held if held <= _MOST_HELD else 0)
 
 
@@ -109,9 +98,9 @@ def _launch_fold(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], a
     assert cluster.grid is not None
     outer, length, columns = cluster.root.inputs[0].shape
     block = _block(length, columns, out.device.target)
-    groups, each_item = outer * -(-columns // (block.across * block.lanes)), -(-length // block.down)
-    pieces = -(-each_item // _MOST_FOLDED_BY_ONE_ITEM)
-    if each_item > _FOLDED_WITHOUT_HELP and out.device.target.schedule == "large":
+    groups, each_item = outer * ceil_div(columns, block.across * block.lanes), ceil_div(length, block.down)
+    pieces = ceil_div(each_item, _MOST_FOLDED_BY_ONE_ITEM)
+    if each_item > _FOLDED_WITHOUT_HELP and out.device.target._policy.has_many_processors:
         pieces = max(pieces, min(_ENOUGH_GROUPS // groups, each_item // 2))
     shape = outer * pieces, columns
     result = _reshaped_or_scratch(out, shape) if pieces == 1 else out.device.empty(shape, out.dtype)
@@ -130,10 +119,10 @@ def _launch_fold(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], a
 
 def _block(length: int, columns: int, target: Target) -> Block:
     lanes, items = _lanes(columns, target), min(256, power_of_two_below(target.limits.group_items))
-    if target.schedule == "cpu":
+    if not target._policy.in_lockstep:
         return Block(1, 16, lanes)
     across = min(power_of_two_above(columns // lanes), 8 if length > 32 and lanes > 1 else 32, items)
-    return Block(min(items // across, power_of_two_above(-(-length // 2))), across, lanes)
+    return Block(min(items // across, power_of_two_above(ceil_div(length, 2))), across, lanes)
 
 
 def _launch_product(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], array_of: ArrayOf) -> None:

@@ -8,6 +8,7 @@ from caulk._graph.assembly import allows_vectors
 from caulk._graph.calls import call
 from caulk._graph.origins import with_gradient
 from caulk._graph.tensor import Tensor
+from caulk._integers import ceil_div, round_up
 from caulk._kernels.fused import LANES
 from caulk._kernels.scan import Scanner, scan_pieces
 from caulk._lang import dtypes
@@ -67,12 +68,12 @@ def _launch(name: str, x: Array, out: Array) -> None:
     (outer, length, inner), scanner = x.shape, _scanner(name, x, out)
     step = scanner.size * scanner.lanes * scanner.runs
     steps = _MOST_STEPS if outer * inner >= _ENOUGH_TEAMS else _STEPS_A_PIECE[scanner.size == 1]
-    pieces = -(-length // (step * steps))
+    pieces = ceil_div(length, step * steps)
     teams, group = outer * pieces * inner, scanner.size * (2 if scanner.is_subgroup else 1)
     launch = (
         scan_pieces.over(teams)
         if group == 1
-        else scan_pieces.over(-(-teams * scanner.size // group) * group, group)
+        else scan_pieces.over(round_up(teams * scanner.size, group), group)
     )
     others = ops.known_value(ops.neutral(name, x.dtype)), step * steps, teams, scanner
     scanned = None
@@ -85,11 +86,11 @@ def _launch(name: str, x: Array, out: Array) -> None:
 
 def _scanner(name: str, x: Array, out: Array) -> Scanner:
     combine, target, (_, length, inner) = elementwise.ARITHMETIC[name], x.device.target, x.shape
-    if target.schedule == "cpu" or inner > 1 or length < 64:
+    if not target._policy.in_lockstep or inner > 1 or length < 64:
         return Scanner(combine)
     lanes = LANES if length % LANES == 0 and allows_vectors(x) and allows_vectors(out) else 1
     subgroup = usable_subgroup_size(target)
-    runs = 4 if target.schedule == "large" and length >= 512 else 1
+    runs = 4 if target._policy.has_many_registers and length >= 512 else 1
     return Scanner(combine, subgroup if subgroup > 1 else 32, lanes, runs, subgroup > 1)
 
 

@@ -11,8 +11,8 @@ from caulk._graph.fusion import Cluster, find_clusters
 from caulk._graph.partial_sums import join_before_adding
 from caulk._graph.tensor import Call, Concat, Fold, Part, Source, Tensor, Update, in_order, rewritten
 from caulk._graph.versions import Versions
-from caulk._runtime.compiler import is_debugging
 from caulk._runtime.layout import Layout
+from caulk._settings import is_debugging
 from caulk._target import Feature, Target
 
 _RESERVED_BINDINGS = 1  # the one that faults are reported through
@@ -28,7 +28,7 @@ class Schedule:
     def __init__(self, target: Target, outputs: list[Tensor], writes: list[Tensor]) -> None:
         self._target = target
         wanted = widen_last([*outputs, *writes])
-        wanted = join_before_adding(wanted) if target.schedule == "large" else wanted
+        wanted = join_before_adding(wanted) if target._policy.has_many_processors else wanted
         wanted = _with_one_heir_each(wanted, len(outputs))
         self.versions = Versions(in_order(wanted))
         self.results: list[Tensor] = []
@@ -96,7 +96,9 @@ class Schedule:
         # With few bindings, a launch may copy whole buffers to and fro. And a validation layer takes two
         # writes to different parts of one buffer for a race.
         limits = self._target.limits
-        may_overlap = self._target.schedule == "large" and limits.storage_buffers >= 16 and not is_debugging()
+        may_overlap = (
+            self._target._policy.has_many_processors and limits.storage_buffers >= 16 and not is_debugging()
+        )
         batch: list[Cluster] = []
         read: set[Hashable] = set()
         written: set[Hashable] = set()

@@ -13,6 +13,7 @@ import numpy as np
 from caulk._graph import ops
 from caulk._graph.calls import call
 from caulk._graph.tensor import Tensor
+from caulk._integers import ceil_div
 from caulk._kernels import windows as kernels
 from caulk._runtime.array import Array
 from caulk._runtime.layout import Layout, Sizes
@@ -57,8 +58,8 @@ def unfold(x: Tensor, axes: Sequence[Axis], fill: Any = 0) -> Tensor:
         return ops.full((*planes, *shape), value, x.dtype)
 
     def launch(images: Array, out: Array) -> None:
-        run = _RUN_ON_A_CPU if out.device.target.schedule == "cpu" else 1
-        items = prod(out.shape[:-1]) * -(-out.shape[-1] // run)
+        run = 1 if out.device.target._policy.in_lockstep else _RUN_ON_A_CPU
+        items = prod(out.shape[:-1]) * ceil_div(out.shape[-1], run)
         kernels.unfold.over(items)(images, out, _slides(axes), value, run)
 
     (result,) = call(launch, [ops.reshape(x, (prod(planes), *sizes))], [((prod(planes), *shape), x.dtype)])

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from caulk._errors import Location
-from caulk._ir.fold import COMMUTATIVE, fold
+from caulk._ir.fold import fold
 from caulk._ir.nodes import (
     Block,
     Constant,
@@ -18,7 +18,7 @@ from caulk._ir.nodes import (
     integer,
     pointer_type,
 )
-from caulk._ir.opcodes import is_pure
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import (
     BOOL,
     U32,
@@ -62,9 +62,9 @@ class Builder:
         self._known: dict[tuple[Any, ...], Instruction] = {}  # pure instructions in scope, oldest first
 
     def emit(self, op: str, type: Type, *operands: Any, decorations: tuple[Decoration, ...] = ()) -> Value:
-        if not is_pure(op):
+        if not opcode(op).pure:
             return self.append(op, type, operands, decorations)
-        if op in COMMUTATIVE and isinstance(operands[0], Constant):
+        if opcode(op).commutative and isinstance(operands[0], Constant):
             operands = operands[::-1]
         if (folded := fold(op, type, operands)) is not None:
             return folded

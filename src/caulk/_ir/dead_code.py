@@ -16,7 +16,7 @@ from caulk._ir.nodes import (
     root_of,
     walk,
 )
-from caulk._ir.opcodes import is_removable
+from caulk._ir.opcodes import opcode
 
 
 def remove_dead_code(function: Function) -> None:
@@ -28,7 +28,7 @@ def remove_dead_code(function: Function) -> None:
             pending.append(node)
         elif node.op == "Store" and is_local(root := root_of(node.operands[0])):
             stores[root].append(node)
-        elif node.op != "FunctionCall" and not is_removable(node.op):
+        elif node.op != "FunctionCall" and not (opcode(node.op).pure or opcode(node.op).reads):
             pending.append(node)
 
     live: set[Node | Value] = set()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from caulk._ir.nodes import FALSE, TRUE, Constant, Instruction, Value, integer
+from caulk._ir.opcodes import ORDERS
 from caulk._ir.types import BOOL, Bool, Float, Int, Type, Vector
 
 
@@ -12,12 +13,6 @@ def _truncating_division(a: int, b: int) -> int:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
-_ORDERS = {
-    "LessThan": operator.lt,
-    "LessThanEqual": operator.le,
-    "GreaterThan": operator.gt,
-    "GreaterThanEqual": operator.ge,
-}
 _ON_UNSIGNED: dict[str, Callable[..., int]] = {
     "IAdd": operator.add,
     "ISub": operator.sub,
@@ -39,7 +34,7 @@ _ON_UNSIGNED: dict[str, Callable[..., int]] = {
     "LogicalNot": operator.not_,
     "LogicalEqual": operator.eq,
     "LogicalNotEqual": operator.ne,
-    **{f"U{name}": order for name, order in _ORDERS.items()},
+    **{f"U{name}": order for name, order in ORDERS.items()},
 }
 _ON_SIGNED: dict[str, Callable[..., int]] = {
     "SDiv": _truncating_division,
@@ -47,7 +42,7 @@ _ON_SIGNED: dict[str, Callable[..., int]] = {
     "SMod": operator.mod,
     "ShiftRightArithmetic": lambda a, b: a >> (b & 127),
     "SConvert": int,
-    **{f"S{name}": order for name, order in _ORDERS.items()},
+    **{f"S{name}": order for name, order in ORDERS.items()},
 }
 _RIGHT_IDENTITY = {
     **dict.fromkeys(("IAdd", "ISub", "BitwiseOr", "BitwiseXor", "LogicalOr"), 0),
@@ -55,7 +50,6 @@ _RIGHT_IDENTITY = {
     **dict.fromkeys(("IMul", "UDiv", "SDiv", "LogicalAnd"), 1),
 }
 _ABSORBING = {"IMul": 0, "BitwiseAnd": 0, "LogicalAnd": 0, "LogicalOr": 1}
-COMMUTATIVE = frozenset(("IAdd", "IMul", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "LogicalAnd", "LogicalOr"))
 
 
 def fold(op: str, type: Type, operands: tuple[Any, ...]) -> Value | None:

@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from caulk._errors import Location
 from caulk._ir.contents import Contents, contents_of
 from caulk._ir.nodes import Instruction, Module, Value, pointer_type
-from caulk._ir.opcodes import ACCESS_CHAINS, CLUSTERED_REDUCE, is_atomic, names
+from caulk._ir.opcodes import (
+    CLUSTERED_REDUCE,
+    SUBGROUP_PREFIX,
+    opcode,
+)
 from caulk._ir.types import (
     BF16,
     F16,
@@ -26,22 +30,6 @@ from caulk._target import Feature
 
 Needs = dict[Feature, Location | None]  # each with a line that needs it, where one is known
 
-SUBGROUP_PREFIX = "GroupNonUniform"
-_SUBGROUP_OPS = {
-    op: feature
-    for feature, ops in {
-        Feature.SUBGROUP_BASIC: "Elect",
-        Feature.SUBGROUP_VOTE: "All Any AllEqual",
-        Feature.SUBGROUP_BALLOT: """Broadcast BroadcastFirst Ballot InverseBallot BallotBitExtract
-            BallotBitCount BallotFindLSB BallotFindMSB""",
-        Feature.SUBGROUP_SHUFFLE: "Shuffle ShuffleXor",
-        Feature.SUBGROUP_SHUFFLE_RELATIVE: "ShuffleUp ShuffleDown",
-        Feature.SUBGROUP_QUAD: "QuadBroadcast QuadSwap",
-        Feature.SUBGROUP_ARITHMETIC: """IAdd FAdd IMul FMul SMin UMin FMin SMax UMax FMax BitwiseAnd BitwiseOr
-            BitwiseXor LogicalAnd LogicalOr LogicalXor""",
-    }.items()
-    for op in (SUBGROUP_PREFIX + name for name in ops.split())
-}
 SUBGROUP_BUILTINS = {
     **dict.fromkeys(("SubgroupSize", "NumSubgroups", "SubgroupId"), Feature.SUBGROUP_BASIC),
     "SubgroupLocalInvocationId": Feature.SUBGROUP_BASIC,
@@ -57,20 +45,12 @@ MODE_FEATURES = {
     ("SignedZeroInfNanPreserve", 64): Feature.FLOAT64_CONTROLS,
     ("RoundingModeRTE", 16): Feature.FLOAT16_ROUNDING,
 }
-_BY_PREFIX = {
-    "CooperativeMatrix": Feature.COOPERATIVE_MATRIX,
-    "Warp": Feature.WARP_MATRIX,
-    "Warpgroup": Feature.WARPGROUP_MATRIX,
-    "Tensor": Feature.TENSOR_COPY,
-    "Async": Feature.ASYNC_COPY,
-    "CL.": Feature.MATH_LIBRARY,
-    "MultiplyHigh": Feature.MULTIPLY_HIGH,
-}
 _FLOAT_ATOMIC_KINDS = {"AtomicFAddEXT": "add", "AtomicFMinEXT": "min_max", "AtomicFMaxEXT": "min_max"}
 
-# What a device with narrow storage, but no narrow arithmetic, can do with a narrow value.
-_MOVES = names("Load Store CopyObject") | ACCESS_CHAINS
-_CONVERSIONS = names("UConvert SConvert FConvert")
+
+def _is_plain_move(op: str) -> bool:
+    """With conversions, all that narrow storage without narrow arithmetic can do to a narrow value."""
+    return op in ("Load", "Store") or opcode(op).aliases
 
 
 def needs_of(module: Module, contents: Contents | None = None) -> Needs:
@@ -117,7 +97,7 @@ def atomic_feature(instruction: Instruction) -> Feature | None:
 
 
 def subgroup_feature(instruction: Instruction) -> Feature | None:
-    feature = _SUBGROUP_OPS.get(instruction.op)
+    feature = opcode(instruction.op).feature if instruction.op.startswith(SUBGROUP_PREFIX) else None
     clustered = feature is Feature.SUBGROUP_ARITHMETIC and instruction.operands[1] == CLUSTERED_REDUCE
     return Feature.SUBGROUP_CLUSTERED if clustered else feature
 
@@ -145,9 +125,12 @@ def _all_needs(module: Module, contents: Contents) -> Iterator[tuple[Feature, Lo
 
 def _operation_needs(contents: Contents) -> Iterator[tuple[Feature, Location | None]]:
     examples = {instruction.op: instruction for instruction in reversed(contents.instructions)}
+    varied = set()  # those whose needs depend on their operands
     for op, example in examples.items():
-        yield from ((feature, example.location) for key, feature in _BY_PREFIX.items() if op.startswith(key))
-    varied = {op for op in examples if is_atomic(op) or op in _SUBGROUP_OPS}
+        if opcode(op).atomic or subgroup_feature(example):
+            varied.add(op)
+        elif feature := opcode(op).feature:
+            yield feature, example.location
     for instruction in contents.instructions if varied else ():
         if instruction.op not in varied:
             continue
@@ -199,7 +182,7 @@ def _features_in(type: Type) -> set[Feature]:
 def _only_moves(instruction: Instruction, narrow_types: list[Type]) -> bool:
     if not all(map(width_of, narrow_types)):
         return False
-    if instruction.op in _CONVERSIONS and len(narrow_types) == 1:
+    if instruction.op.endswith("Convert") and len(narrow_types) == 1:
         # A value that is narrowed and then widened was never in memory.
-        return instruction.type in narrow_types or getattr(instruction.operands[0], "op", "") in _MOVES
-    return instruction.op in _MOVES
+        return instruction.type in narrow_types or _is_plain_move(getattr(instruction.operands[0], "op", ""))
+    return _is_plain_move(instruction.op)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeGuard
 
 from caulk._errors import Location
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import BOOL, VOID, Decoration, Int, Interned, Pointer, Type, decoration
 
 
@@ -199,6 +200,6 @@ def pointer_type(value: Value) -> Pointer:
 
 def root_of(pointer: Value) -> Value:
     """The variable (or parameter, or loaded pointer) that a chain of accesses starts from."""
-    while isinstance(pointer, Instruction) and pointer.op.endswith(("AccessChain", "CopyObject")):
+    while isinstance(pointer, Instruction) and opcode(pointer.op).aliases:
         pointer = pointer.operands[0]
     return pointer

@@ -1,6 +1,6 @@
-"""What passes must know about opcodes that SPIR-V's grammar does not say.
+"""The one table of what passes must know about opcodes, beyond what SPIR-V's grammar says.
 
-Caulk's own opcodes:
+An opcode that is not listed has no traits, so passes copy it and assume nothing. Caulk's own opcodes are:
 
     Break, Continue           leave, or go round, the innermost loop
     BreakSwitch               leave the innermost switch
@@ -10,50 +10,152 @@ Caulk's own opcodes:
     Warp…, Async…, Tensor…    NVIDIA's matrix units and copy engines, which `_codegen/ptx.py` describes
 """
 
+from collections.abc import Iterator, Sequence
+from functools import cache
+from operator import ge, gt, le, lt
+from typing import NamedTuple
 
-def names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+from caulk._target import Feature
 
-
-JUMPS = names("Break Continue BreakSwitch Return ReturnValue Unreachable")
-
-INTEGER_COMPARISONS = names("""
-    IEqual INotEqual ULessThan ULessThanEqual UGreaterThan UGreaterThanEqual
-    SLessThan SLessThanEqual SGreaterThan SGreaterThanEqual
-""")
-
-ACCESS_CHAINS = names("AccessChain InBoundsAccessChain PtrAccessChain InBoundsPtrAccessChain")
-
-# Safe to evaluate on a path that would not have reached them, and cheap enough to be worth it.
-CHEAP = INTEGER_COMPARISONS | names("""
-    IAdd ISub IMul SNegate Not BitwiseAnd BitwiseOr BitwiseXor ShiftLeftLogical ShiftRightLogical
-    ShiftRightArithmetic FAdd FSub FMul FNegate FOrdEqual FUnordNotEqual FOrdLessThan FOrdLessThanEqual
-    FOrdGreaterThan FOrdGreaterThanEqual IsNan IsInf LogicalAnd LogicalOr LogicalNot LogicalEqual
-    LogicalNotEqual Select Bitcast UConvert SConvert FConvert ConvertFToS ConvertFToU ConvertSToF ConvertUToF
-    CompositeConstruct CompositeExtract CompositeInsert CopyObject BitCount AccessChain GLSL.FAbs GLSL.Fma
-""")
-
-_PURE = CHEAP | names("UDiv SDiv UMod SRem SMod FDiv MultiplyHigh Polynomial Argument")
-_WRITE_THROUGH_POINTER = names("GLSL.Modf GLSL.Frexp")
-_READS = names("Load CooperativeMatrixLoadKHR")
+SUBGROUP_PREFIX = "GroupNonUniform"
+ORDERS = {
+    "LessThan": lt,
+    "LessThanEqual": le,
+    "GreaterThan": gt,
+    "GreaterThanEqual": ge,
+}  # after S, U or FOrd
 
 
-def is_pure(op: str) -> bool:
-    """Whether the result depends on the operands alone, so that two equal instructions are one."""
-    return op in _PURE or (op.startswith(("CL.", "GLSL.")) and op not in _WRITE_THROUGH_POINTER)
+class Opcode(NamedTuple):
+    # For one that works lane by lane, the scalar types of its result and operands: i and j are integers,
+    # f and g floats, and b is bool. Types with the same letter have the same width.
+    signature: str = ""
+    feature: Feature | None = None  # what it needs, whatever its types
+    pure: bool = False  # the result depends on the operands alone, so two equal instructions are one
+    cheap: bool = False  # pure, and worth evaluating on a path that would not have reached it
+    commutative: bool = False
+    signed: bool = False  # it reads integer operands as signed
+    in_range: bool = False  # it sets no bit above the highest that its operands could have
+    moves: bool = False  # it passes bits on without looking at them
+    chains: bool = False  # it gives a pointer to a part of its first operand
+    steps: bool = False  # and first moves that pointer along an array
+    aliases: bool = False  # given a pointer, it gives one into the same variable
+    reads: bool = False  # its only effect is to read memory
+    writes: bool = False  # through its first operand
+    atomic: bool = False
+    collective: bool = False  # items must reach it together
+    jumps: bool = False  # it ends its block
 
 
-def is_removable(op: str) -> bool:
-    """Whether the instruction can go when nothing uses its result."""
-    return op in _READS or is_pure(op)
+def _subgroup(ops: str) -> str:
+    return " ".join(SUBGROUP_PREFIX + op for op in ops.split())
 
 
-def is_atomic(op: str) -> bool:
-    return op.startswith("Atomic")
+def _orders(prefix: str) -> str:
+    return " ".join(prefix + each for each in ORDERS)
 
 
-def writes_first_operand(op: str) -> bool:
-    return op in ("Store", "CooperativeMatrixStoreKHR") or (is_atomic(op) and op != "AtomicLoad")
+# Opcodes, their signature or feature, and their traits. A name that ends in * stands for all that begin so.
+_ROWS: list[tuple[str, str | Feature, str]] = [
+    ("IAdd IMul", "i=ii", "cheap commutative"),
+    ("ISub", "i=ii", "cheap"),
+    ("SNegate Not", "i=i", "cheap"),
+    ("BitwiseAnd BitwiseOr BitwiseXor", "i=ii", "cheap commutative in_range"),
+    ("ShiftLeftLogical", "i=ij", "cheap"),
+    ("ShiftRightLogical", "i=ij", "cheap in_range"),
+    ("ShiftRightArithmetic", "i=ij", "cheap signed"),
+    ("UDiv UMod GLSL.UMin GLSL.UMax", "i=ii", "pure in_range"),
+    ("SDiv SRem SMod GLSL.SMin GLSL.SMax", "i=ii", "pure signed"),
+    ("GLSL.UClamp", "i=iii", "pure in_range"),
+    ("GLSL.SClamp", "i=iii", "pure signed"),
+    ("GLSL.SAbs GLSL.SSign", "i=i", "pure signed"),
+    ("GLSL.FindILsb GLSL.FindUMsb", "i=j", "pure"),
+    ("GLSL.FindSMsb", "i=j", "pure signed"),
+    ("BitCount", "i=j", "cheap in_range"),
+    ("BitReverse", "i=i", ""),
+    ("BitFieldInsert", "i=ii", ""),  # an offset and a count follow, which are scalars
+    ("BitFieldSExtract", "i=i", ""),
+    ("BitFieldUExtract", "i=i", "in_range"),
+    ("SMulExtended", "", "signed"),
+    ("MultiplyHigh", Feature.MULTIPLY_HIGH, "pure"),
+    (f"IEqual INotEqual {_orders('U')}", "b=ii", "cheap"),
+    (_orders("S"), "b=ii", "cheap signed"),
+    ("FAdd FSub FMul", "f=ff", "cheap"),
+    ("FDiv", "f=ff", "pure"),
+    ("FNegate GLSL.FAbs", "f=f", "cheap"),
+    ("GLSL.Fma", "f=fff", "cheap"),
+    ("GLSL.Ldexp", "f=fi", "pure signed"),
+    ("GLSL.Modf GLSL.Frexp", "", ""),  # they write through a pointer
+    ("GLSL.* Polynomial Argument", "", "pure"),
+    ("CL.*", Feature.MATH_LIBRARY, "pure"),
+    (f"FOrdEqual FUnordNotEqual {_orders('FOrd')}", "b=ff", "cheap"),
+    ("IsNan IsInf", "b=f", "cheap"),
+    ("LogicalAnd LogicalOr", "b=bb", "cheap commutative"),
+    ("LogicalEqual LogicalNotEqual", "b=bb", "cheap"),
+    ("LogicalNot", "b=b", "cheap"),
+    ("UConvert", "i=j", "cheap"),
+    ("SConvert", "i=j", "cheap signed"),
+    ("FConvert", "f=g", "cheap"),
+    ("ConvertFToS ConvertFToU", "i=f", "cheap"),
+    ("ConvertUToF", "f=i", "cheap"),
+    ("ConvertSToF", "f=i", "cheap signed"),
+    ("Bitcast", "", "cheap"),
+    ("Select CompositeConstruct CompositeExtract CompositeInsert", "", "cheap moves"),
+    ("VectorShuffle VectorExtractDynamic VectorInsertDynamic CopyLogical CopyMemory Undef", "", "moves"),
+    ("FunctionCall ArrayLength PtrEqual PtrNotEqual ExtInst ReadClockKHR", "", "moves"),
+    ("CopyObject", "", "cheap moves aliases"),
+    ("AccessChain", "", "cheap moves aliases chains"),
+    ("InBoundsAccessChain", "", "moves aliases chains"),
+    ("PtrAccessChain InBoundsPtrAccessChain", "", "moves aliases chains steps"),
+    ("Load", "", "moves reads"),
+    ("Store", "", "moves writes"),
+    ("AtomicLoad", "", "atomic"),
+    ("Atomic*", "", "atomic writes"),
+    ("Break Continue BreakSwitch Return Unreachable", "", "jumps"),
+    ("ReturnValue", "", "jumps moves"),
+    (_subgroup("Elect"), Feature.SUBGROUP_BASIC, "collective"),
+    (_subgroup("All Any AllEqual"), Feature.SUBGROUP_VOTE, "collective"),
+    (_subgroup("Broadcast BroadcastFirst"), Feature.SUBGROUP_BALLOT, "collective moves"),
+    (_subgroup("Ballot* InverseBallot"), Feature.SUBGROUP_BALLOT, "collective"),
+    (_subgroup("Shuffle ShuffleXor"), Feature.SUBGROUP_SHUFFLE, "collective moves"),
+    (_subgroup("ShuffleUp ShuffleDown"), Feature.SUBGROUP_SHUFFLE_RELATIVE, "collective moves"),
+    (_subgroup("QuadBroadcast QuadSwap"), Feature.SUBGROUP_QUAD, "collective moves"),
+    (_subgroup("RotateKHR"), "", "collective moves"),
+    (
+        _subgroup("IAdd FAdd IMul FMul SMin UMin FMin SMax UMax FMax"),
+        Feature.SUBGROUP_ARITHMETIC,
+        "collective",
+    ),
+    (_subgroup("Bitwise* Logical*"), Feature.SUBGROUP_ARITHMETIC, "collective"),
+    ("Group* Subgroup* ControlBarrier*", "", "collective"),
+    ("CooperativeMatrixLoadKHR", Feature.COOPERATIVE_MATRIX, "collective reads"),
+    ("CooperativeMatrixStoreKHR", Feature.COOPERATIVE_MATRIX, "collective writes"),
+    ("CooperativeMatrix*", Feature.COOPERATIVE_MATRIX, "collective"),
+    ("Warpgroup*", Feature.WARPGROUP_MATRIX, ""),
+    ("Warp*", Feature.WARP_MATRIX, ""),
+    ("Tensor*", Feature.TENSOR_COPY, ""),
+    ("Async*", Feature.ASYNC_COPY, ""),
+]
+
+
+def _entries() -> Iterator[tuple[str, Opcode]]:
+    for ops, kind, words in _ROWS:
+        traits = dict.fromkeys(words.replace("cheap", "cheap pure").split(), True)
+        entry = Opcode("", kind, **traits) if isinstance(kind, Feature) else Opcode(kind, None, **traits)
+        yield from ((op, entry) for op in ops.split())
+
+
+_TABLE = dict(_entries())
+
+
+@cache
+def opcode(op: str) -> Opcode:
+    families = (entry for key, entry in _TABLE.items() if key.endswith("*") and op.startswith(key[:-1]))
+    return _TABLE.get(op) or next(families, Opcode())
+
+
+def ends_in_jump(block: Sequence[object]) -> bool:
+    return bool(block) and opcode(getattr(block[-1], "op", "")).jumps
 
 
 # Scopes and memory semantics, as SPIR-V numbers them.

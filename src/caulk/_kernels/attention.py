@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from numpy import int32
 
+from caulk._integers import ceil_div
 from caulk._kernels.fused_loops import combined, split
 from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier, shared_vectors, shortened, vector
@@ -159,7 +160,7 @@ class WalkingPlan:
         self._over(_attend_backward, inputs.keys.shape[:2], blocks)(inputs, slopes, scale, self)
 
     def _blocks(self, array: Any) -> int:
-        return int(-(-array.shape[2] // self.rows))
+        return int(ceil_div(array.shape[2], self.rows))
 
     def _over(self, launched: Any, heads: tuple[int, int], blocks: int) -> Any:
         return launched.over(math.prod(heads) * blocks * self.items, self.items)

@@ -11,6 +11,7 @@ from typing import Any
 
 from numpy import float32, int32, uint32
 
+from caulk._integers import ceil_div
 from caulk._kernels.attention import Inputs, Masking, Sums, greater
 from caulk._kernels.fused_loops import combined, split
 from caulk._lang.builtins import matrix_units as units
@@ -75,7 +76,7 @@ class CooperativePlan:
         )
 
     def forward(self, inputs: Inputs, out: Any, scale: float) -> None:
-        groups = math.prod(out.shape[:2]) * -(-out.shape[2] // self.rows)
+        groups = math.prod(out.shape[:2]) * ceil_div(out.shape[2], self.rows)
         _attend_cooperatively.over(groups * self.items, self.items)(inputs, out, scale, self)
 
     @func

@@ -11,6 +11,7 @@ from typing import Any
 
 from numpy import float32, int32, uint32
 
+from caulk._integers import ceil_div
 from caulk._kernels.attention import Inputs, Masking, Slopes, Sums, greater, of_head
 from caulk._kernels.fused_loops import combined, split
 from caulk._lang.builtins import matrix_units as units
@@ -68,11 +69,11 @@ class WarpPlan:
         return self.depth // 8 + 1
 
     def forward(self, inputs: Inputs, out: Any, scale: float) -> None:
-        groups = math.prod(out.shape[:2]) * -(-out.shape[2] // _ROWS)
+        groups = math.prod(out.shape[:2]) * ceil_div(out.shape[2], _ROWS)
         _attend_on_units.over(groups * _ITEMS, _ITEMS)(inputs, out, scale, self)
 
     def backward(self, inputs: Inputs, slopes: Slopes, scale: float) -> None:
-        blocks = sum(-(-each.shape[2] // _ROWS) for each in inputs[:2])
+        blocks = sum(ceil_div(each.shape[2], _ROWS) for each in inputs[:2])
         groups = math.prod(inputs.keys.shape[:2]) * blocks
         _attend_backward_on_units.over(groups * _ITEMS, _ITEMS)(inputs, slopes, scale, self)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from caulk._errors import CompileError
 from caulk._ir.builder import local_variable
 from caulk._ir.nodes import FALSE, TRUE, Block, If, Instruction, Loop, Value
-from caulk._ir.opcodes import CHEAP
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import BOOL
 from caulk._lang import merge, syntax
 from caulk._lang.context import Context
@@ -320,6 +320,6 @@ def _is_unchanged(value: Any, original: Any) -> bool:
 def _can_speculate(nodes: Block, yes: Names, no: Names) -> bool:
     return (
         len(nodes) <= _MOST_SPECULATED
-        and all(isinstance(node, Instruction) and node.op in CHEAP for node in nodes)
+        and all(isinstance(node, Instruction) and opcode(node.op).cheap for node in nodes)
         and not any(isinstance(value, Fragment) and value is not no.get(name) for name, value in yes.items())
     )

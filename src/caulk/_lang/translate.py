@@ -12,7 +12,7 @@ from caulk._ir.builder import Builder, word
 from caulk._ir.contents import contents_of
 from caulk._ir.dead_code import remove_dead_code
 from caulk._ir.nodes import EntryPoint, Function, Global, Instruction, Module, Value, Variable, root_of
-from caulk._ir.opcodes import ACCESS_CHAINS, writes_first_operand
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import U32, Member, Pointer, Struct, Vector
 from caulk._lang import arrays, dtypes
 from caulk._lang.captures import Captures
@@ -189,7 +189,7 @@ def _receive_array(context: Context, parameter: ArrayParameter, storage: Storage
 
 
 def _bind_buffers(buffers: list[Storage], instructions: list[Any], state: KernelState) -> None:
-    written = {root_of(each.operands[0]) for each in instructions if writes_first_operand(each.op)}
+    written = {root_of(each.operands[0]) for each in instructions if opcode(each.op).writes}
     read = {root_of(pointer) for each in instructions for pointer in _pointers_read(each)}
     for binding, storage in enumerate(buffers):
         views = storage.views.values()
@@ -205,7 +205,8 @@ def _bind_buffers(buffers: list[Storage], instructions: list[Any], state: Kernel
 
 
 def _pointers_read(instruction: Any) -> Iterator[Value]:
-    if instruction.op not in ACCESS_CHAINS and instruction.op not in ("Store", "CooperativeMatrixStoreKHR"):
+    facts = opcode(instruction.op)
+    if facts.atomic or not (facts.chains or facts.writes):
         yield from (each for each in instruction.operands if isinstance(getattr(each, "type", None), Pointer))
 
 

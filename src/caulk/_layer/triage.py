@@ -4,7 +4,7 @@ import struct
 from typing import NamedTuple
 
 from caulk._errors import CaulkError
-from caulk._ir.needs import SUBGROUP_PREFIX
+from caulk._ir.opcodes import SUBGROUP_PREFIX
 from caulk._lower.declared import FEATURES_BY_CAPABILITY, rejected_capabilities
 from caulk._runtime import cache
 from caulk._spirv import grammar

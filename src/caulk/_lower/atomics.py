@@ -6,7 +6,7 @@ from typing import Any
 from caulk._errors import UnsupportedError
 from caulk._ir.builder import local_variable, word
 from caulk._ir.contents import Contents
-from caulk._ir.needs import SUBGROUP_PREFIX, arithmetic_feature, atomic_feature, int64_atomics_feature
+from caulk._ir.needs import arithmetic_feature, atomic_feature, int64_atomics_feature
 from caulk._ir.nodes import (
     FALSE,
     TRUE,
@@ -21,7 +21,14 @@ from caulk._ir.nodes import (
     pointer_type,
     root_of,
 )
-from caulk._ir.opcodes import ACCESS_CHAINS, EXCLUSIVE_SCAN, REDUCE, RELAXED, SUBGROUP_SCOPE, is_atomic
+from caulk._ir.opcodes import (
+    EXCLUSIVE_SCAN,
+    REDUCE,
+    RELAXED,
+    SUBGROUP_PREFIX,
+    SUBGROUP_SCOPE,
+    opcode,
+)
 from caulk._ir.types import BOOL, PAIR, U32, U64, VOID, Float, Int, Pointer, Type, width_of
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lower.builtin_inputs import TRIPLE
@@ -49,7 +56,7 @@ def _is_relaxed(atomic: Instruction) -> bool:
 
 
 def lacks_atomic(instruction: Instruction, target: Target) -> bool:
-    if not is_atomic(instruction.op) or (feature := atomic_feature(instruction)) is None:
+    if not opcode(instruction.op).atomic or (feature := atomic_feature(instruction)) is None:
         return False
     element = _element(instruction)
     if isinstance(element, Float) and instruction.op == "AtomicCompareExchange":
@@ -71,7 +78,7 @@ class AtomicLowering(Retyping):
         used = {each for owner in contents.functions for each in mentioned_in(owner.body)}
         peers: dict[tuple[Value | None, Type], list[Instruction]] = defaultdict(list)
         for each in contents.instructions:
-            if is_atomic(each.op):
+            if opcode(each.op).atomic:
                 root = root_of(each.operands[0])
                 peers[root if isinstance(root, Variable) else None, _element(each)].append(each)
         for (variable, element), atomics in peers.items():
@@ -156,7 +163,7 @@ class AtomicLowering(Retyping):
         """Where a whole subgroup adds to one cell, a single lane competes for it on behalf of the rest."""
         builder, type, link = self.builder, value.type, pointer
         is_one_cell: Value = TRUE
-        while isinstance(link, Instruction) and link.op in ACCESS_CHAINS:
+        while isinstance(link, Instruction) and opcode(link.op).chains:
             link, *indexes = link.operands
             for index in (each for each in indexes if not isinstance(each, Constant)):
                 is_one_cell = builder.apply("LogicalAnd", is_one_cell, self._across("AllEqual", BOOL, index))

@@ -8,7 +8,7 @@ an outer branch, the empty arm reaches the end first and the copies stop there. 
 
 from caulk._ir.contents import Contents
 from caulk._ir.nodes import Block, Function, If, Instruction, Loop, Node, blocks_of, walk
-from caulk._ir.opcodes import JUMPS
+from caulk._ir.opcodes import ends_in_jump
 from caulk._lower.builtin_inputs import TRIPLE, BuiltinReader
 
 _MOST_BRANCHES = 12
@@ -17,7 +17,7 @@ _MOST_BRANCHES = 12
 def _rejoins(node: Node) -> bool:
     if not isinstance(node, If):
         return False
-    return not any(arm and getattr(arm[-1], "op", "") in JUMPS for arm in (node.then, node.otherwise))
+    return not (ends_in_jump(node.then) or ends_in_jump(node.otherwise))
 
 
 def crowded_branches(contents: Contents) -> set[If]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from caulk._ir.nodes import Constant, Instruction, Value, Variable, root_of
-from caulk._ir.opcodes import names
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import F16, F32, F64, U32, Int, Vector, lanes_of, scalar_of, width_of
 from caulk._lang import dtypes
 from caulk._lang.dtypes import FLOAT32
@@ -14,7 +14,6 @@ from caulk._target import Feature, Target
 
 _GREATEST_DIVISOR = 2.0**126
 _CONTROLS = {F32: Feature.FLOAT_CONTROLS, F64: Feature.FLOAT64_CONTROLS}
-_ARITHMETIC = names("FAdd FSub FMul FDiv")
 _ROUNDINGS = {"GLSL.Trunc": routines.truncate, "GLSL.RoundEven": routines.nearest}
 
 
@@ -73,7 +72,7 @@ def _ordered_by(condition: Value, depth: int = 2) -> tuple[Value, ...]:
 
 def _may_be_skipped(instruction: Instruction, target: Target) -> bool:
     is_native = scalar_of(instruction.type) is not F64 or Feature.FLOAT64 in target.features
-    return target._assumes_finite and instruction.op in _ARITHMETIC and is_native
+    return target._assumes_finite and opcode(instruction.op).signature == "f=ff" and is_native
 
 
 def _is_in_range(divisor: Value) -> bool:
@@ -91,7 +90,7 @@ def _is_never_constant_zero(value: Value) -> bool:
         return False
     if value.op == "Load":
         return getattr(root_of(value.operands[0]).type, "storage", "") in ("StorageBuffer", "PushConstant")
-    return value.op in _ARITHMETIC
+    return opcode(value.op).signature == "f=ff"
 
 
 class Corrections(BuiltinReader):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from caulk._ir.contents import Contents
 from caulk._ir.nodes import Module, Parameter, Value, Variable
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import Pointer, Type, nested_types
 from caulk._spirv import grammar
 from caulk._spirv.capabilities import DERIVED, FOR_FEATURE
@@ -11,7 +12,6 @@ from caulk._target import Feature, Target
 
 _VARIABLE_POINTERS = {"StorageBuffer": "VariablePointersStorageBuffer", "Workgroup": "VariablePointers"}
 _ADDRESSES = "PhysicalStorageBufferAddresses"
-_FIXED_POINTERS = ("AccessChain", "InBoundsAccessChain", "CopyObject")
 
 
 def _features_by_capability() -> dict[str, list[Feature]]:
@@ -81,7 +81,7 @@ def _variable_storage(contents: Contents) -> set[str]:
     for variable in contents.variables:
         types += nested_types(variable.type.pointee, through_pointers=False)
     for instruction in contents.instructions:
-        if instruction.op not in _FIXED_POINTERS:
+        if not opcode(instruction.op).aliases or opcode(instruction.op).steps:
             types.append(instruction.type)
         if instruction.op == "FunctionCall":
             types += [each.type for each in instruction.operands[1:] if not _is_plain_argument(each)]

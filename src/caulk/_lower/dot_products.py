@@ -7,13 +7,12 @@ from typing import Any
 from caulk._ir.contents import Contents
 from caulk._ir.needs import arithmetic_feature
 from caulk._ir.nodes import Instruction, Module, Value, integer
-from caulk._ir.opcodes import names
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import Type, Vector, scalar_of, width_of
 from caulk._target import Feature
 
-_DOTS = names("SDot UDot SUDot SDotAccSat UDotAccSat SUDotAccSat")
-_CAPABILITIES = names("DotProduct DotProductInputAll DotProductInput4x8Bit DotProductInput4x8BitPacked")
+_DOTS = {"SDot", "UDot", "SUDot", "SDotAccSat", "UDotAccSat", "SUDotAccSat"}
+_CAPABILITIES = {"DotProduct", "DotProductInputAll", "DotProductInput4x8Bit", "DotProductInput4x8BitPacked"}
 
 
 def has_emulated_dots(module: Module, contents: Contents, features: Collection[Feature]) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 from caulk._errors import UnsupportedError
 from caulk._ir.contents import Contents
 from caulk._ir.nodes import EntryPoint, Instruction, Module, Value, pointer_type
-from caulk._ir.opcodes import names
 from caulk._ir.types import (
     F32,
     F64,
@@ -45,9 +44,9 @@ _ROUTINES = {
     **dict.fromkeys(("GLSL.FMax", "GLSL.NMax"), ordering.maximum),
     **dict.fromkeys(("GLSL.FClamp", "GLSL.NClamp"), ordering.clamp),
 }
-_TWO_RESULTS = names("GLSL.Modf GLSL.ModfStruct GLSL.Frexp GLSL.FrexpStruct")
-_HONOURED_MODES = names("DenormPreserve SignedZeroInfNanPreserve RoundingModeRTE")
-_OTHER_MODES = names("DenormFlushToZero RoundingModeRTZ")
+_TWO_RESULTS = {"GLSL.Modf", "GLSL.ModfStruct", "GLSL.Frexp", "GLSL.FrexpStruct"}
+_HONOURED_MODES = {"DenormPreserve", "SignedZeroInfNanPreserve", "RoundingModeRTE"}
+_OTHER_MODES = {"DenormFlushToZero", "RoundingModeRTZ"}
 _NEAREST_EVEN = ((0,), ("RTE",))
 
 

@@ -73,7 +73,7 @@ def lower_binary(
     warnings += _side_effects(lowering)
     if for_pipeline:
         settings = {id: settings.get(id) for id, _ in open_constants(lowering.contents)}
-    lowering = _prepared(lowering, settings, warnings)
+    _prepare(lowering, settings, warnings)
     check_limits(lowering.module, target)
     lowering.emulate()
     lowering.check()
@@ -96,30 +96,27 @@ def _measures_narrow_array(contents: Contents) -> bool:
     return any((getattr(array, "stride", None) or 4) < 4 for array in arrays)
 
 
-def _prepared(lowering: Lowering, settings: Mapping[int, Setting], warnings: list[str]) -> Lowering:
+def _prepare(lowering: Lowering, settings: Mapping[int, Setting], warnings: list[str]) -> None:
     """Removes the forms that no Python kernel has, and so no emulation expects."""
     target = lowering.target
     freezing = Freezing(lowering.missing, settings)
     if freezing.applies_to(lowering.contents):
-        lowering = Lowering(freezing.run(lowering.module, lowering.contents), target)
+        lowering.apply(freezing)
         warnings += freezing.warnings
     if has_emulated_dots(lowering.module, lowering.contents, target.features):
-        lowering = Lowering(DotExpansion().run(lowering.module, lowering.contents), target)
+        lowering.apply(DotExpansion())
     flattening = UniformFlattening(lowering.missing)
     if flattening.applies_to(lowering.contents):
-        lowering = Lowering(flattening.run(lowering.module, lowering.contents), target)
+        lowering.apply(flattening)
     if lowering.module.version > target.version:
-        lowering = Lowering(Downgrade(target.version).run(lowering.module, lowering.contents), target)
-    return lowering
+        lowering.apply(Downgrade(target.version))
 
 
 def _finished(lowering: Lowering) -> Module:
     """Fits what the emulations added to the module's version."""
-    module = lowering.module
-    if Feature.SUBGROUP_BASIC in lowering.needs and module.version < (1, 3):
-        module = replace(module, version=(1, 3))
-    if any(is_too_new(each, module.version) for each in lowering.contents.instructions):
-        lowering = Lowering(Downgrade(module.version).run(module, lowering.contents), lowering.target)
+    if Feature.SUBGROUP_BASIC in lowering.needs and lowering.module.version < (1, 3):
+        lowering.module = replace(lowering.module, version=(1, 3))
+    if any(is_too_new(each, lowering.module.version) for each in lowering.contents.instructions):
+        lowering.apply(Downgrade(lowering.module.version))
         lowering.check()
-        module = lowering.module
-    return without_size_ids(module) if lowering.target.version < (1, 6) else module
+    return without_size_ids(lowering.module) if lowering.target.version < (1, 6) else lowering.module

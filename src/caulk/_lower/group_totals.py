@@ -43,7 +43,10 @@ _IN_GROUP = word(opcodes.GROUP_SCOPE), word(opcodes.RELAXED)
 def buffers_to_total(module: Module, contents: Contents, target: Target) -> list[Variable]:
     """Only a large GPU has both fast shared memory and enough items in flight for this to pay."""
     (items, *_) = decoration(module.entry_points[0].modes, "LocalSize") or (0,)
-    if target.schedule != "large" or items < _FEWEST_ITEMS:
+    if (
+        not (target._policy.has_fast_shared_memory and target._policy.has_many_processors)
+        or items < _FEWEST_ITEMS
+    ):
         return []
     operands = {each for user in contents.instructions for each in user.operands}
     only_adds: dict[Any, bool] = defaultdict(lambda: True)  # by binding
@@ -106,7 +109,7 @@ class GroupTotals(BuiltinReader):
                     builder.store(builder.access(totals, slot), _NOTHING)
             self._barrier()
             builder.store(returned, FALSE)
-            if not (body and getattr(body[-1], "op", "") in opcodes.JUMPS):
+            if not opcodes.ends_in_jump(body):
                 body.append(Instruction("Return", VOID, ()))
             self._break_for_returns(body, returned)
             builder.block.append(Loop(body))

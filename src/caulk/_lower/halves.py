@@ -11,7 +11,7 @@ from caulk._errors import UnsupportedError
 from caulk._ir.builder import Builder, local_variable
 from caulk._ir.contents import Contents
 from caulk._ir.nodes import Instruction, Module, Value
-from caulk._ir.opcodes import is_atomic
+from caulk._ir.opcodes import opcode
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import (
     BF16,
@@ -32,7 +32,7 @@ from caulk._ir.types import (
 from caulk._lang.convert import round_to_odd
 from caulk._lang.functions import routine_function
 from caulk._lower.routines import halves as routines
-from caulk._lower.scalars import MOVES, Lane, ScalarLowering
+from caulk._lower.scalars import Lane, ScalarLowering
 from caulk._target import Feature, Target
 
 _WIDEN = {F16: routines.from_float16, BF16: routines.from_bfloat16}
@@ -107,9 +107,9 @@ class HalfLowering(ScalarLowering):
         return None
 
     def lower(self, old: Instruction) -> Any:
-        if old.op in MOVES or old.op == "Bitcast":
+        if opcode(old.op).moves or old.op == "Bitcast":
             return super().lower(old)
-        if is_atomic(old.op) or old.op.startswith("CooperativeMatrix"):
+        if opcode(old.op).atomic or old.op.startswith("CooperativeMatrix"):
             raise self.refusal(old)
         if decoration(old.decorations, "FPRoundingMode") not in (None, _TO_NEAREST_EVEN):
             raise self.refusal(old, "only rounding to nearest is supplied")

@@ -7,9 +7,11 @@ inside explicitly laid-out memory, and without one as a value.
 from typing import Any
 
 from caulk._ir.builder import word
-from caulk._ir.needs import SUBGROUP_PREFIX
 from caulk._ir.nodes import Case, Constant, Instruction, Switch, Value, pointer_type
-from caulk._ir.opcodes import ACCESS_CHAINS, INTEGER_COMPARISONS, is_atomic
+from caulk._ir.opcodes import (
+    SUBGROUP_PREFIX,
+    opcode,
+)
 from caulk._ir.types import (
     F32,
     F64,
@@ -27,7 +29,7 @@ from caulk._ir.types import (
 )
 from caulk._lower.memory import LAID_OUT, chain_type
 from caulk._lower.routines import int64 as routines
-from caulk._lower.scalars import MOVES, Lane, ScalarLowering
+from caulk._lower.scalars import Lane, ScalarLowering
 
 _ROUTINES = {
     "IAdd": routines.add,
@@ -112,17 +114,17 @@ class Int64Lowering(ScalarLowering):
         return Switch(position, cases, old.control)
 
     def lower(self, old: Instruction) -> Any:
-        if special := getattr(self, "_on_" + ("AccessChain" if old.op in ACCESS_CHAINS else old.op), None):
+        if special := getattr(self, "_on_" + ("AccessChain" if opcode(old.op).chains else old.op), None):
             return special(old)
-        if is_atomic(old.op):
+        if opcode(old.op).atomic:
             if is_wide(pointer_type(old.operands[0]).pointee):
                 raise self.refusal(old, "the two halves would tear")
             return self.copy(old)
-        if old.op in MOVES and old.op.startswith(SUBGROUP_PREFIX) and _is_wide_vector(old.type):
+        if opcode(old.op).moves and old.op.startswith(SUBGROUP_PREFIX) and _is_wide_vector(old.type):
             scope, _, *rest = self.operands(old.operands)
             lanes = self.split(old.operands[1])
             return self.combine(old.type, [self.copy(old, (scope, each, *rest), PAIR) for each in lanes])
-        return self.copy(old) if old.op in MOVES else self.by_lanes(old)
+        return self.copy(old) if opcode(old.op).moves else self.by_lanes(old)
 
     # Moving values
 
@@ -302,7 +304,7 @@ class Int64Lowering(ScalarLowering):
         if op in _WORD_BY_WORD:
             halves = zip(*map(builder.lanes, operands), strict=True)
             return builder.construct(PAIR, *(builder.apply(op, *half) for half in halves))
-        if op in INTEGER_COMPARISONS:
+        if opcode(op).signature == "b=ii":
             return self._compare(op, *operands)
         if op in _SHIFTS:
             count = self._low_word(operands[1])

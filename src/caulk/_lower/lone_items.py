@@ -7,8 +7,9 @@ from caulk._errors import UnsupportedError
 from caulk._ir import opcodes
 from caulk._ir.builder import word
 from caulk._ir.contents import Contents
-from caulk._ir.needs import SUBGROUP_BUILTINS, SUBGROUP_PREFIX, subgroup_feature
+from caulk._ir.needs import SUBGROUP_BUILTINS, subgroup_feature
 from caulk._ir.nodes import TRUE, Constant, Instruction, Module, Value, Variable, root_of
+from caulk._ir.opcodes import SUBGROUP_PREFIX
 from caulk._ir.types import U32, decoration
 from caulk._lower.builtin_inputs import TRIPLE, BuiltinReader
 from caulk._lower.subgroups import BALLOT, equal, identity

@@ -10,7 +10,7 @@ from typing import Any
 from caulk._errors import UnsupportedError
 from caulk._ir.builder import word
 from caulk._ir.nodes import Constant, Instruction, Value, pointer_type
-from caulk._ir.opcodes import ACCESS_CHAINS, names
+from caulk._ir.opcodes import opcode
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import (
     Array,
@@ -26,7 +26,7 @@ from caulk._ir.types import (
 )
 from caulk._lower.memory import chain_type, copy_accesses, for_part, part_count
 
-_LAYOUT = names("MatrixStride ColMajor RowMajor")
+_LAYOUT = {"MatrixStride", "ColMajor", "RowMajor"}
 
 
 class _Rows(Struct):
@@ -123,7 +123,7 @@ class MatrixLowering(Rewriter):
     def _chain(self, old: Instruction) -> Value | None:
         indexes = list(self.operands(old.operands[1:]))
         base, *column = self._columns.get(old.operands[0]) or (self.value(old.operands[0]),)
-        path, rest = indexes[: "Ptr" in old.op], column + indexes["Ptr" in old.op :]
+        path, rest = indexes[: opcode(old.op).steps], column + indexes[opcode(old.op).steps :]
         while rest and not isinstance(chain_type(old, base, *path).pointee, _Rows):
             path.append(rest.pop(0))
         path += [word(0), *rest[::-1]] if len(rest) == 2 else []
@@ -166,7 +166,7 @@ class MatrixLowering(Rewriter):
         values = (each for each in (old, *operands) if isinstance(each, Value))
         if not is_laid_out and not any(self.touches(each.type) for each in values):
             return self.copy(old)
-        if op in ACCESS_CHAINS or (op == "CopyObject" and is_laid_out):
+        if opcode(op).chains or (op == "CopyObject" and is_laid_out):
             return self._chain(old)
         if op == "Load":
             return self._load(operands[0], operands[1:])

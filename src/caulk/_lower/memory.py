@@ -5,6 +5,7 @@ from typing import Any
 from caulk._errors import UnsupportedError
 from caulk._ir.builder import Builder
 from caulk._ir.nodes import Constant, Instruction, Value, pointer_type
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import Array, Int, Matrix, Pointer, Struct, Type, natural_size, part_of, scalar_of
 
 LAID_OUT = ("StorageBuffer", "PhysicalStorageBuffer", "Uniform", "PushConstant")
@@ -30,7 +31,7 @@ def part_count(type: Any) -> int:
 def chain_type(old: Instruction, base: Value, *indexes: Value) -> Pointer:
     """The type of an access chain that now starts from `base`."""
     pointee = pointer_type(base).pointee
-    for index in indexes["Ptr" in old.op :]:
+    for index in indexes[opcode(old.op).steps :]:
         pointee = part_of(pointee, index.bits if isinstance(index, Constant) else 0)
     return Pointer(pointer_type(old).storage, pointee, pointer_type(old).stride)
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from caulk._ir.nodes import Case, Constant, Global, Instruction, Switch, Value, pointer_type
-from caulk._ir.opcodes import INTEGER_COMPARISONS, is_atomic, names
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import (
     PAIR,
     U32,
@@ -25,25 +25,8 @@ from caulk._ir.types import (
     width_of,
 )
 from caulk._lower.memory import LAID_OUT, copy_accesses, load_as, store_as
-from caulk._lower.scalars import MOVES, Lane, ScalarLowering
+from caulk._lower.scalars import Lane, ScalarLowering
 
-_SIGNED = {op for op in INTEGER_COMPARISONS if op.startswith("S")} | names("""
-    SDiv SRem SMod SConvert ConvertSToF ShiftRightArithmetic GLSL.SAbs GLSL.SSign GLSL.SMin GLSL.SMax
-    GLSL.SClamp GLSL.FindSMsb GLSL.Ldexp SMulExtended
-""")
-_STAY_IN_RANGE = names("""
-    BitwiseAnd BitwiseOr BitwiseXor UDiv UMod ShiftRightLogical BitCount BitFieldUExtract GLSL.UMin GLSL.UMax
-    GLSL.UClamp
-""")
-_ELEMENTWISE = (
-    _SIGNED
-    | _STAY_IN_RANGE
-    | INTEGER_COMPARISONS
-    | names("""
-        IAdd ISub IMul SNegate Not ShiftLeftLogical BitReverse BitFieldInsert BitFieldSExtract UConvert
-        ConvertUToF ConvertFToS ConvertFToU GLSL.FindILsb GLSL.FindUMsb
-    """)
-)
 _TWO_RESULTS = {"IAddCarry": "IAdd", "ISubBorrow": "ISub", "UMulExtended": "IMul", "SMulExtended": "IMul"}
 
 
@@ -115,16 +98,16 @@ class NarrowIntegerLowering(ScalarLowering):
             return store_as(builder, operands[0], value, storing)
         if op == "CopyLogical" and operands[0].type is self.type(old.type):
             return operands[0]
-        if op.endswith("PtrAccessChain"):  # the one index that may be negative
+        if opcode(op).steps:  # the one index that may be negative
             step = self._sign_extended(operands[1], old.operands[1].type)
             return self.copy(old, (operands[0], step, *operands[2:]))
         if op == "Bitcast":
             return self._bitcast(old)
         if op in _TWO_RESULTS:
             return self._two_results(old)
-        if is_atomic(op):
+        if opcode(op).atomic:
             raise self.refusal(old)
-        return self.copy(old) if op in MOVES else self.by_lanes(old)
+        return self.copy(old) if opcode(op).moves else self.by_lanes(old)
 
     def _sign_extended(self, value: Value, old_type: Type) -> Value:
         if not self.touches(old_type):
@@ -139,16 +122,16 @@ class NarrowIntegerLowering(ScalarLowering):
 
     def lane(self, lane: Lane) -> Value | None:
         op, operands, builder, type = lane.op, lane.operands, self.builder, self.type(lane.result)
-        if op not in _ELEMENTWISE:
+        if not {"i", "j"} & set(opcode(op).signature):
             return None
-        if op in _SIGNED:
+        if opcode(op).signed:
             operands = list(map(self._sign_extended, operands, lane.types))
         if op in ("UConvert", "SConvert"):
             result = builder.resize(operands[0], type, signed=op == "SConvert")
         else:
             result = builder.emit(op, type, *operands)
         widens = op == "UConvert" and width_of(lane.types[0]) < width_of(lane.result)
-        if not self.touches(lane.result) or op in _STAY_IN_RANGE or widens:
+        if not self.touches(lane.result) or opcode(op).in_range or widens:
             return result
         if op == "BitReverse":
             return builder.apply("ShiftRightLogical", result, 32 - width_of(lane.result))
@@ -159,7 +142,7 @@ class NarrowIntegerLowering(ScalarLowering):
         builder, type = self.builder, old.operands[0].type
         width, lows, highs = width_of(type), [], []
         for pair in zip(*map(self.split, old.operands), strict=True):
-            a, b = (self._sign_extended(each, type) if old.op in _SIGNED else each for each in pair)
+            a, b = (self._sign_extended(each, type) if opcode(old.op).signed else each for each in pair)
             whole = builder.apply(_TWO_RESULTS[old.op], a, b)
             lows.append(self._low_bits(whole, width))
             above = builder.apply("ShiftRightLogical", whole, width)

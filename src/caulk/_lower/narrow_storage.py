@@ -10,11 +10,13 @@ from math import gcd
 from typing import Any
 
 from caulk._errors import UnsupportedError
+from caulk._integers import ceil_div
 from caulk._ir import opcodes
 from caulk._ir.builder import word
 from caulk._ir.contents import Contents
 from caulk._ir.needs import arithmetic_feature, memory_kind
 from caulk._ir.nodes import Constant, Instruction, Module, Value, Variable
+from caulk._ir.opcodes import opcode
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import (
     BOOL,
@@ -144,7 +146,7 @@ class NarrowStorageLowering(Rewriter):
         old, start = self.type(variable.type.pointee), 0
         new: Type
         if (kind := memory_kind(variable.type)) is None:
-            new = Array(U32, -(-_size(old) // 4))
+            new = Array(U32, ceil_div(_size(old), 4))
         else:
             block = old.element if isinstance(old, Array) else old
             assert isinstance(block, Struct)
@@ -285,7 +287,7 @@ class NarrowStorageLowering(Rewriter):
             return self._write(operands[0], self._read(operands[1], loading), storing)
         if positions == [0]:
             place = self._places[operands[0]]
-            if op in opcodes.ACCESS_CHAINS or op == "CopyObject":
+            if opcode(op).aliases:
                 self._places[old] = self._chain(old, place)
                 return None
             if op == "Load":
@@ -294,7 +296,7 @@ class NarrowStorageLowering(Rewriter):
                 return self._write(operands[0], self.value(operands[1]), operands[2:])
             if op == "ArrayLength":
                 return self._array_length(place, operands[1])
-            if opcodes.is_atomic(op) and isinstance(place.type, Int) and place.type.width == 32:
+            if opcode(op).atomic and isinstance(place.type, Int) and place.type.width == 32:
                 return self._atomic(old, place)
         raise UnsupportedError(
             f"Op{op} on memory that holds 8- or 16-bit elements cannot be emulated", location=old.location
@@ -302,7 +304,7 @@ class NarrowStorageLowering(Rewriter):
 
     def _chain(self, old: Instruction, place: _Place) -> _Place:
         indexes = self.operands(old.operands[1:])
-        if "Ptr" in old.op:
+        if opcode(old.op).steps:
             stride = old.operands[0].type.stride or _stride(Array(place.type, None))
             place, indexes = self._step(place, indexes[0], stride), indexes[1:]
         for index in indexes:
@@ -327,9 +329,9 @@ def _block_of_words(block: Struct, kind: str, start: int) -> Struct:
     if kind == "storage":
         words = Array(U32, None, 4)
     elif kind == "uniform":  # where an array's stride is at least 16
-        words = Array(Vector(U32, 4), -(-_size(block) // 16), 16)
+        words = Array(Vector(U32, 4), ceil_div(_size(block), 16), 16)
     else:
-        words = Array(U32, -(-(_size(block) - start) // 4), 4)
+        words = Array(U32, ceil_div(_size(block) - start, 4), 4)
     flags = [{name for name, *_ in member.decorations} for member in block.members]
     kept = set.intersection(*flags) & {"NonWritable", "Restrict"}
     kept |= set.union(*flags) & {"Coherent", "Volatile"}

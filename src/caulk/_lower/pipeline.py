@@ -8,6 +8,7 @@ from caulk._ir.needs import arithmetic_feature, needs_of
 from caulk._ir.nodes import Instruction, Module
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import BF16, F16, F64, natural_size, scalar_of
+from caulk._ir.validator import first_violation
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lower.algebra import Algebra, is_algebra
 from caulk._lower.atomics import AtomicLowering, lacks_atomic
@@ -27,6 +28,7 @@ from caulk._lower.narrow_storage import NarrowStorageLowering, variables_to_rety
 from caulk._lower.rolling import Rolling, needs_rolling
 from caulk._lower.subgroups import SubgroupLowering, lacks_subgroup_operation
 from caulk._lower.vulkan_rules import MemoryModelUpgrade, with_float_modes
+from caulk._settings import is_debugging
 from caulk._target import Feature, Target
 
 # Software's business rather than the hardware's, so nobody needs to hear that they were supplied.
@@ -40,6 +42,7 @@ class Lowering:
     def __init__(self, module: Module, target: Target) -> None:
         self.target = target
         self._take(module)
+        self._is_validated = is_debugging() and not first_violation(self.contents)  # a foreign one may be bad
         self.emulated = tuple(sorted(self.missing - _UNREMARKABLE))
 
     def _take(self, module: Module) -> None:
@@ -47,8 +50,14 @@ class Lowering:
         self.needs = needs_of(module, self.contents)
         self.missing = self.needs.keys() - self.target.features
 
-    def _apply(self, rewriter: Rewriter) -> None:
+    def apply(self, rewriter: Rewriter) -> None:
         self._take(rewriter.run(self.module, self.contents))
+        if self._is_validated:
+            self.validate(type(rewriter).__name__)
+
+    def validate(self, author: str) -> None:
+        if violation := first_violation(self.contents):
+            raise RuntimeError(f"a bug in Caulk: {author} made invalid IR: {violation}")
 
     def _lacks(self, features: Iterable[Feature]) -> bool:
         return not self.missing.isdisjoint(features)
@@ -59,37 +68,37 @@ class Lowering:
     def emulate(self) -> None:
         """Each step may use features that a later one removes."""
         if any("atomic" in feature for feature in self.needs) and self._any_lacking(lacks_atomic):
-            self._apply(AtomicLowering(self.target))
+            self.apply(AtomicLowering(self.target))
         if any("subgroup" in feature for feature in self.missing) or (
             Feature.SUBGROUP_BASIC in self.needs and self._any_lacking(lacks_subgroup_operation)
         ):
             can_exchange = usable_subgroup_size(self.target) > 1
-            self._apply((SubgroupLowering if can_exchange else LoneItemLowering)(self.target))
+            self.apply((SubgroupLowering if can_exchange else LoneItemLowering)(self.target))
         if Feature.MATH_LIBRARY in self.needs and self._any_lacking(lacks_math):
-            self._apply(MathLowering(self.target))
+            self.apply(MathLowering(self.target))
         if floats := [type for type in (F16, F64) if arithmetic_feature(type) in self.missing]:
             if any(is_algebra(each, floats) for each in self.contents.instructions):
-                self._apply(Algebra(floats))
+                self.apply(Algebra(floats))
             if any(is_matrix_of(type, floats) for type in self.contents.types):
-                self._apply(MatrixLowering(floats))
+                self.apply(MatrixLowering(floats))
         if Feature.FLOAT64 in self.missing:
             if needs_rolling(self.module, self.target):
-                self._apply(Rolling())
-            self._apply(Float64Lowering(favours_speed=self.target.schedule == "large"))
+                self.apply(Rolling())
+            self.apply(Float64Lowering(favours_speed=self.target._policy.has_many_registers))
         if variables := variables_to_retype(self.contents, self.target):
-            self._apply(NarrowStorageLowering(variables))
+            self.apply(NarrowStorageLowering(variables))
         if halves := [type for type in (F16, BF16) if arithmetic_feature(type) in self.missing]:
-            self._apply(HalfLowering(halves))
+            self.apply(HalfLowering(halves))
         if Feature.INT64 in self.missing:
             # A driver inlines each float64 routine many times over, and would repeat the work for each.
-            self._apply(Int64Lowering(inlines=Feature.FLOAT64 in self.emulated))
+            self.apply(Int64Lowering(inlines=Feature.FLOAT64 in self.emulated))
         if self._lacks(_NARROW_INTEGERS):
             widths = [width for each, width in _NARROW_INTEGERS.items() if each not in self.target.features]
-            self._apply(NarrowIntegerLowering(widths))
+            self.apply(NarrowIntegerLowering(widths))
         if Feature.MULTIPLY_HIGH in self.missing:
-            self._apply(MultiplyHighLowering())
+            self.apply(MultiplyHighLowering())
         if self.target.language == "spirv" and (branches := crowded_branches(self.contents)):
-            self._apply(Bypasses(branches))
+            self.apply(Bypasses(branches))
 
     def check(self) -> None:
         if self.missing:
@@ -121,29 +130,31 @@ class Lowering:
 def lower_kernel(module: Module, target: Target) -> Lowering:
     """Lowers what the Python front end made."""
     lowering = Lowering(module, target)
+    if is_debugging():
+        lowering.validate("the front end")
     if (
         target.language == "spirv"
         and not target.interpreted
         and (regions := crowded_regions(module.entry_points[0].function))
     ):
-        lowering._apply(EarlyExits(regions))
+        lowering.apply(EarlyExits(regions))
     if rounded := {
         scalar_of(each.type) for each in lowering.contents.instructions if may_truncate(each, target)
     }:
         if F16 in rounded:
             lowering.emulated = tuple(sorted({*lowering.emulated, Feature.FLOAT16_ROUNDING}))
-        lowering._apply(HalfRounding(target))
+        lowering.apply(HalfRounding(target))
     if Feature.BUFFER_FLOAT32_ATOMIC_ADD in lowering.missing and (
         buffers := buffers_to_total(lowering.module, lowering.contents, target)
     ):
-        lowering._apply(GroupTotals(buffers))
+        lowering.apply(GroupTotals(buffers))
     if Feature.SUBGROUP_BASIC in lowering.needs and usable_subgroup_size(target) == 1:
-        lowering._apply(LoneItemLowering(target))  # even the lane's index must agree with subgroup_size()
+        lowering.apply(LoneItemLowering(target))  # even the lane's index must agree with subgroup_size()
     if target.language == "spirv" and lowering._any_lacking(needs_correction):
-        lowering._apply(Corrections(target))
+        lowering.apply(Corrections(target))
     lowering.emulate()
     if Feature.COOPERATIVE_MATRIX in lowering.needs:
-        lowering._apply(MemoryModelUpgrade())
+        lowering.apply(MemoryModelUpgrade())
     lowering.check()
     if target.language == "spirv":
         lowering.module = with_float_modes(lowering.module, lowering.contents, target)

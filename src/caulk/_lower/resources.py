@@ -7,6 +7,7 @@ from caulk._errors import LimitError
 from caulk._ir.contents import Contents, contents_of
 from caulk._ir.needs import memory_kind
 from caulk._ir.nodes import Constant, EntryPoint, Module, Variable
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import Array, Matrix, Member, Struct, Type, decoration, natural_size
 from caulk._lower.versions import group_size_builtin
 from caulk._target import Target
@@ -75,11 +76,7 @@ def _push_constant_bytes_read(used: Contents) -> int:
     blocks: set[Any] = {each for each in used.variables if each.type.storage == "PushConstant"}
     ends = [0]
     for instruction in used.instructions if blocks else ():
-        if (
-            instruction.op.endswith("AccessChain")
-            and instruction.operands[0] in blocks
-            and instruction.operands[1:]
-        ):
+        if opcode(instruction.op).chains and instruction.operands[0] in blocks and instruction.operands[1:]:
             member = instruction.operands[0].type.pointee.members[instruction.operands[1].bits]
             ends.append(member.offset + extent(member.type, member))
         elif instruction.op == "Load" and instruction.operands[0] in blocks:

@@ -6,13 +6,13 @@ from typing import Any
 
 from caulk._errors import UnsupportedError
 from caulk._ir.nodes import Constant, Instruction, Value, Variable, pointer_type
-from caulk._ir.opcodes import ACCESS_CHAINS, names
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import Array, Pointer, Struct, Type, Vector
 from caulk._lower.builtin_inputs import BuiltinReader
 from caulk._lower.memory import chain_type, copy_accesses, load_as, store_as
 
 Replacements = Mapping[Type, Type]  # of scalars, each by a type of its size
-_TAKE_ANY_POINTER = names("ArrayLength CooperativeMatrixLoadKHR CooperativeMatrixStoreKHR ExtInst")
+_TAKE_ANY_POINTER = {"ArrayLength", "CooperativeMatrixLoadKHR", "CooperativeMatrixStoreKHR", "ExtInst"}
 
 
 def _replaced(type: Type, replacements: Replacements) -> Type:
@@ -50,7 +50,7 @@ class Retyping(BuiltinReader):
         if old.op in _TAKE_ANY_POINTER or not any(map(self._is_retyped, old.operands)):
             return self.copy(old)
         builder, operands = self.builder, self.operands(old.operands)
-        if old.op in ACCESS_CHAINS or old.op == "CopyObject":
+        if opcode(old.op).aliases:
             return self.copy(old, operands, chain_type(old, *operands))
         if old.op == "Load":
             return load_as(builder, operands[0], self.type(old.type), operands[1:])

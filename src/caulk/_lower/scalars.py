@@ -5,21 +5,11 @@ from typing import Any, NamedTuple
 
 from caulk._errors import UnsupportedError
 from caulk._ir.nodes import Function, Instruction, Value
-from caulk._ir.opcodes import ACCESS_CHAINS, names
+from caulk._ir.opcodes import opcode
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import U32, Type, lanes_of, scalar_of
 from caulk._lang.functions import routine_function
 from caulk._lang.source import Routine
-
-# These move bits without looking at them, so they need only their types changed.
-MOVES = ACCESS_CHAINS | names("""
-    Load Store CopyMemory CopyObject CopyLogical CompositeConstruct CompositeExtract CompositeInsert
-    VectorShuffle VectorExtractDynamic VectorInsertDynamic Select Undef FunctionCall ReturnValue ArrayLength
-    PtrEqual PtrNotEqual ExtInst ReadClockKHR
-    GroupNonUniformBroadcast GroupNonUniformBroadcastFirst GroupNonUniformShuffle
-    GroupNonUniformShuffleXor GroupNonUniformShuffleUp GroupNonUniformShuffleDown GroupNonUniformQuadBroadcast
-    GroupNonUniformQuadSwap GroupNonUniformRotateKHR
-""")
 
 
 class Lane(NamedTuple):
@@ -65,7 +55,7 @@ class ScalarLowering(Rewriter, ABC):
         return self.value(old.operands[0]) if old.op == "ExpectKHR" else self.lower(old)  # a mere hint
 
     def lower(self, old: Instruction) -> Any:
-        if old.op in MOVES:
+        if opcode(old.op).moves:
             return self.copy(old)
         if old.op == "Bitcast":
             return self.builder.bitcast(self.value(old.operands[0]), self.type(old.type))

@@ -9,8 +9,9 @@ from typing import Any
 from caulk._errors import UnsupportedError
 from caulk._ir import opcodes
 from caulk._ir.builder import Builder, local_variable, word
-from caulk._ir.needs import SUBGROUP_PREFIX, arithmetic_feature, is_extended_type, subgroup_feature
+from caulk._ir.needs import arithmetic_feature, is_extended_type, subgroup_feature
 from caulk._ir.nodes import FALSE, TRUE, Constant, Function, If, Instruction, Value, integer
+from caulk._ir.opcodes import SUBGROUP_PREFIX
 from caulk._ir.types import BOOL, F32, PAIR, U32, Float, Type, Vector, lanes_of, scalar_of, width_of
 from caulk._lang import dtypes
 from caulk._lang.functions import routine_function

@@ -7,7 +7,11 @@ from caulk._ir.builder import word
 from caulk._ir.contents import Contents
 from caulk._ir.needs import MODE_FEATURES
 from caulk._ir.nodes import Instruction, Module, Variable, pointer_type, root_of
-from caulk._ir.opcodes import DEVICE_SCOPE, QUEUE_FAMILY_SCOPE, is_atomic
+from caulk._ir.opcodes import (
+    DEVICE_SCOPE,
+    QUEUE_FAMILY_SCOPE,
+    opcode,
+)
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import Float, decoration
 from caulk._target import Target
@@ -44,7 +48,9 @@ class MemoryModelUpgrade(Rewriter):
     def instruction(self, old: Instruction) -> Any:
         operands = self.operands(old.operands)
         at = 0 if old.op == "MemoryBarrier" else 1
-        if (is_atomic(old.op) or old.op.endswith("Barrier")) and operands[at:][:1] == (word(DEVICE_SCOPE),):
+        if (opcode(old.op).atomic or old.op.endswith("Barrier")) and operands[at:][:1] == (
+            word(DEVICE_SCOPE),
+        ):
             operands = (*operands[:at], word(QUEUE_FAMILY_SCOPE), *operands[at + 1 :])
         if old.op in ("ControlBarrier", "MemoryBarrier"):
             operands = (*operands[:-1], word(operands[-1].bits | _MAKE_AVAILABLE_AND_VISIBLE))

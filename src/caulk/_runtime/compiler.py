@@ -25,13 +25,10 @@ from caulk._lang.translate import (
 from caulk._lang.values import rebuild_tuple
 from caulk._runtime import tracing
 from caulk._runtime.driver import Executable
+from caulk._settings import is_debugging
 from caulk._target import Target
 
 _SUFFIXES = {"spirv": "spv", "opencl": "cl", "cuda": "cu"}
-
-
-def is_debugging() -> bool:
-    return os.environ.get("CAULK_DEBUG", "0") not in ("", "0")
 
 
 class CompiledKernel:

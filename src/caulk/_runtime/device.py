@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from caulk._errors import DeviceError, UnsupportedError
+from caulk._integers import round_up
 from caulk._lang.dtypes import as_dtype
 from caulk._runtime import discovery
 from caulk._runtime.array import Array, allocate_array
@@ -78,7 +79,7 @@ class Device:
     def zeros(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
         array = self.empty(shape, dtype)
         if array.size:
-            self._queue.submit(Step(Clear(array._allocation, -(-array.nbytes // 4) * 4)))
+            self._queue.submit(Step(Clear(array._allocation, round_up(array.nbytes, 4))))
         return array
 
     def array(self, data: ArrayLike | Array, dtype: DTypeLike | None = None) -> Array:

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from caulk._errors import InputError, LimitError
+from caulk._integers import ceil_div, power_of_two_below
 from caulk._runtime.layout import MOST_ELEMENTS, Sizes, as_shape
 from caulk._target import Target
 
@@ -44,11 +45,11 @@ def choose_group(size: Sizes, requested: Sizes | None, target: Target) -> Sizes:
                 f"this group has {prod(requested):,} items; {target.name} allows {limit:,}"
             )
         return requested
-    items = min(256 if target.schedule == "large" else 64, 1 << limit.bit_length() - 1)
+    items = min(target._policy.group_items, power_of_two_below(limit))
     if len(size) == 1:
         return (items,)
     # A few shapes only, since each is compiled separately.
-    across = min(items, 4 if size[-1] <= 8 else 64 if target.schedule == "cpu" else 32)
+    across = min(items, 4 if size[-1] <= 8 else target._policy.group_width)
     return (*(1,) * (len(size) - 2), items // across, across)
 
 
@@ -84,7 +85,7 @@ def pieces_of(size: Sizes, group: Sizes, most_groups: tuple[int, int, int], exac
 
 def _spans(size: int, group: int, most_groups: int, exact: bool) -> Iterator[tuple[int, int, int]]:
     """(first group, groups, items in each) along one axis."""
-    count = size // group if exact else -(-size // group)
+    count = size // group if exact else ceil_div(size, group)
     for first in range(0, count, most_groups):
         yield first, min(most_groups, count - first), group
     if exact and size % group:

@@ -20,7 +20,7 @@ from caulk._lang.translate import FAULT_SLOT, ConstParameter, Program, translate
 from caulk._runtime import recording, staging, tracing
 from caulk._runtime.arguments import Arguments, Signature
 from caulk._runtime.array import Array
-from caulk._runtime.compiler import CompiledKernel, is_debugging, surplus_slots, translate_for_absent_device
+from caulk._runtime.compiler import CompiledKernel, surplus_slots, translate_for_absent_device
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
 from caulk._runtime.driver import Dispatch
@@ -32,6 +32,7 @@ from caulk._runtime.observers import announce_launched
 from caulk._runtime.recording import Scalars, Step
 from caulk._runtime.shortcut import Launch, Shortcut
 from caulk._runtime.variants import Variant
+from caulk._settings import is_debugging
 from caulk._target import Target, named_target
 
 _MOST_LAUNCHERS = 256  # sizes that a kernel remembers

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from caulk._integers import ceil_div, round_up
 from caulk._runtime.driver import Driver, Memory
 
 _GRANULE = 256
@@ -47,9 +48,9 @@ class Pool:
     def bin_for(self, size: int) -> tuple[list[Block], int]:
         """The free blocks that suit a size, and their own size."""
         step = max(_GRANULE, 1 << max(size.bit_length() - 4, 0))  # wastes at most an eighth
-        rounded = max(-(-size // step), 1) * step
+        rounded = max(ceil_div(size, step), 1) * step
         if rounded > self._largest:
-            rounded = -(-size // _GRANULE) * _GRANULE
+            rounded = round_up(size, _GRANULE)
         return self._free[rounded], rounded
 
     def allocate(self, size: int) -> Allocation:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from caulk._errors import DeviceError
+from caulk._integers import ceil_div
 from caulk._runtime import discovery, tracing, waiting
 from caulk._runtime.driver import (
     Bytes,
@@ -46,7 +47,7 @@ class _Unpooled(Pool):
     """For the `check` device, which must know that new memory holds nothing."""
 
     def bin_for(self, size: int) -> tuple[list[Block], int]:
-        return [], max(-(-size // 16), 1) * 16
+        return [], max(ceil_div(size, 16), 1) * 16
 
     def allocate(self, size: int) -> Allocation:
         size = self.bin_for(size)[1]

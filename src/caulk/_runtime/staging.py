@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from caulk._integers import round_up
 from caulk._lang.records import fields_of
 from caulk._lang.values import rebuild_tuple
 from caulk._runtime.array import Array
@@ -72,7 +73,7 @@ class SharedBuffer:
         self._places, total = {}, _ALIGNMENT  # not from 0, so that every array is of the kind with an offset
         for allocation, (first, end) in self._spans.items():
             self._places[allocation] = total
-            total += -(-(end - first) // _ALIGNMENT) * _ALIGNMENT
+            total += round_up(end - first, _ALIGNMENT)
         self._whole = device.empty(total // 4, np.uint32)._allocation
         self.stand_ins = {id(array): self._stand_in(array) for array in arrays}
         for allocation in self._spans:

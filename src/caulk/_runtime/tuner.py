@@ -6,7 +6,6 @@ is one, and the first candidate if not.
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,6 +20,7 @@ from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
 from caulk._runtime.scopes import AttributeScope, VariableScope
+from caulk._settings import is_on
 
 _Choice = TypeVar("_Choice")
 _ROUNDS = 3
@@ -60,7 +60,7 @@ def choose(
         for candidate in candidates:
             if repr(candidate) == name:
                 return candidate
-    if not (_is_tuning.get() or os.environ.get("CAULK_TUNE", "0") not in ("", "0")):
+    if not (_is_tuning.get() or is_on("CAULK_TUNE")):
         return candidates[0]
     with AttributeScope(device._queue.local, "recording", None):
         restore = _preserve(written)

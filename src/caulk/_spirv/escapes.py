@@ -4,12 +4,12 @@ from typing import Any
 
 from caulk._errors import UnsupportedError
 from caulk._ir.nodes import Block, If, Instruction, Loop, Value, blocks_of
-from caulk._ir.opcodes import ACCESS_CHAINS, names
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import Opaque, Pointer
 from caulk._spirv.slots import Slot
 
-_REPEATABLE = ACCESS_CHAINS | names("CopyObject Select ImageTexelPointer SampledImage Image")
-_HANDLES = names("TypeImage TypeSampler TypeSampledImage TypeAccelerationStructureKHR")
+_REPEATABLE = ("Select", "ImageTexelPointer", "SampledImage", "Image")
+_HANDLES = {"TypeImage", "TypeSampler", "TypeSampledImage", "TypeAccelerationStructureKHR"}
 
 
 def carry_escaping_values(body: Block, version: tuple[int, int]) -> None:
@@ -66,7 +66,8 @@ class _Carrier:
         is_handle = isinstance(value.type, Opaque) and value.type.op in _HANDLES
         is_logical = isinstance(value.type, Pointer) and value.type.storage != "PhysicalStorageBuffer"
         # No variable can hold these, so they are worked out again.
-        if (is_handle or is_logical) and (value.op in _REPEATABLE or (is_handle and value.op == "Load")):
+        is_repeatable = opcode(value.op).aliases or value.op in _REPEATABLE
+        if (is_handle or is_logical) and (is_repeatable or (is_handle and value.op == "Load")):
             operands = tuple(self._in_scope(block, operand) for operand in value.operands)
             block.append(Instruction(value.op, value.type, operands, value.decorations))
             return block[-1]

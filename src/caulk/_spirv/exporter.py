@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from caulk._ir.contents import contents_of
 from caulk._ir.nodes import Block, EntryPoint, Function, Global, If, Instruction, Loop, Module, Switch
-from caulk._ir.opcodes import JUMPS
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import U32, VOID, Member, Opaque, Struct, width_of
 from caulk._spirv import grammar
 from caulk._spirv.capabilities import requirements
@@ -118,7 +118,7 @@ class _FunctionWriter:
                     self._multiply_high(node)
                 else:
                     self._declarations.instruction(self._code, node)
-                if node.op in JUMPS:
+                if opcode(node.op).jumps:
                     return False
                 continue
             merge, outer_targets = self._label(), self._jump_targets

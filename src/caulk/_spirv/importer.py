@@ -9,20 +9,15 @@ from typing import Any
 
 from caulk._errors import InputError, UnsupportedError
 from caulk._ir.nodes import Constant, EntryPoint, Function, Global, Module, Parameter, Value, Variable
-from caulk._ir.opcodes import names
 from caulk._ir.types import Decoration, decoration
 from caulk._spirv.annotations import DECORATING, GROUPING
 from caulk._spirv.binary import Binary, Statement, ids_in, invalid, name_of
 from caulk._spirv.definitions import Definitions
 from caulk._spirv.regions import read_body
+from caulk._spirv.units import HEAD, NAMING
 
-_IGNORED = names("Nop Line NoLine Source SourceContinued SourceExtension ModuleProcessed")
-_PREAMBLE = (
-    names("Capability Extension ExtInstImport MemoryModel EntryPoint ExecutionMode ExecutionModeId")
-    | names("Name MemberName")
-    | DECORATING
-    | GROUPING
-)
+_IGNORED = {"Nop", "Line", "NoLine", "Source", "SourceContinued", "SourceExtension", "ModuleProcessed"}
+_PREAMBLE = {*HEAD, "ExecutionModeId", *NAMING, *DECORATING, *GROUPING}
 _DEFINING = ("Type", "Constant", "SpecConstant", "Variable", "Undef", "String", "ExtInst")
 _HOST_VISIBLE = ("UniformConstant", "Uniform", "StorageBuffer", "PushConstant")
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from caulk._errors import UnsupportedError
+from caulk._ir.opcodes import opcode
 from caulk._spirv import grammar
 from caulk._spirv.binary import Id, Statement, ids_in, name_of
 from caulk._spirv.units import Unit, decorates
-
-_DERIVES_POINTER = ("AccessChain", "InBoundsAccessChain", "CopyObject")
 
 
 def upgrade(unit: Unit, version: tuple[int, int], ids: Iterator[int]) -> None:
@@ -51,7 +50,8 @@ def _replace_buffer_blocks(unit: Unit, ids: Iterator[int]) -> None:
         declared.append(statement)
     for body in unit.functions.values():
         for at, statement in enumerate(body):
-            if statement.op in _DERIVES_POINTER and statement.operands[0] in moved:
+            facts = opcode(statement.op)
+            if facts.aliases and not facts.steps and statement.operands[0] in moved:
                 body[at] = move(statement)
     unit.globals = declared
 

@@ -2,7 +2,7 @@
 
 from caulk._target.catalogue import cuda_target, named_target, profile_names
 from caulk._target.features import Feature
-from caulk._target.model import Language, Limits, MatrixShape, Schedule, Target
+from caulk._target.model import Language, Limits, MatrixShape, Target
 from caulk._target.profile_file import dump_profile
 
 __all__ = [
@@ -10,7 +10,6 @@ __all__ = [
     "Language",
     "Limits",
     "MatrixShape",
-    "Schedule",
     "Target",
     "cuda_target",
     "dump_profile",

@@ -4,11 +4,9 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, NamedTuple
 
 from caulk._target.features import Feature
+from caulk._target.policy import POLICIES, Policy, Schedule
 
 Language = Literal["spirv", "opencl", "cuda"]
-
-# Which family of tile sizes suits the hardware: "small" is a GPU with few registers, such as a Pi's.
-Schedule = Literal["large", "small", "cpu"]
 
 
 @dataclass(frozen=True)
@@ -56,8 +54,16 @@ class Target:
         return f"<Target {self.name}>"
 
     @property
-    def _widest_vector(self) -> int:
-        return 16 if self.language == "opencl" else 4
+    def _policy(self) -> Policy:
+        return POLICIES[self.schedule]
+
+    @property
+    def _has_simd(self) -> bool:
+        """Whether an item gains from vectors of eight, which only OpenCL C can spell."""
+        return self.language == "opencl" and not self._policy.in_lockstep
+
+    def _multiplies_in_hardware(self, operand: str) -> bool:
+        return self._policy.has_matrix_units and any(each.operand == operand for each in self.matrices)
 
     def restricted_to(self, profile: "Target", label: str) -> "Target":
         """This target with everything hidden that `profile` lacks, and with the profile's schedules."""

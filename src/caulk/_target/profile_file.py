@@ -6,7 +6,8 @@ from typing import Any, get_args
 
 from caulk._errors import InputError
 from caulk._target.features import Feature
-from caulk._target.model import Language, Limits, MatrixShape, Schedule, Target
+from caulk._target.model import Language, Limits, MatrixShape, Target
+from caulk._target.policy import Schedule
 
 FORMAT = 1
 

@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import external_data_helper, numpy_helper
 
+from caulk._integers import ceil_div
 from caulk.onnx._functions import graphs_in
 from caulk.onnx._limits import MOST_READINGS, MOST_SPARSE_BYTES, MOST_TENSOR_BYTES, check_limit, elements_of
 from caulk.onnx._values import Host, element_dtype, is_coded
@@ -71,7 +72,7 @@ class StoredTensors:
             self._bytes_read[path] += length
             check_limit(
                 f"the overlap of its tensors in {path.name!r}",
-                -(-self._bytes_read[path] // max(size, 1)),
+                ceil_div(self._bytes_read[path], max(size, 1)),
                 MOST_READINGS,
                 "times the file's size",
             )

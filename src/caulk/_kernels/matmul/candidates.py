@@ -30,10 +30,10 @@ def candidate_plans(problem: Problem, target: Target) -> Iterator[Plan]:
     dots = dot_plan(problem, target)
     if dots is not None:
         yield dots
-        if target.schedule != "large" or problem.out.layout.shape[-2] == 1:
+        if not target._policy.has_fast_shared_memory or problem.out.layout.shape[-2] == 1:
             return
     yield from _whole(problem, target)
-    if target.schedule != "large" or problem.count_tiles(128, 128) >= target._processors:
+    if not target._policy.has_many_processors or problem.count_tiles(128, 128) >= target._processors:
         return
     unit = 16 if problem.packing is None else max(problem.packing.block, 64)
     for parts in (2, 3, 4, 8, 16, 32, 64):
@@ -50,7 +50,7 @@ def staged_plans(problem: Problem, target: Target) -> list[StagedPlan]:
         plans += _staged(problem, target, _with_warps(problem, target, shape))
         plans += _staged(problem, target, _with_cooperative_matrices(problem, target, shape))
     smallest = [(ArithmeticMultiplier(32, 32, 16, problem.accumulator, 1, 1), 2)]
-    is_large = target.schedule == "large"
+    is_large = target._policy.has_many_registers
     return plans or list(
         _staged(problem, target, _with_arithmetic(problem, target) if is_large else smallest)
     )
@@ -68,11 +68,12 @@ def _whole(problem: Problem, target: Target) -> list[Plan]:
     plans: list[Plan] = []
     if (shape := _unit_shape(problem, target)) is not None:
         plans += [*_on_units(problem, target, shape), *_after_repacking(problem, target, shape)]
-    if target.schedule == "large" and not plans:
+    if target._policy.has_fast_shared_memory and not plans:
         plans += _staged(problem, target, _with_arithmetic(problem, target))
         plans += _persistent(problem, target, _with_arithmetic_from_engine(problem))
-    is_vector = target.schedule == "large" and problem.out.layout.shape[-2] == 1 and problem.b.lies_by_rows
-    return [*plans, _direct(problem, target)] if is_vector or not plans else plans
+    is_vector = problem.out.layout.shape[-2] == 1 and problem.b.lies_by_rows
+    may_be_direct = not plans or (is_vector and target._policy.has_many_processors)
+    return [*plans, _direct(problem, target)] if may_be_direct else plans
 
 
 def _on_units(problem: Problem, target: Target, shape: MatrixShape) -> list[Plan]:
@@ -206,7 +207,7 @@ def _with_cooperative_matrices(
     # One stage only: where a second fits, it measures a third slower.
     large = ((8, 16, 32, 4, 4), (8, 8, 32, 4, 4), (8, 8, 64, 4, 2), (4, 4, 64, 2, 2))
     for down, across, depth, each_down, each_across in (
-        *(large if target.schedule == "large" else ()),
+        *(large if target._policy.has_many_registers else ()),
         (4, 4, 32, 2, 2),
     ):
         sizes = down * shape.m, across * shape.n, max(depth, shape.k), dtype
@@ -236,8 +237,7 @@ def _with_arithmetic_from_engine(problem: Problem) -> Iterator[tuple[Multiplier,
 
 
 def _direct(problem: Problem, target: Target) -> DirectPlan:
-    dtype, is_cpu = problem.accumulator, target.schedule == "cpu"
-    has_simd = is_cpu and target._widest_vector >= 8 and dtype.itemsize == 4
+    dtype, has_simd = problem.accumulator, target._has_simd and problem.accumulator.itemsize == 4
     rows, vectors, lanes = (6, 2, 8) if has_simd else (4, 1, 4) if dtype.itemsize == 4 else (2, 1, 2)
     if problem.out.layout.shape[-2] == 1:
         rows, vectors = 1, 4 if has_simd else 1

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+from caulk._integers import ceil_div
 from caulk._kernels.matmul.multipliers import add_outer_product
 from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
 from caulk._kernels.matmul.reshaping import unbroadcast
@@ -50,7 +51,7 @@ class DirectPlan:
         """Each matrix as a tall one, `columns` wide."""
         source = b._view(unbroadcast(b._layout))
         *batch, depth, width = source.shape
-        panels = -(-width // self.columns)
+        panels = ceil_div(width, self.columns)
         copy = b.device.empty((*batch, panels * depth, self.columns), self.dtype)
         copy_to_panels.over((prod(batch), panels, depth), (1, 1, 64))(source, copy, self)
         return copy._view(copy._layout.broadcast((*b.shape[:-2], *copy.shape[-2:])))

@@ -2,13 +2,13 @@
 
 import math
 
+from caulk._integers import ceil_div, power_of_two_above, power_of_two_below
 from caulk._kernels.matmul.dots import DotPlan
 from caulk._kernels.matmul.problem import Operand, Problem
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lang.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from caulk._target import Target
 
-_MOST_ROWS = {"large": 8, "small": 4, "cpu": 4}
 _MOST_ROWS_WITH_VECTORS = 511  # a CPU copies the right operand to panels for more
 _PLENTY_OF_RUNS = 800_000
 _SHALLOWEST = 64
@@ -17,16 +17,16 @@ _ENOUGH_ITEMS = 80_000  # for a large GPU to keep its memory busy
 
 def dot_plan(problem: Problem, target: Target) -> DotPlan | None:
     a, b, packing = problem.a, problem.b.transposed, problem.packing
-    height, has_simd = problem.out.layout.shape[-2], target.schedule == "cpu" and target._widest_vector >= 8
+    height, has_simd, policy = problem.out.layout.shape[-2], target._has_simd, target._policy
     if problem.accumulator != FLOAT32 or not {a.dtype, b.dtype} <= {FLOAT32, FLOAT16, BFLOAT16}:
         return None
     if packing is not None:
         run = packing.longest_run
-        if height > _MOST_ROWS[target.schedule] and target.schedule == "large":
+        if height > policy.dot_rows and policy.has_fast_shared_memory:
             return None
     else:
         run = 8 if has_simd else 16 // min(a.dtype.itemsize, b.dtype.itemsize)
-        is_short = height <= (_MOST_ROWS_WITH_VECTORS if has_simd else _MOST_ROWS[target.schedule])
+        is_short = height <= (_MOST_ROWS_WITH_VECTORS if has_simd else policy.dot_rows)
         is_deep = problem.depth >= _SHALLOWEST and problem.depth % run == 0
         if not (is_short and is_deep and b.has_aligned_rows(run) and (a.lies_by_rows or height == 1)):
             return None
@@ -36,27 +36,17 @@ def dot_plan(problem: Problem, target: Target) -> DotPlan | None:
             return DotPlan(1, 1, math.gcd(problem.depth, 32), 8, 1, 1, 16, aligned)
         return DotPlan(rows, 4 if rows < 4 else 3, run, 8, 1, 1, 16, aligned, packing)
     subgroup, runs = usable_subgroup_size(target), problem.depth // run
-    items = min(max(128 if target.schedule == "large" else 64, subgroup), target.limits.group_items)
-    if target.schedule != "large":
-        run = min(run, 16)
-        return DotPlan(
-            rows,
-            2 if rows == 1 else 1,
-            run,
-            1,
-            subgroup if runs >= subgroup else 1,
-            1,
-            items,
-            aligned,
-            packing,
-        )
+    items = min(max(policy.tile_items, subgroup), target.limits.group_items)
+    if not policy.has_many_registers:
+        team = subgroup if runs >= subgroup else 1
+        return DotPlan(rows, 2 if rows == 1 else 1, min(run, 16), 1, team, 1, items, aligned, packing)
     # Unless there is plenty to do, the time goes on fetching the code that unpacks, so that is kept short.
     is_brief = packing is not None and rows == 1 and problem.count_tiles(1, 1) * runs < _PLENTY_OF_RUNS
     columns, unroll = (4, 1) if rows > 1 else (2, 1) if is_brief else (4, 2) if packing else (1, 4)
-    team = min(1 << (-(-runs // unroll) - 1).bit_length(), subgroup)
+    team = min(power_of_two_above(ceil_div(runs, unroll)), subgroup)
     is_sparse = is_brief or problem.count_tiles(rows, columns) * team < _ENOUGH_ITEMS or subgroup == 1
     if is_sparse and runs // unroll >= max(2 * subgroup, 16):
-        team = items = min(256, target.limits.group_items, 1 << (runs // unroll).bit_length() - 1)
+        team = items = min(256, target.limits.group_items, power_of_two_below(runs // unroll))
     return DotPlan(rows, columns, run, 1, team, unroll, items, aligned, packing)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from numpy import float16, float32, int32, uint16, uint32
 
+from caulk._integers import ceil_div
 from caulk._kernels.fused_loops import combined, split
 from caulk._kernels.matmul.packed import Packing
 from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
@@ -48,7 +49,7 @@ class DotPlan:
         )
 
     def launch(self, a: Array, b: Any, out: Array, epilogue: Any, operands: Any) -> None:
-        groups = -(-count_tiles(out.shape[-2:], self.rows, self.columns) * self.team // self.items)
+        groups = ceil_div(count_tiles(out.shape[-2:], self.rows, self.columns) * self.team, self.items)
         dot_products.over((prod(out.shape[:-2]), groups * self.items), (1, self.items))(
             a, b, out, operands, self, epilogue
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy import int32, uint32
 
+from caulk._integers import ceil_div
 from caulk._kernels.matmul.feed import Feed
 from caulk._kernels.matmul.multipliers import Multiplier
 from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
@@ -38,15 +39,17 @@ class StagedPlan:
     def clocks(self, problem: Problem, target: Target) -> float:
         multiplier = self.multiplier
         rows, columns, depth = multiplier.rows, multiplier.columns, multiplier.depth
-        rounds = -(-problem.count_tiles(rows, columns) // target._processors)
+        rounds = ceil_div(problem.count_tiles(rows, columns), target._processors)
         fetched = sum(
             feed.outer * depth * (problem.a.dtype.itemsize if feed.aligned else 12) for feed in self.feeds
         )
         step = rows * columns * depth / multiplier.products_per_clock + fetched / BYTES_PER_CLOCK / 3
         # Groups that share a processor hide each other's waits.
-        waits = (200 if self.stages > 2 else 600) * -(-rounds // 4)
+        waits = (200 if self.stages > 2 else 600) * ceil_div(rounds, 4)
         return (
-            LAUNCH_CLOCKS + -(-problem.depth // depth) * (rounds * step + waits) + rounds * rows * columns / 8
+            LAUNCH_CLOCKS
+            + ceil_div(problem.depth, depth) * (rounds * step + waits)
+            + rounds * rows * columns / 8
         )
 
     def launch(self, a: Array, b: Any, out: Array, epilogue: Any, operands: Any) -> None:

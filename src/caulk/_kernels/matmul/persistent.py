@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from numpy import float32, int32, uint32, uint64
 
+from caulk._integers import ceil_div
 from caulk._kernels.matmul.feed import Feed
 from caulk._kernels.matmul.mainloop import tile_corner
 from caulk._kernels.matmul.multipliers import Multiplier
@@ -65,9 +66,11 @@ class PersistentPlan:
         fetched = (self.rows_fetched + columns) * _ROW_BYTES
         step = max(rows * columns * depth / self.multiplier.products_per_clock, fetched / BYTES_PER_CLOCK)
         step += (self.rows_fetched + columns / self.cluster) * _ROW_BYTES / 700
-        rounds = -(-self._jobs(problem.out.layout.shape) // (target._processors // self.cluster))
+        rounds = ceil_div(self._jobs(problem.out.layout.shape), target._processors // self.cluster)
         storing = rows * columns * problem.out.dtype.itemsize / (16 if self.store_lanes else 40)
-        return LAUNCH_CLOCKS + 1200 * self.cluster + rounds * (-(-problem.depth // depth) * step + storing)
+        return (
+            LAUNCH_CLOCKS + 1200 * self.cluster + rounds * (ceil_div(problem.depth, depth) * step + storing)
+        )
 
     def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
         clusters = min(self._jobs(out.shape), out.device.target._processors // self.cluster)

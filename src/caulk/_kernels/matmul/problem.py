@@ -3,6 +3,7 @@
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
+from caulk._integers import ceil_div
 from caulk._kernels.matmul.packed import Packing
 from caulk._lang.dtypes import DType
 from caulk._runtime.array import Array
@@ -82,7 +83,7 @@ def check_precision(precision: str | None) -> None:
 
 
 def count_tiles(shape: tuple[int, ...], rows: int, columns: int) -> int:
-    return prod(shape[:-2]) * -(-shape[-2] // rows) * -(-shape[-1] // columns)
+    return prod(shape[:-2]) * ceil_div(shape[-2], rows) * ceil_div(shape[-1], columns)
 
 
 class Plan(Protocol):

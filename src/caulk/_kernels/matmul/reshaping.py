@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy import int32, uint32
 
+from caulk._integers import ceil_div, round_up
 from caulk._kernels.matmul.packed import PackedMatrix
 from caulk._kernels.matmul.problem import LAUNCH_CLOCKS, MEMORY_BYTES_PER_CLOCK, Operand, Plan, Problem
 from caulk._kernels.matmul.sink import Plain, matrix_of, open_sink
@@ -55,7 +56,7 @@ def _padded(operand: Operand) -> Layout:
     """Packed, with each row lengthened to whole 16-byte chunks."""
     *outer, length = unbroadcast(operand.layout).shape
     lanes = 16 // operand.dtype.itemsize
-    return Layout.packed((*outer, -(-length // lanes) * lanes))
+    return Layout.packed((*outer, round_up(length, lanes)))
 
 
 def repacked(operand: Operand, by_rows: bool | None) -> Operand:
@@ -76,7 +77,7 @@ def _repack(array: Array, by_rows: bool | None) -> Array:
     operand = Operand.of(array)
     copy = array.device.empty(_padded(operand).shape, array.dtype)
     *batch, rows, columns = copy.shape
-    size = prod(batch), -(-rows // _SIDE) * _ROWS_AT_ONCE, -(-columns // _SIDE) * _SIDE
+    size = prod(batch), ceil_div(rows, _SIDE) * _ROWS_AT_ONCE, round_up(columns, _SIDE)
     source = array._view(unbroadcast(array._layout))
     repack.over(size, (1, _ROWS_AT_ONCE, _SIDE))(source, copy, not operand.lies_by_rows)
     return copy._view(repacked(operand, True).layout)

@@ -7,7 +7,7 @@ stops after one trip, so a short loop on the way out of the kernel shows whether
 from numpy import uint32
 
 from caulk._ir.nodes import Block, Instruction, blocks_of
-from caulk._ir.opcodes import JUMPS
+from caulk._ir.opcodes import ends_in_jump
 from caulk._lang.builtins.faults import fault
 from caulk._lang.builtins.position import global_size
 from caulk._lang.context import Context
@@ -31,7 +31,7 @@ def _probe() -> None:
 def guard_long_loops(context: Context) -> None:
     """Probes at every exit of the kernel that has just been built."""
     body = context.builder.block
-    if not (body and isinstance(body[-1], Instruction) and body[-1].op in JUMPS):
+    if not ends_in_jump(body):
         context.builder.effect("Return")
     _probe_before_returns(context, body)
 

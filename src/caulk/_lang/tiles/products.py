@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy import int32, uint32
 
+from caulk._integers import round_up
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.memory import private, shared_barrier, vector
@@ -18,10 +19,6 @@ from caulk._lang.tiles.scratch import room_for, scratch
 from caulk._lang.tiles.warp_blocks import best_shape, elements_in_word, multiply_block, pack_word
 from caulk._lang.values import Buffer, Number
 from caulk._target import Feature, MatrixShape, Target
-
-
-def _rounded_up(size: int, step: int) -> int:
-    return -(-size // step) * step
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ class Product:
     @property
     def window(self) -> int:
         room = room_for(self.target, self.staged) // sum(self.lines) - self.gap
-        return min(_rounded_up(self.depth, self.shape.k), max(room // self.shape.k, 1) * self.shape.k)
+        return min(round_up(self.depth, self.shape.k), max(room // self.shape.k, 1) * self.shape.k)
 
     @property
     def pitch(self) -> int:
@@ -158,9 +155,7 @@ class _CooperativeProduct(_OnUnits):
 
     @property
     def lines(self) -> tuple[int, int]:
-        return _rounded_up(self.layout.shape[0], self.shape.m), _rounded_up(
-            self.layout.shape[1], self.shape.n
-        )
+        return round_up(self.layout.shape[0], self.shape.m), round_up(self.layout.shape[1], self.shape.n)
 
     @func
     def accumulate(self, cells: Buffer, totals: Any) -> Any:

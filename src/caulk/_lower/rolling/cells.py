@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeGuard
 
 from caulk._ir.nodes import Constant, Instruction, Value, Variable, is_local, pointer_type, root_of
-from caulk._ir.opcodes import ACCESS_CHAINS
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import BOOL, Array, Pointer, Sequence, Struct, Type, lanes_of, part_of, width_of
 from caulk._lower.memory import part_count
 
@@ -46,7 +46,7 @@ def is_address(value: Any) -> TypeGuard[Instruction]:
     """Whether it is a pointer that any item may compute again, at any time."""
     if not isinstance(value, Instruction) or not isinstance(value.type, Pointer):
         return False
-    if value.op not in ACCESS_CHAINS:
+    if not opcode(value.op).chains:
         return value.op == "CopyObject"
     base, *indexes = value.operands
     # An index among bindings, or into push constants, must be the same for all items that use it together.

@@ -19,7 +19,7 @@ from caulk._ir.nodes import (
     is_local,
     mentioned_in,
 )
-from caulk._ir.opcodes import JUMPS, is_pure
+from caulk._ir.opcodes import opcode
 from caulk._ir.rewrite import Copier
 from caulk._ir.types import BOOL, PAIR, U32, VOID, Decoration, Pointer, Type, lanes_of, scalar_of
 from caulk._lower.rolling.cells import (
@@ -113,7 +113,7 @@ class Program:
             for value in node.operands:
                 self._store(targets["Return"].result, value)
             self._jump(self._emit("Load", U32, targets["Return"].link))
-        elif node.op in JUMPS:
+        elif opcode(node.op).jumps:
             if node.op != "Unreachable":
                 self._jump(targets[node.op])
         elif (
@@ -268,7 +268,7 @@ def _rows(node: Instruction) -> list[Row]:
     result, *given = types = [node.type, *(each.type for each in node.operands)]
     if cost_of(node):
         result, *given = types = list(map(scalar_of, types))
-    if not (cost_of(node) or is_pure(node.op)) or not all(map(fits_slot, types)):
+    if not (cost_of(node) or opcode(node.op).pure) or not all(map(fits_slot, types)):
         return []
     operation = _CHOOSE if node.op == "Select" else Operation(node.op, result, tuple(given), node.decorations)
     return [

@@ -4,26 +4,27 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from caulk._ir.nodes import Block, Function, If, Instruction, Loop, Node, Switch, Value, blocks_of
-from caulk._ir.opcodes import JUMPS, names
+from caulk._ir.opcodes import ORDERS, opcode
 from caulk._ir.types import F64, VOID, lanes_of, scalar_of
 from caulk._lower.rolling.cells import is_address, paths_in
 
 # Roughly the instructions that each takes on a GPU with 32-bit words.
 _COSTS = {
-    **dict.fromkeys(names("GLSL.Fma GLSL.InverseSqrt FRem FMod"), 350),
-    **dict.fromkeys(names("FDiv GLSL.Sqrt GLSL.Fract"), 200),
-    **dict.fromkeys(names("FAdd FSub FMul"), 130),
-    **dict.fromkeys(names("FConvert ConvertSToF ConvertUToF ConvertFToS ConvertFToU GLSL.Ldexp"), 50),
-    **dict.fromkeys(names("GLSL.Floor GLSL.Ceil GLSL.Trunc GLSL.Round GLSL.RoundEven GLSL.Step"), 50),
-    **dict.fromkeys(names("GLSL.FMin GLSL.FMax GLSL.FClamp GLSL.NMin GLSL.NMax GLSL.NClamp"), 50),
-    **{
-        f"F{order}{relation}": 30
-        for order in ("Ord", "Unord")
-        for relation in names("Equal NotEqual LessThan LessThanEqual GreaterThan GreaterThanEqual")
-    },
+    op: cost
+    for cost, ops in {
+        350: "GLSL.Fma GLSL.InverseSqrt FRem FMod",
+        200: "FDiv GLSL.Sqrt GLSL.Fract",
+        130: "FAdd FSub FMul",
+        50: """FConvert ConvertSToF ConvertUToF ConvertFToS ConvertFToU GLSL.Ldexp GLSL.Floor GLSL.Ceil
+            GLSL.Trunc GLSL.Round GLSL.RoundEven GLSL.Step GLSL.FMin GLSL.FMax GLSL.FClamp GLSL.NMin GLSL.NMax
+            GLSL.NClamp""",
+        30: " ".join(
+            f"F{order}{each}" for order in ("Ord", "Unord") for each in ("Equal", "NotEqual", *ORDERS)
+        ),
+    }.items()
+    for op in ops.split()
 }
 _LOOP_COST = 400
-_COLLECTIVE = ("Group", "Subgroup", "ControlBarrier", "CooperativeMatrix")
 
 
 def cost_of(instruction: Instruction) -> int:
@@ -74,14 +75,14 @@ class Survey:
         return self._known[node]
 
     def _of_instruction(self, node: Instruction) -> Facts:
-        if node.op in JUMPS:
+        if opcode(node.op).jumps:
             return Facts(exits=frozenset({node.op} - {"Unreachable"}))
         can_be_held = node.type is VOID or paths_in(node.type) or is_address(node)
         cost = cost_of(node)
         own = Facts(
             cost,
             frozenset([node.op] if cost else []),
-            is_pinned=node.op.startswith(_COLLECTIVE) or not can_be_held,
+            is_pinned=opcode(node.op).collective or not can_be_held,
         )
         return _joined([own, self.of_function(node.operands[0])]) if node.op == "FunctionCall" else own
 

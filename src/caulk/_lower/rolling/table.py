@@ -1,5 +1,6 @@
 """A constant table of small numbers, packed tightly because a driver may copy it for every item."""
 
+from caulk._integers import ceil_div
 from caulk._ir.builder import Builder, word
 from caulk._ir.nodes import Constant, Value, Variable
 from caulk._ir.types import U32, Array, Pointer, vector_of
@@ -13,7 +14,7 @@ def look_up(builder: Builder, rows: list[tuple[int, ...]], index: Value) -> list
         start = end if end % 32 + width <= 32 else end + -end % 32
         places.append((start, width))
         end = start + width
-    count = -(-end // 32)
+    count = ceil_div(end, 32)
     row_type = vector_of(U32, count)
 
     def packed(row: tuple[int, ...]) -> Constant:

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from caulk._ir.nodes import Constant
+from caulk._ir.opcodes import ORDERS
 from caulk._ir.types import BF16, BOOL, Float, Type, Vector, lanes_of, scalar_of, width_of
 from caulk._runtime.check.items import Values
 
@@ -103,12 +104,6 @@ def _by_element(function: Callable[[float], float]) -> Callable[..., Any]:
     return np.vectorize(function, otypes=[np.float64])
 
 
-_ORDERS = {
-    "LessThan": np.less,
-    "LessThanEqual": np.less_equal,
-    "GreaterThan": np.greater,
-    "GreaterThanEqual": np.greater_equal,
-}
 _PLAIN: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("IAdd", "FAdd"), np.add),
     **dict.fromkeys(("ISub", "FSub"), np.subtract),
@@ -119,7 +114,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("BitwiseOr", "LogicalOr"), np.bitwise_or),
     **dict.fromkeys(("IEqual", "FOrdEqual", "LogicalEqual"), np.equal),
     **dict.fromkeys(("INotEqual", "FUnordNotEqual", "LogicalNotEqual"), np.not_equal),
-    **{prefix + name: order for name, order in _ORDERS.items() for prefix in ("U", "FOrd")},
+    **{prefix + name: order for name, order in ORDERS.items() for prefix in ("U", "FOrd")},
     "BitwiseXor": np.bitwise_xor,
     "FDiv": np.divide,
     "UDiv": np.floor_divide,
@@ -144,7 +139,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "GLSL.UMax": np.maximum,
 }
 _ON_SIGNED: dict[str, Callable[..., Any]] = {
-    **{f"S{name}": order for name, order in _ORDERS.items()},
+    **{f"S{name}": order for name, order in ORDERS.items()},
     **dict.fromkeys(("SConvert", "ConvertSToF"), np.asarray),
     "SDiv": lambda a, b: (a - np.fmod(a, b)) // b,
     "SRem": np.fmod,

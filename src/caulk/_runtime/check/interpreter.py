@@ -10,6 +10,7 @@ import numpy as np
 from caulk._errors import KernelError, Location, UnsupportedError
 from caulk._ir import opcodes
 from caulk._ir.nodes import Block, Constant, Function, Global, If, Instruction, Loop, Value, Variable, walk
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import Vector, natural_size
 from caulk._lang.reports import Report
 from caulk._runtime.check.arithmetic import OPERATIONS, constant_values
@@ -21,7 +22,6 @@ from caulk._runtime.check.program import Program, binding_of
 from caulk._runtime.check.subgroups import across_subgroups
 from caulk._runtime.reports import also_in, fault_error, name_items
 
-_SUBGROUP = "GroupNonUniform"
 _TRIPS_BETWEEN_PROGRESS_CHECKS = 256
 _START = np.zeros(1, np.int64)
 
@@ -94,7 +94,7 @@ class Interpreter:
                 operands = [values.get(each, each) for each in node.operands]
                 if operation := OPERATIONS.get(node.op):
                     values[node] = operation(node.type, *operands)
-                elif node.op in opcodes.JUMPS:
+                elif opcode(node.op).jumps:
                     self._jump(node.op, operands, active)
                     return None
                 else:
@@ -163,7 +163,7 @@ class Interpreter:
             return self._call(operands[0], operands[1:], active)
         elif op.startswith("Check."):
             self._check(op, operands, active)
-        elif opcodes.is_atomic(op):
+        elif opcode(op).atomic:
             given = operands[4:] if op == "AtomicCompareExchange" else operands[3:]
             old, has_changed = apply_atomic(op, operands[0], given, active)
             self._changes += has_changed
@@ -179,8 +179,10 @@ class Interpreter:
         return None
 
     def _across_subgroups(self, node: Instruction, operands: list[Any], active: Active) -> Any:
-        if node.op.startswith(_SUBGROUP):
-            result = across_subgroups(node.op.removeprefix(_SUBGROUP), operands, self._batch, active)
+        if node.op.startswith(opcodes.SUBGROUP_PREFIX):
+            result = across_subgroups(
+                node.op.removeprefix(opcodes.SUBGROUP_PREFIX), operands, self._batch, active
+            )
             if result is not None:
                 return result
         raise UnsupportedError(f"the check device cannot run {node.op}", location=node.location)

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from caulk._integers import ceil_div
+
 MOST_ITEMS = 1024  # in a group
 SUBGROUP_SIZE = 32
 
@@ -39,7 +41,7 @@ class Batch:
                 "SubgroupId": local // SUBGROUP_SIZE,
                 "NumWorkgroups": [[count] for count in self._counts],
                 "SubgroupSize": [SUBGROUP_SIZE],
-                "NumSubgroups": [-(-self.group_items // SUBGROUP_SIZE)],
+                "NumSubgroups": [ceil_div(self.group_items, SUBGROUP_SIZE)],
             }[name]
         return np.array(found, np.uint32)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from caulk._integers import round_up
 from caulk._ir.types import Struct, Type, lanes_of, natural_size, part_of
 from caulk._runtime.check.arithmetic import dtype_of, signed
 from caulk._runtime.check.items import Active, Values
@@ -14,7 +15,7 @@ _FILLER = 0xFF  # NaN, or -1
 
 
 def padded(size: int) -> int:
-    return -(-size // _ALIGNMENT) * _ALIGNMENT
+    return round_up(size, _ALIGNMENT)
 
 
 def unwritten_bytes(size: int) -> Bytes:

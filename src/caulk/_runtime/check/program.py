@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from caulk._ir.contents import contents_of
 from caulk._ir.nodes import Instruction, Loop, Module, Variable, mentioned_in, walk
-from caulk._ir.opcodes import is_atomic
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import decoration, natural_size
 from caulk._lang.checks import Site
 from caulk._lang.values import Storage
@@ -22,7 +22,7 @@ class Program:
         self.function = module.entry_points[0].function
         self.contents = contents
         self.constants = {constant: constant_values(constant) for constant in contents.constants}
-        indexed = {each.operands[0] for each in contents.instructions if each.op.endswith("AccessChain")}
+        indexed = {each.operands[0] for each in contents.instructions if opcode(each.op).chains}
         # Variables that hold one value for each item, and so need no addresses.
         self.registers = {
             each
@@ -70,4 +70,4 @@ def _usage(storage: Storage, sites: list[Site], blind: set[Site]) -> Usage:
 
 
 def _depends_on_atomics(loop: Loop) -> bool:
-    return any(isinstance(each, Instruction) and is_atomic(each.op) for each in mentioned_in(loop.body))
+    return any(isinstance(each, Instruction) and opcode(each.op).atomic for each in mentioned_in(loop.body))

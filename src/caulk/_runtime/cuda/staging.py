@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
+from caulk._integers import power_of_two_above, round_up
 from caulk._runtime.cuda.calls import checked, wait_for
 from caulk._runtime.driver import Bytes
 
@@ -48,7 +49,7 @@ class Uploader:
             wait_for(cu.cuEventQuery, self._draining.last_use)
             self._filling, self._draining, self._used = self._draining, self._filling, 0
         address = self._filling.address + self._used
-        self._used += -(-size // 256) * 256
+        self._used += round_up(size, 256)
         return address
 
 
@@ -82,7 +83,7 @@ class PinnedResults:
 
     def take(self, size: int) -> Bytes:
         """Ordinary memory where the size is too small to gain, or the allowance is spent."""
-        rounded = 1 << (size - 1).bit_length()
+        rounded = power_of_two_above(size)
         free = self._free[rounded]
         if size >= _LEAST_PINNED and not free:
             free += self._pin(rounded)

@@ -10,9 +10,9 @@ from functools import cache, partial
 from typing import Any
 
 from caulk._errors import DeviceError
-from caulk._runtime.compiler import is_debugging
 from caulk._runtime.vulkan import api as vk
 from caulk._runtime.vulkan.calls import Calls, array, function_type, listed, names
+from caulk._settings import is_debugging
 
 VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
 RENDERDOC_LAYER = "VK_LAYER_RENDERDOC_Capture"

@@ -2,6 +2,7 @@
 
 import ctypes as c
 
+from caulk._integers import round_up
 from caulk._runtime.driver import Bytes
 from caulk._runtime.vulkan import api as vk
 from caulk._runtime.vulkan.device import Device
@@ -46,7 +47,7 @@ class Uploader:
             self._queue.wait(self._last_reader[following])
             self._chunk, self._used = following, 0
         place = self._chunk * _CHUNK_BYTES + self._used
-        self._used += -(-size // 256) * 256
+        self._used += round_up(size, 256)
         return place
 
 

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from caulk._integers import power_of_two_above
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.layout import Layout, Sizes
@@ -48,7 +49,7 @@ class Held(NamedTuple):
 
 
 def _capacity_for(length: int) -> int:
-    return max(_LEAST_CAPACITY, 1 << (length - 1).bit_length())
+    return max(_LEAST_CAPACITY, power_of_two_above(length))
 
 
 def _zero_padded(value: Host, shape: Sizes) -> Host:

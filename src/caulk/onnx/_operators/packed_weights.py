@@ -12,6 +12,7 @@ from caulk._graph import ops
 from caulk._graph.placing import coordinate
 from caulk._graph.tensor import Tensor
 from caulk._graph.windows import pad
+from caulk._integers import ceil_div
 from caulk._kernels.matmul.packed import Packing
 from caulk._lang.dtypes import FLOAT32, INT32, UINT8, UINT32
 from caulk._runtime.layout import as_axis
@@ -73,7 +74,7 @@ def narrow_product(
         raise UnsupportedError("it is supported with 2, 4 or 8 bits, and without group indexes")
     if block_size < 16 or block_size & block_size - 1 or x.shape[-1] != K:
         raise ValueError(f"it needs rows of {K}, and a block size that is a power of two from 16")
-    blocks = -(-K // block_size)
+    blocks = ceil_div(K, block_size)
     parts = [_as_words(call, packed, N), ops.reshape(scales, (N, blocks))]
     if zeros is not None:
         parts.append(_zeros_by_block(call, zeros, bits, (N, blocks)))

@@ -9,6 +9,7 @@ from caulk._errors import UnsupportedError
 from caulk._graph import elementwise, ops, windows
 from caulk._graph.placing import coordinate
 from caulk._graph.tensor import Map, Tensor
+from caulk._integers import ceil_div
 from caulk._lang import dtypes
 from caulk._runtime.layout import as_axis, as_shape, resolve_shape
 from caulk.onnx._operators.registry import Call, Ints, chosen, operator
@@ -184,7 +185,7 @@ def pieces_of(call: Call, x: Value, axis: int, lengths: Ints) -> list[Value]:
 @operator("Split", moves=True)
 def split_(call: Call, x: Value, split: Ints | None, *, axis: int = 0) -> tuple[Value, ...]:
     axis, count = as_axis(axis, x.ndim), len(call.node.outputs)
-    each = -(-x.shape[axis] // count)
+    each = ceil_div(x.shape[axis], count)
     return tuple(
         pieces_of(call, x, axis, split or [*[each] * (count - 1), x.shape[axis] - each * (count - 1)])
     )
