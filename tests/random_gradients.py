@@ -155,16 +155,17 @@ def differentiated(name, order, device):
         return ops.sum(ops.where(weights != 0, function(ops, *operands) * weights, 0))
 
     def along(operands, weights, directions):
-        slopes = ck.grad(loss)(operands, weights)
+        gradients = ck.grad(loss)(operands, weights)
         return sum(
-            ops.sum(ops.where(d != 0, slope * d, 0)) for slope, d in zip(slopes, directions, strict=True)
+            ops.sum(ops.where(d != 0, gradient * d, 0))
+            for gradient, d in zip(gradients, directions, strict=True)
         )
 
     def both(operands, weights, directions):
-        slopes = (
+        gradients = (
             ck.grad(loss)(operands, weights) if order == 1 else ck.grad(along)(operands, weights, directions)
         )
-        return function(ops, *operands), slopes
+        return function(ops, *operands), gradients
 
     return ck.jit(both, device=device)
 
@@ -213,15 +214,15 @@ def check(seed, device):
     with mpmath.workprec(BITS), np.errstate(all="ignore"):
         shape = function(Exact(), *(np.full(shape, mpf(1)) for shape in shapes)).shape
         weights = drawn(shape, [1, 1, -2, 0.5, 0])
-        result, slopes = differentiated(name, 1, device)(operands, weights, directions)
+        result, gradients = differentiated(name, 1, device)(operands, weights, directions)
         if np.isnan(result.numpy().astype(np.float64))[weights != 0].any():
             return None
         if order == 2:
             directions = [
                 np.where(np.isfinite(g.numpy()), d, 0).astype(dtype)
-                for g, d in zip(slopes, directions, strict=True)
+                for g, d in zip(gradients, directions, strict=True)
             ]
-            slopes = differentiated(name, order, device)(operands, weights, directions)[1]
+            gradients = differentiated(name, order, device)(operands, weights, directions)[1]
         (sides, sizes), (again, _) = (
             differences(function, operands, weights, directions, order, mpf(2) ** -bits, infinity)
             for bits, infinity in (
@@ -234,7 +235,7 @@ def check(seed, device):
             sizes += differences(
                 function, operands, weights, turned, 2, mpf(2) ** -300, lambda: mpf(2) ** 200
             )[1]
-        found = np.concatenate([each.numpy().ravel() for each in slopes]).astype(np.float64)
+        found = np.concatenate([each.numpy().ravel() for each in gradients]).astype(np.float64)
         least, most = (1e-4, 6e4) if dtype == np.float16 else (1e-15, 1e38)
         if name not in ELEMENTWISE:  # then terms as large as the operands cancel
             least = np.clip(np.abs(numbers).max(), 1, 30)

@@ -1,6 +1,6 @@
 """Seeded programs of views and writes, whose arguments overlap: eager, `jit`, `grad` and NumPy agree.
 
-Every number is a small integer, so each dtype is exact, and so are the slopes that differences give.
+Every number is a small integer, so each dtype is exact, and so are the gradients that differences give.
 """
 
 import random
@@ -131,15 +131,15 @@ class Program:
         memory = self.data.copy()
         return run(np, self.steps, self.arguments(memory, shift)), memory
 
-    def expected_slopes(self):
+    def expected_gradients(self):
         """Of `total`. An element is nudged as the first argument sees it, and not as the others do."""
         plain, nudged = self.data.copy(), self.data.copy()
-        slopes = np.zeros(self.arguments(plain, 0)[0].shape)
-        for at in np.ndindex(slopes.shape):
+        gradients = np.zeros(self.arguments(plain, 0)[0].shape)
+        for at in np.ndindex(gradients.shape):
             plain[...], nudged[...] = self.data, self.data
             self.arguments(nudged, 0)[0][at] += 1
-            slopes[at] = total(np, self._run_apart(plain, nudged)) - total(np, self.expected(0)[0])
-        return slopes
+            gradients[at] = total(np, self._run_apart(plain, nudged)) - total(np, self.expected(0)[0])
+        return gradients
 
     def _run_apart(self, plain, nudged):
         """The first argument lies in a memory of its own, and every write is copied to the other."""
@@ -188,7 +188,7 @@ def check(seed, device):
     for name, shift, way in ways:
         memory[...] = program.data
         wanted, contents = program.expected(shift)
-        wanted = [total(np, wanted), program.expected_slopes()] if "grad" in name else wanted
+        wanted = [total(np, wanted), program.expected_gradients()] if "grad" in name else wanted
         found = [each.numpy() for each in (*way(*program.arguments(memory, shift)), memory)]
         for at, (ours, theirs) in enumerate(zip(found, [*wanted, contents], strict=True)):
             if ours.dtype != program.dtype or not np.array_equal(ours, theirs):

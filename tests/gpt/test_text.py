@@ -8,7 +8,8 @@ import pytest
 import caulk as ck
 from caulk._gpt import text as text_module
 from caulk._gpt.text import read_text
-from caulk._gpt.vocabulary import Characters, Tokenizer, described
+from caulk._gpt.vocabulary import Characters, Subwords, described
+from caulk._tokenizer import Tokenizer
 
 SAMPLE = "Grüße, 世界 𝄞\nжизнь\n\nend"
 
@@ -90,7 +91,7 @@ def test_a_tokenizer_neither_cuts_nor_pads(tmp_path):
         "model": {"type": "WordLevel", "vocab": {"?": 0, "to": 1, "be": 300}, "unk_token": "?"},
     }
     (tmp_path / "tokenizer.json").write_text(json.dumps(settings))
-    tokenizer = described(Tokenizer.from_file(tmp_path / "tokenizer.json").description)
+    tokenizer = described(Subwords(Tokenizer.from_file(tmp_path / "tokenizer.json")).description)
     text = read(tmp_path, b"to be or\nto be", vocabulary=tokenizer)
     assert (text.tokens.tolist(), tokenizer.size, tokenizer.decode([1, 300])) == (
         [1, 300, 0, 1, 300],
@@ -99,4 +100,4 @@ def test_a_tokenizer_neither_cuts_nor_pads(tmp_path):
     )
     (tmp_path / "tokenizer.json").write_text("[1]")
     with pytest.raises(ck.CaulkError, match="not a usable tokenizer"):
-        Tokenizer.from_file(tmp_path / "tokenizer.json")
+        Subwords(Tokenizer.from_file(tmp_path / "tokenizer.json"))

@@ -17,22 +17,26 @@ def test_first_and_second_derivatives_of_every_function(seed):
     assert random_gradients.check(seed, ck.device("check")) is None
 
 
-def summed_slopes(function, x):
+def summed_gradients(function, x):
     return ck.grad(lambda x: ops.sum(function(x)))(x)
 
 
-def test_slopes_at_awkward_points(any_device):
-    def slopes(function, *x):
-        return summed_slopes(function, any_device.array(np.float32(x))).tolist()
+def test_gradients_at_awkward_points(any_device):
+    def gradients(function, *x):
+        return summed_gradients(function, any_device.array(np.float32(x))).tolist()
 
-    assert slopes(lambda x: ops.logaddexp(x[0], x[1]), 3e20, 3e20) == [0.5, 0.5]
-    assert slopes(lambda x: ops.logaddexp(ops.logaddexp(x[0], x[1]), x[2]), -np.inf, -np.inf, 1) == [0, 0, 1]
-    assert slopes(lambda x: x[0] ** x[1], 3, -np.inf) == [0, 0]
-    assert slopes(lambda x: x**2.0**30, -1) == [-(2**30)]
-    assert slopes(ops.std, 7, 7, 7) == [0, 0, 0]
-    assert slopes(lambda x: summed_slopes(lambda y: y**2 + y**1 + y**0, x), 0) == [2]
-    assert slopes(lambda x: ops.where(x > 0, ops.sqrt(x), 0), -1, 0, 4) == [0, 0, 0.25]
-    assert slopes(lambda x: ops.sqrt(ops.take(x, np.int32([0, 1]))), 0, 4, 9) == [np.inf, 0.25, 0]
+    assert gradients(lambda x: ops.logaddexp(x[0], x[1]), 3e20, 3e20) == [0.5, 0.5]
+    assert gradients(lambda x: ops.logaddexp(ops.logaddexp(x[0], x[1]), x[2]), -np.inf, -np.inf, 1) == [
+        0,
+        0,
+        1,
+    ]
+    assert gradients(lambda x: x[0] ** x[1], 3, -np.inf) == [0, 0]
+    assert gradients(lambda x: x**2.0**30, -1) == [-(2**30)]
+    assert gradients(ops.std, 7, 7, 7) == [0, 0, 0]
+    assert gradients(lambda x: summed_gradients(lambda y: y**2 + y**1 + y**0, x), 0) == [2]
+    assert gradients(lambda x: ops.where(x > 0, ops.sqrt(x), 0), -1, 0, 4) == [0, 0, 0.25]
+    assert gradients(lambda x: ops.sqrt(ops.take(x, np.int32([0, 1]))), 0, 4, 9) == [np.inf, 0.25, 0]
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
@@ -62,10 +66,10 @@ def test_statistics_of_integers_far_from_zero(any_device, dtype, base):
 def test_a_custom_gradient_follows_what_its_function_encloses(any_device):
     def loss(pair):
         x, gain = pair
-        return ops.sum(ops.custom_gradient(lambda x: x * gain, lambda slope, result, x: slope * 10)(x))
+        return ops.sum(ops.custom_gradient(lambda x: x * gain, lambda gradient, result, x: gradient * 10)(x))
 
-    slopes = ck.grad(loss)([any_device.array(np.float32([3, 4])), any_device.array(np.float32(5))])
-    assert [each.tolist() for each in slopes] == [[10, 10], 7]
+    gradients = ck.grad(loss)([any_device.array(np.float32([3, 4])), any_device.array(np.float32(5))])
+    assert [each.tolist() for each in gradients] == [[10, 10], 7]
 
 
 def test_grad_keeps_a_write_to_a_numpy_argument():
@@ -90,10 +94,12 @@ def test_attention_and_its_gradient_under_a_large_mask(any_device, fill):
     def spelt_out(queries, keys, values):
         return ops.softmax(queries[rows] @ keys.T * 8**-0.5 + mask[rows]) @ values
 
-    def slopes(function):
+    def gradients(function):
         return ck.grad(lambda given: ops.sum(function(*given) ** 2))(operands)
 
-    for ours, theirs in zip(slopes(lambda *x: ops.attention(*x, mask=mask)), slopes(spelt_out), strict=True):
+    for ours, theirs in zip(
+        gradients(lambda *x: ops.attention(*x, mask=mask)), gradients(spelt_out), strict=True
+    ):
         assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-4)
 
 
@@ -110,6 +116,6 @@ def test_attention_ignores_a_key_that_bools_hide(any_device, junk, rows):
 def test_a_query_that_sees_no_key_gives_zeros(any_device):
     operands, mask = attention_operands(any_device), np.tri(6, k=-1, dtype=bool)
     assert_array_equal(ops.attention(*operands, mask=mask).numpy()[0], 0)
-    slopes = ck.grad(lambda given: ops.sum(ops.attention(*given, mask=mask)))(operands)
-    assert all(np.isfinite(each.numpy()).all() for each in slopes)
-    assert_array_equal(slopes[0].numpy()[0], 0)
+    gradients = ck.grad(lambda given: ops.sum(ops.attention(*given, mask=mask)))(operands)
+    assert all(np.isfinite(each.numpy()).all() for each in gradients)
+    assert_array_equal(gradients[0].numpy()[0], 0)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import support
-from array_references import attention_and_slopes, normal, softmax
+from array_references import attention_and_gradients, normal, softmax
 from numpy.testing import assert_allclose, assert_array_equal
 
 import caulk as ck
@@ -97,17 +97,17 @@ def test_attention_in_both_directions(gpu, causal, lengths, depths):
         (lengths[1], depths[1]),
         (lengths[0], depths[1]),
     )
-    q, k, v, slope = (normal(2, 3, *shape, seed=seed) for seed, shape in enumerate(shapes))
+    q, k, v, gradient = (normal(2, 3, *shape, seed=seed) for seed, shape in enumerate(shapes))
     mask = None if causal else normal(2, 1, 1, lengths[1])
 
     def both(operands):
         def attend(each):
             return ops.attention(*each, mask, causal=causal)
 
-        return attend(operands), *ck.grad(lambda each: ops.sum(attend(each) * slope))(operands)
+        return attend(operands), *ck.grad(lambda each: ops.sum(attend(each) * gradient))(operands)
 
     added = np.where(np.tri(*lengths), 0, -np.inf) if causal else mask
-    expected = attention_and_slopes(q, k, v, added, slope)
+    expected = attention_and_gradients(q, k, v, added, gradient)
     for found, wanted in zip(ck.jit(both, device=gpu)((q, k, v)), expected, strict=True):
         assert_allclose(found.numpy(), wanted, atol=1e-5)
 

@@ -102,10 +102,10 @@ def test_products_with_zeros():
 
 def test_a_nest_and_its_value():
     x = ops.asarray([1.0, 2.0])
-    value, slopes = ck.value_and_grad(lambda p, k: ops.sum(p["a"] * p["b"][0] * x) * k)(
+    value, gradients = ck.value_and_grad(lambda p, k: ops.sum(p["a"] * p["b"][0] * x) * k)(
         {"a": x, "b": (2.0,)}, 3
     )
-    assert (float(value), slopes["a"].numpy().tolist(), float(slopes["b"][0])) == (30, [6, 12], 15)
+    assert (float(value), gradients["a"].numpy().tolist(), float(gradients["b"][0])) == (30, [6, 12], 15)
 
 
 def test_stop_gradient():

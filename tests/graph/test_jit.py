@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import caulk as ck
 from caulk import ops
 from caulk._graph import execution
-from caulk._graph.tensor import Fold
-from caulk._runtime.overlapping import waves
+from caulk._graph.tensor import ColumnReduce
+from caulk._runtime.driver import waves
 
 
 @pytest.fixture
@@ -178,7 +178,7 @@ def test_many_small_sums_are_joined_before_their_parts_are_added(gpu, launches):
         return xp.concat([*products, *(xp.sum(x * at, axis=0, dtype=np.int32) for at in range(4))], axis=None)
 
     assert_array_equal(ck.jit(statistics, device=gpu)(ops, x).numpy(), statistics(np, x))
-    assert (len(launches), type(launches[-1].root)) == (9, Fold)
+    assert (len(launches), type(launches[-1].root)) == (9, ColumnReduce)
 
 
 def test_a_name_that_is_bound_again_gives_one_warning(any_device):

@@ -64,8 +64,8 @@ def test_the_gradient_goes_through_an_indexed_write(any_device):
         table[np.int32([2, 0])] = pair[1]
         return ops.sum(table * ops.arange(3.0)) + ops.sum(table[np.int32([1])])
 
-    slopes = ck.grad(loss)([any_device.zeros(3), any_device.zeros(2)])
-    assert [each.tolist() for each in slopes] == [[0, 4, 0], [2, 0]]
+    gradients = ck.grad(loss)([any_device.zeros(3), any_device.zeros(2)])
+    assert [each.tolist() for each in gradients] == [[0, 4, 0], [2, 0]]
 
 
 def test_keys_that_are_not_one_array_of_integers_are_refused(any_device):

@@ -11,11 +11,12 @@ from tiny_decoders import FORMS, WORDS, greedy_by_onnxruntime, write_decoder
 import caulk as ck
 from caulk._bench import decode
 from caulk._bench.llama import Llama
+from caulk._tokenizer import Tokenizer
 from caulk.onnx import Generator
 from caulk.onnx._generation.conventions import Conventions
 from caulk.onnx._generation.sampling import Sampler, Sampling, Texts
 from caulk.onnx._sources import ModelSource
-from caulk.onnx._text import TextStream, Tokenizer
+from caulk.onnx._text import TextStream
 
 
 def tokens_of(text):
@@ -144,7 +145,7 @@ def test_a_character_is_held_back_until_it_is_whole(tmp_path):
     by_bytes = {"type": "BPE", "vocab": vocabulary, "merges": [], "byte_fallback": True}
     settings = {"version": "1.0", "added_tokens": [], "model": by_bytes, "decoder": {"type": "ByteFallback"}}
     (tmp_path / "tokenizer.json").write_text(json.dumps(settings))
-    tokenizer = Tokenizer(tmp_path / "tokenizer.json")
+    tokenizer = Tokenizer.from_file(tmp_path / "tokenizer.json")
     stream = TextStream(tokenizer, tokenizer.encode("é🙂é"))
     assert [piece for token in tokenizer.encode("a🙂 é") if (piece := stream.add(token))] == list("a🙂 é")
 

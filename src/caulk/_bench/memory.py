@@ -14,7 +14,7 @@ from caulk._graph.tensor import from_array
 from caulk._graph.updates import update
 from caulk._runtime.device import Device
 from caulk._runtime.driver import Copy
-from caulk._runtime.recording import Step
+from caulk._runtime.steps import Step
 
 _BYTES = {"large": 1 << 30, "small": 1 << 26, "cpu": 1 << 26}
 _COLUMNS = 1024

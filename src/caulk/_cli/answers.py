@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from caulk._tokenizer import Tokenizer
+
 if TYPE_CHECKING:
     from caulk.onnx._answers import Arrays
     from caulk.onnx._sources import ModelSource
@@ -14,7 +16,7 @@ _OUTSIDE = "O"  # the label of a token that is no part of a name
 def answer_lines(
     source: "ModelSource", texts: Sequence[str], feeds: "Arrays", outputs: "Arrays"
 ) -> Iterator[tuple[str, str]]:
-    from caulk.onnx import _answers, _text
+    from caulk.onnx import _answers
 
     if (found := _answers.labels(source, outputs)) is not None:
         for row, each in enumerate(found):
@@ -22,7 +24,7 @@ def answer_lines(
             if not each or isinstance(each[0], _answers.Label):
                 yield "label", f"{_chances(each)}  {subject}"
             elif len(texts) == len(found):
-                tokenizer = _text.Tokenizer(source.tokenizer_path())
+                tokenizer = Tokenizer.from_file(source.tokenizer_path())
                 words = (tokenizer.decode([token]).strip() for token in feeds["input_ids"][row].tolist())
                 named = [
                     f"{w} {_chances(x[:1])}"

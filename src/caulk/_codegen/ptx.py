@@ -32,18 +32,18 @@ _EFFECTS = {
     "WarpgroupFence": "wgmma.fence.sync.aligned;",
     "WarpgroupCommit": "wgmma.commit_group.sync.aligned;",
     "WarpgroupWait": "wgmma.wait_group.sync.aligned {0};",
-    # A gate is a word of shared memory that opens, flipping its phase, once all arrivals and bytes are in.
-    "TensorGateInit": "mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;",
-    "TensorGateExpect": "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;",
-    "TensorGateArrive": "mbarrier.arrive.shared::cta.b64 _, [%0];",
-    # (gate, a group of the cluster) arrives at that group's gate
-    "TensorGateArriveAt": "{{ .reg .b32 gate; mapa.shared::cluster.u32 gate, %0, %1; "
+    # An mbarrier is a word of shared memory that flips its phase once all arrivals and bytes are in.
+    "TensorBarrierInit": "mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;",
+    "TensorBarrierExpect": "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;",
+    "TensorBarrierArrive": "mbarrier.arrive.shared::cta.b64 _, [%0];",
+    # (mbarrier, a group of the cluster) arrives at that group's mbarrier
+    "TensorBarrierArriveAt": "{{ .reg .b32 gate; mapa.shared::cluster.u32 gate, %0, %1; "
     "mbarrier.arrive.shared::cluster.b64 _, [gate]; }}",
-    "TensorGateWait": "{{ .reg .pred open; again: mbarrier.try_wait.parity.shared::cta.b64 open, [%0], %1; "
-    "@!open bra again; }}",
+    "TensorBarrierWait": "{{ .reg .pred open; again: mbarrier.try_wait.parity.shared::cta.b64 open, "
+    "[%0], %1; @!open bra again; }}",
     # (groups) also makes the kernel run in clusters of that many
     "TensorClusterBarrier": "barrier.cluster.arrive; barrier.cluster.wait;",
-    # (rank, buffer pointer, tensor map, shared pointer, gate, coordinates…); the first pointer is unused
+    # (rank, buffer pointer, tensor map, shared pointer, mbarrier, coordinates…); the first pointer is unused
     "TensorLoad": _BULK_LOAD + " [%2], [%1, {coordinates}], [%3];",
     # (rank, mask of groups, …) likewise, to the same place in several groups of the cluster
     "TensorMulticast": _BULK_LOAD + ".multicast::cluster [%2], [%1, {coordinates}], [%3], {1};",

@@ -21,7 +21,8 @@ from caulk._gpt.ranks import Ranks
 from caulk._gpt.sampling import Sampler
 from caulk._gpt.text import Text, read_text
 from caulk._gpt.trainer import MOST_STEPS_AT_ONCE, Trainer, initial_state
-from caulk._gpt.vocabulary import Tokenizer, described
+from caulk._gpt.vocabulary import Subwords, described
+from caulk._tokenizer import Tokenizer
 
 _SECONDS_BETWEEN_WAITS = 1.0  # so that Ctrl-C is answered soon
 _MOST_SECONDS_UNSAVED = 60.0
@@ -70,7 +71,7 @@ def _fresh(request: Request) -> tuple[Checkpoint, Text]:
     size, recipe = request.applied_to(Size()), request.applied_to(Recipe())
     if size.width % size.heads:
         raise InputError(f"a --width of {size.width} cannot be divided among {size.heads} --heads")
-    tokenizer = None if request.tokenizer is None else Tokenizer.from_file(request.tokenizer)
+    tokenizer = None if request.tokenizer is None else Subwords(Tokenizer.from_file(request.tokenizer))
     text = read_text(request.text, request.encoding, tokenizer)
     text.split(size.context)
     description, count = text.vocabulary.description, text.vocabulary.size
@@ -86,7 +87,7 @@ def _resumed(request: Request, saved: Checkpoint) -> tuple[Checkpoint, Text]:
     for name, value in vars(saved.size).items():
         if request.choices.get(name, value) != value:
             raise refuse(f"its model has --{name} {value}, not {request.choices[name]}")
-    if request.tokenizer and Tokenizer.from_file(request.tokenizer).description != saved.vocabulary:
+    if request.tokenizer and Subwords(Tokenizer.from_file(request.tokenizer)).description != saved.vocabulary:
         raise refuse(f"it was not trained with the tokenizer {request.tokenizer}")
     text = read_text(request.text, request.encoding, described(saved.vocabulary))
     if text.digest != saved.text_digest:

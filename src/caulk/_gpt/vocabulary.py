@@ -1,16 +1,15 @@
 """Turns text into tokens and back: by character, or through a tokenizer.json."""
 
-import json
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from caulk._errors import InputError, UnsupportedError
+from caulk._errors import InputError
+from caulk._tokenizer import Tokenizer
 
 
 def _code_points(text: str) -> NDArray[np.uint32]:
@@ -48,46 +47,23 @@ class Characters:
         return "".join(self._characters[token] for token in tokens)
 
 
-class Tokenizer:
-    def __init__(self, settings: Any) -> None:
-        try:
-            import tokenizers
-        except ImportError:
-            raise UnsupportedError("a tokenizer.json needs tokenizers, from Caulk's `gpt` extra") from None
-        self.description = {"tokenizer": settings}
-        try:
-            loaded = tokenizers.Tokenizer.from_str(
-                json.dumps(settings | {"padding": None, "truncation": None})
-            )
-            # From version 1 of the library on, only a compiled tokenizer encodes.
-            self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
-            self.size: int = max(self._tokenizer.get_vocab().values()) + 1
-        except Exception as error:  # the library raises plain Exception
-            raise InputError(f"this is not a usable tokenizer.json: {error}") from None
-
-    @staticmethod
-    def from_file(path: Path) -> "Tokenizer":
-        try:
-            return Tokenizer(json.loads(path.read_bytes()))
-        except (OSError, ValueError, RecursionError) as error:
-            raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+class Subwords:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.description, self.size = {"tokenizer": tokenizer.settings}, tokenizer.token_count()
+        self._tokenizer, self.decode = tokenizer, tokenizer.decode
+        if not self.size:
+            raise InputError("the tokenizer has no tokens")
 
     def encode(self, text: str) -> NDArray[Any]:
-        try:
-            return np.asarray(self._tokenizer.encode(text, add_special_tokens=False).ids, np.int32)
-        except Exception as error:
-            raise InputError(f"the tokenizer cannot encode this text: {error}") from None
+        return np.asarray(self._tokenizer.encode(text, adds_special_tokens=False), np.int32)
 
     encode_prompt = encode
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(list(tokens)))
 
-
-Vocabulary = Characters | Tokenizer
+Vocabulary = Characters | Subwords
 
 
 def described(description: dict[str, Any]) -> Vocabulary:
     if "characters" in description:
         return Characters(description["characters"])
-    return Tokenizer(description["tokenizer"])
+    return Subwords(Tokenizer(description["tokenizer"]))

@@ -19,7 +19,7 @@ from caulk._runtime.driver import Copy
 from caulk._runtime.function_tracing import current_trace
 from caulk._runtime.layout import Layout, Sizes
 from caulk._runtime.operators import Operators, is_index_array
-from caulk._runtime.recording import Step
+from caulk._runtime.steps import Step
 
 _MOST_BYTES_BY_DRIVER = 1 << 20  # a GPU's copy engine can be several times slower than a kernel
 _OPERANDS = (Array, Traced, np.ndarray, np.generic, int, float, list, tuple)

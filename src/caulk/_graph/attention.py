@@ -15,7 +15,7 @@ from caulk._graph.ops import widened
 from caulk._graph.origins import differentiated_as, with_gradient
 from caulk._graph.tensor import Tensor
 from caulk._integers import ceil_div, power_of_two_below
-from caulk._kernels.attention import OVERWHELMING, Inputs, Masking, Slopes, WalkingPlan
+from caulk._kernels.attention import OVERWHELMING, Gradients, Inputs, Masking, WalkingPlan
 from caulk._kernels.cooperative_attention import CooperativePlan
 from caulk._kernels.matmul.problem import Operand
 from caulk._kernels.split_attention import SplitPlan
@@ -154,12 +154,12 @@ def _weights(operands: list[Tensor], masking: Masking, scale: float) -> Tensor:
     return weights if masking.zeroes == "nothing" else ops.where(ops.apply("isnan", weights), 0, weights)
 
 
-def _slopes(operands: list[Tensor], slope: Tensor, masking: Masking, scale: float) -> list[Tensor]:
+def _gradients(operands: list[Tensor], gradient: Tensor, masking: Masking, scale: float) -> list[Tensor]:
     """Of each operand, through the whole matrix of scores."""
-    (queries, keys, values), slope = map(widened, operands[:3]), widened(slope)
-    weights, changes = _weights(operands, masking, scale), slope @ ops.moveaxis(values, -1, -2)
+    (queries, keys, values), gradient = map(widened, operands[:3]), widened(gradient)
+    weights, changes = _weights(operands, masking, scale), gradient @ ops.moveaxis(values, -1, -2)
     by_score = weights * (changes - ops.reduce_axes("add", weights * changes, -1, keepdims=True))
-    by_key, by_value = ops.moveaxis(by_score, -1, -2) @ queries, ops.moveaxis(weights, -1, -2) @ slope
+    by_key, by_value = ops.moveaxis(by_score, -1, -2) @ queries, ops.moveaxis(weights, -1, -2) @ gradient
     return [by_score @ keys * scale, by_key * scale, by_value, by_score][: len(operands)]
 
 
@@ -180,17 +180,17 @@ def _fused(operands: list[Tensor], bounds: list[Tensor], masking: Masking, scale
     if bounds or queries.shape[1] != values.shape[1]:  # which the backward kernels do not take
         operands, masking = _spelt_out(operands, bounds, masking)
 
-    def backward(slope: Tensor) -> list[Tensor]:
-        products = widened(ops.permute_dims(slope, _BY_POSITION)) * widened(stored)
+    def backward(gradient: Tensor) -> list[Tensor]:
+        products = widened(ops.permute_dims(gradient, _BY_POSITION)) * widened(stored)
         alignments = ops.moveaxis(ops.reduce_axes("add", products, -1), 1, 2)
         found = call(
             partial(_launch_backward, masking, scale),
-            [*operands, *totals, slope, alignments],
+            [*operands, *totals, gradient, alignments],
             [_by_position(each) for each in operands[:3]],
             takes_views=True,
         )
-        # The plain forms are computed only for the mask's slope, and for second derivatives.
-        plain = _slopes(operands, slope, masking, scale)
+        # The plain forms are computed only for the mask's gradient, and for second derivatives.
+        plain = _gradients(operands, gradient, masking, scale)
         fused = (ops.permute_dims(each, _BY_POSITION) for each in found)
         return [*map(differentiated_as, fused, plain), *plain[3:]]
 
@@ -263,10 +263,10 @@ def _cooperative(inputs: Inputs, out: Array, masking: Masking) -> CooperativePla
 
 
 def _launch_backward(masking: Masking, scale: float, *arrays: Array) -> None:
-    inputs, (slope, alignments) = _inputs(arrays[:-7], *arrays[-7:-5]), arrays[-5:-3]
+    inputs, (gradient, alignments) = _inputs(arrays[:-7], *arrays[-7:-5]), arrays[-5:-3]
     found = [each.transpose(_BY_POSITION) for each in arrays[-3:]]
-    plan = _plan(inputs, [slope, *found], masking, is_backward=True)
-    plan.backward(inputs, Slopes(slope, alignments, *found), scale)
+    plan = _plan(inputs, [gradient, *found], masking, is_backward=True)
+    plan.backward(inputs, Gradients(gradient, alignments, *found), scale)
 
 
 def _plan(

@@ -1,17 +1,16 @@
 """Reverse-mode differentiation, which extends the graph with the nodes that compute the gradients.
 
-A *slope* is the gradient of the result with respect to some tensor. Slopes flow from a view to its base,
-unless the view has an `Origin`: then they go to that origin's rule.
+Gradients flow from a view to its base, unless the view has an `Origin`: then they go to that origin's rule.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from caulk._graph import ops
-from caulk._graph.derivatives import slopes_of_inputs
+from caulk._graph.derivatives import gradients_of_inputs
 from caulk._graph.origins import Origin, Rule
 from caulk._graph.tensor import Call, Gather, Tensor
-from caulk._graph.view_slopes import slope_of_base
+from caulk._graph.view_slopes import gradient_of_base
 from caulk._lang.dtypes import is_float
 from caulk._runtime.layout import Layout
 
@@ -39,57 +38,57 @@ def _between(result: Tensor, variables: set[Vertex]) -> list[Vertex]:
     return ordered
 
 
-class _Slopes:
-    """Collects the slopes of views until their base's is needed."""
+class _Gradients:
+    """Collects the gradients of views until their base's is needed."""
 
     def __init__(self) -> None:
         self._parts: defaultdict[Tensor | Origin, list[tuple[Layout, Tensor]]] = defaultdict(list)
 
-    def add(self, x: Tensor, slope: Tensor) -> None:
+    def add(self, x: Tensor, gradient: Tensor) -> None:
         if x.size:
-            self._parts[x.origin or x.base].append((x.layout, ops.astype(slope, x.dtype)))
+            self._parts[x.origin or x.base].append((x.layout, ops.astype(gradient, x.dtype)))
 
     def of_node(self, node: Tensor) -> Tensor | None:
-        return slope_of_base(node, self._parts[node]) if self._parts[node] else None
+        return gradient_of_base(node, self._parts[node]) if self._parts[node] else None
 
     def of_outputs(self, rule: Rule) -> list[Tensor | None]:
         found: list[Tensor | None] = []
         for position, output in enumerate(rule.outputs):
             parts = self._parts[Origin(rule, position)]
-            found.append(_seen_as(slope_of_base(output.base, parts), output) if parts else None)
+            found.append(_seen_as(gradient_of_base(output.base, parts), output) if parts else None)
         return found
 
 
-def _seen_as(slope: Tensor, output: Tensor) -> Tensor:
-    """The slope of a rearranged tensor, from that of its base."""
+def _seen_as(gradient: Tensor, output: Tensor) -> Tensor:
+    """The gradient of a rearranged tensor, from that of its base."""
     order = sorted(range(output.ndim), key=lambda axis: -output.layout.strides[axis])
-    arranged = ops.reshape(slope, [output.shape[axis] for axis in order])
+    arranged = ops.reshape(gradient, [output.shape[axis] for axis in order])
     return ops.permute_dims(arranged, [order.index(axis) for axis in range(output.ndim)])
 
 
-def _or_zeros(slopes: list[Tensor | None], tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [slope or ops.full(x.shape, 0, x.dtype) for slope, x in zip(slopes, tensors, strict=True)]
+def _or_zeros(gradients: list[Tensor | None], tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [gradient or ops.full(x.shape, 0, x.dtype) for gradient, x in zip(gradients, tensors, strict=True)]
 
 
 def gradients(result: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
     """The gradient of a single number with respect to each of the tensors that `variable` made."""
     sources = {_vertex(each) for each in variables}
-    vertices, slopes = _between(result, sources), _Slopes()
+    vertices, gradients = _between(result, sources), _Gradients()
     affected = sources.union(vertices)
-    slopes.add(result, ops.full(result.shape, 1, result.dtype))
+    gradients.add(result, ops.full(result.shape, 1, result.dtype))
     for vertex in reversed(vertices):
         found: Sequence[Tensor | None]
         inputs = vertex.inputs
         if isinstance(vertex, Rule):
-            given = slopes.of_outputs(vertex)
+            given = gradients.of_outputs(vertex)
             found = vertex.backward(*_or_zeros(given, vertex.outputs)) if any(given) else []
-        elif (slope := slopes.of_node(vertex)) is None:
+        elif (gradient := gradients.of_node(vertex)) is None:
             continue
         else:
-            found = slopes_of_inputs(vertex, slope)
+            found = gradients_of_inputs(vertex, gradient)
             if isinstance(vertex, Gather):
                 inputs = (inputs[0].viewed(Layout.packed((inputs[0].base.size,))),)
         for x, each in zip(inputs, found, strict=False):
             if each is not None and is_float(x.dtype) and _vertex(x) in affected:
-                slopes.add(x, each)
-    return _or_zeros([slopes.of_outputs(each.origin.rule)[0] for each in variables], variables)
+                gradients.add(x, each)
+    return _or_zeros([gradients.of_outputs(each.origin.rule)[0] for each in variables], variables)

@@ -1,4 +1,4 @@
-"""For each class of node, the slopes of its inputs, given its own."""
+"""For each class of node, the gradients of its inputs, given its own."""
 
 import math
 from dataclasses import replace
@@ -7,7 +7,7 @@ from functools import singledispatch
 from caulk._errors import UnsupportedError
 from caulk._graph import elementwise, ops, scans
 from caulk._graph.calls import call
-from caulk._graph.elementwise_slopes import Slopes, slopes_of_operands
+from caulk._graph.elementwise_slopes import Gradients, gradients_of_operands
 from caulk._graph.ops import apply, where
 from caulk._graph.origins import with_gradient
 from caulk._graph.tensor import Concat, Gather, Map, Part, Product, Reduction, Scatter, Tensor, Update
@@ -26,60 +26,60 @@ _MOST_ROWS_BY_PRODUCT = 512
 
 
 @singledispatch
-def slopes_of_inputs(node: Tensor, slope: Tensor) -> Slopes:
+def gradients_of_inputs(node: Tensor, gradient: Tensor) -> Gradients:
     """That of a gather's first input is for all of the input's base."""
     raise NotImplementedError(type(node))
 
 
-@slopes_of_inputs.register
-def _of_part(node: Part, slope: Tensor) -> Slopes:
+@gradients_of_inputs.register
+def _of_part(node: Part, gradient: Tensor) -> Gradients:
     raise UnsupportedError(f"{node.call.name} has no gradient", hint="Give it one with ops.custom_gradient.")
 
 
-@slopes_of_inputs.register
-def _of_map(node: Map, slope: Tensor) -> Slopes:
-    return slopes_of_operands(node, slope)
+@gradients_of_inputs.register
+def _of_map(node: Map, gradient: Tensor) -> Gradients:
+    return gradients_of_operands(node, gradient)
 
 
-@slopes_of_inputs.register
-def _of_reduction(node: Reduction, slope: Tensor) -> Slopes:
+@gradients_of_inputs.register
+def _of_reduction(node: Reduction, gradient: Tensor) -> Gradients:
     x, axis = node.inputs[0], node.axis
-    result, slope = (node, slope) if axis == -1 else (node[:, None], slope[:, None])
+    result, gradient = (node, gradient) if axis == -1 else (node[:, None], gradient[:, None])
 
     if node.combine is elementwise.add:
-        return [ops.broadcast_to(slope, x.shape)]
+        return [ops.broadcast_to(gradient, x.shape)]
     if node.combine is elementwise.multiply:
         before = scans.products_before(x, axis)
         after = scans.flip(scans.products_before(scans.flip(x, axis), axis), axis)
-        return [ops.vanishing_with(slope, slope * (before * after))]
+        return [ops.vanishing_with(gradient, gradient * (before * after))]
     is_extreme = apply("equal", x, result) | apply("isnan", x)
     ties = ops.reduce_axes("add", ops.astype(is_extreme, x.dtype), axis, keepdims=True)
-    return [where(is_extreme, slope / ties, 0)]
+    return [where(is_extreme, gradient / ties, 0)]
 
 
 def _transposed(x: Tensor) -> Tensor:
     return ops.moveaxis(x, -1, -2)
 
 
-@slopes_of_inputs.register
-def _of_product(node: Product, slope: Tensor) -> Slopes:
+@gradients_of_inputs.register
+def _of_product(node: Product, gradient: Tensor) -> Gradients:
     (a, b), precision = node.inputs, node.precision
-    if b.layout.strides[-2] == 1 and b.layout.strides[-1] != 1:  # so that the slope lies as b's base does
-        by_b = _transposed(ops.matmul(_transposed(slope), a, b.dtype, precision))
+    if b.layout.strides[-2] == 1 and b.layout.strides[-1] != 1:  # so that the gradient lies as b's base does
+        by_b = _transposed(ops.matmul(_transposed(gradient), a, b.dtype, precision))
     else:
-        by_b = ops.matmul(_transposed(a), slope, b.dtype, precision)
-    return ops.matmul(slope, _transposed(b), a.dtype, precision), by_b
+        by_b = ops.matmul(_transposed(a), gradient, b.dtype, precision)
+    return ops.matmul(gradient, _transposed(b), a.dtype, precision), by_b
 
 
-@slopes_of_inputs.register
-def _of_concat(node: Concat, slope: Tensor) -> Slopes:
-    packed = slope if slope.is_reshape else ops.copy(slope)
+@gradients_of_inputs.register
+def _of_concat(node: Concat, gradient: Tensor) -> Gradients:
+    packed = gradient if gradient.is_reshape else ops.copy(gradient)
     return [packed.viewed(place) for place in node.places]
 
 
-@slopes_of_inputs.register
-def _of_update(node: Update, slope: Tensor) -> Slopes:
-    packed, piece = slope if slope.is_reshape else ops.copy(slope), node.inputs[1]
+@gradients_of_inputs.register
+def _of_update(node: Update, gradient: Tensor) -> Gradients:
+    packed, piece = gradient if gradient.is_reshape else ops.copy(gradient), node.inputs[1]
     zeros, own = ops.full(piece.shape, 0, node.dtype), packed.viewed(node.place)
     if not isinstance(piece, Scatter):
         return overwritten(packed, node.place, zeros), own
@@ -89,9 +89,9 @@ def _of_update(node: Update, slope: Tensor) -> Slopes:
     )
 
 
-@slopes_of_inputs.register
-def _of_scatter(node: Scatter, slope: Tensor) -> Slopes:
-    return [slope]
+@gradients_of_inputs.register
+def _of_scatter(node: Scatter, gradient: Tensor) -> Gradients:
+    return [gradient]
 
 
 @kernel
@@ -102,20 +102,20 @@ def _scatter_add(
     atomic_add(as_flat(out), starts[at] + checked_index(indexes[at], size) * stride, values[at])
 
 
-@slopes_of_inputs.register
-def _of_gather(node: Gather, slope: Tensor) -> Slopes:
-    """Each element of the table has the total of the slopes of its copies."""
-    (table, indexes), wide = node.inputs, ops.widened(slope)
-    totals = _totals_by_product(node, slope) or _totals_by_atomics(node, wide)
+@gradients_of_inputs.register
+def _of_gather(node: Gather, gradient: Tensor) -> Gradients:
+    """Each element of the table has the total of the gradients of its copies."""
+    (table, indexes), wide = node.inputs, ops.widened(gradient)
+    totals = _totals_by_product(node, gradient) or _totals_by_atomics(node, wide)
 
-    def backward(given: Tensor) -> Slopes:
+    def backward(given: Tensor) -> Gradients:
         start = (given if given.is_reshape else ops.copy(given)).viewed(table.layout)
         return [replace(node, dtype=given.dtype, inputs=(start, indexes))]
 
-    return [with_gradient(ops.reshape(totals, (table.base.size,)), [slope], backward)]
+    return [with_gradient(ops.reshape(totals, (table.base.size,)), [gradient], backward)]
 
 
-def _totals_by_product(node: Gather, slope: Tensor) -> Tensor | None:
+def _totals_by_product(node: Gather, gradient: Tensor) -> Tensor | None:
     """For a few rows that many elements share, a product is faster than atomics, and repeatable."""
     (table, indexes), size, stride = node.inputs, node.length, node.stride
     lookups, index_runs = node.size // max(stride, 1), indexes.layout.runs()
@@ -126,8 +126,8 @@ def _totals_by_product(node: Gather, slope: Tensor) -> Tensor | None:
     sizes, strides = zip(*index_runs[:-1], (1, 0), strict=True)
     chosen, each = indexes.viewed(Layout(sizes, strides, indexes.layout.offset)), ops.arange(size)
     chosen = ops.reshape(ops.astype(chosen, INT32), (lookups, 1))
-    picks = ops.astype(apply("equal", chosen, each) | apply("equal", chosen, each - size), slope.dtype)
-    rows = ops.reshape(slope, (lookups, stride))
+    picks = ops.astype(apply("equal", chosen, each) | apply("equal", chosen, each - size), gradient.dtype)
+    rows = ops.reshape(gradient, (lookups, stride))
     totals = _transposed(picks) @ rows
     launch = _mend_totals.over(totals.shape)
     return call(launch, [totals, chosen, rows], [(totals.shape, totals.dtype)])[0]
@@ -135,7 +135,7 @@ def _totals_by_product(node: Gather, slope: Tensor) -> Tensor | None:
 
 @kernel
 def _mend_totals(totals: Buffer, chosen: Buffer, rows: Buffer, out: Buffer) -> None:
-    """In a product, 0 times an infinite slope spoils its whole column, which is then added up afresh."""
+    """In a product, 0 times an infinite gradient spoils its whole column, which is then added up afresh."""
     row, column = global_id(0), global_id(1)
     total = totals[row, column]
     if math.isnan(total):
@@ -147,7 +147,7 @@ def _mend_totals(totals: Buffer, chosen: Buffer, rows: Buffer, out: Buffer) -> N
     out[row, column] = total
 
 
-def _totals_by_atomics(node: Gather, slope: Tensor) -> Tensor:
+def _totals_by_atomics(node: Gather, gradient: Tensor) -> Tensor:
     table, indexes = node.inputs
 
     def launch(starts: Array, indexes: Array, values: Array, out: Array) -> None:
@@ -155,5 +155,5 @@ def _totals_by_atomics(node: Gather, slope: Tensor) -> Tensor:
         _scatter_add.over(node.size)(out._anchor(), starts, indexes, values, node.length, node.stride)
 
     starts = ops.copy(ops.arange(table.base.size).viewed(table.layout))
-    flat = [ops.reshape(each, (node.size,)) for each in (starts, indexes, slope)]
-    return call(launch, flat, [((table.base.size,), slope.dtype)])[0]
+    flat = [ops.reshape(each, (node.size,)) for each in (starts, indexes, gradient)]
+    return call(launch, flat, [((table.base.size,), gradient.dtype)])[0]

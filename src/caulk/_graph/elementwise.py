@@ -203,7 +203,7 @@ def gelu(x: Number) -> Number:
 
 
 @func
-def gelu_slope(x: Number) -> Number:
+def gelu_derivative(x: Number) -> Number:
     x = _levelled(x)
     return 0.5 * math.erfc(-x * math.sqrt(0.5)) + x * math.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
 
@@ -220,7 +220,7 @@ def gelu_tanh(x: Number) -> Number:
 
 
 @func
-def gelu_tanh_slope(x: Number) -> Number:
+def gelu_tanh_derivative(x: Number) -> Number:
     x = _levelled(x)
     gate = _tanh_gate(x)
     return gate + x * gate * (1 - gate) * (GATE_LINEAR + 3 * GATE_CUBIC * x * x)
@@ -252,7 +252,7 @@ REAL = {
     **_by_name(math.exp, math.expm1, math.log, math.log1p, math.log2, math.log10, logaddexp),
     **_by_name(math.sin, math.cos, math.tan, math.asin, math.acos, math.atan, math.atan2),
     **_by_name(math.sinh, math.cosh, math.tanh, math.asinh, math.acosh, math.atanh),
-    **_by_name(sigmoid, gelu, gelu_slope, gelu_tanh, gelu_tanh_slope),
+    **_by_name(sigmoid, gelu, gelu_derivative, gelu_tanh, gelu_tanh_derivative),
 }
 # Each gives a bool.
 PREDICATES = {

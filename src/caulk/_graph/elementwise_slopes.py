@@ -15,16 +15,16 @@ from caulk._graph.ops import apply, vanishing_with, where, widened
 from caulk._graph.origins import constant
 from caulk._graph.tensor import Map, Tensor
 
-Slopes = Sequence[Tensor | None]
+Gradients = Sequence[Tensor | None]
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
 def _share(g: Tensor, mine: Tensor, other: Tensor, loses: str) -> Tensor:
-    """A tie divides the slope equally."""
+    """A tie divides the gradient equally."""
     return where(apply(loses, mine, other), 0, where(apply("equal", mine, other), g * 0.5, g))
 
 
-def _of_power(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Slopes:
+def _of_power(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
     by_exponent = vanishing_with(y, y * apply("log", a))
     is_undefined = apply("equal", a, 0) & apply("equal", b, 0)
     lower, odd_limit = apply("pow", a, b - 1), 2.0 ** (np.finfo(y.dtype).nmant + 1)
@@ -41,17 +41,17 @@ def _rescaled(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     return u, v, where(is_origin, 1, u * u + v * v), size
 
 
-def _of_hypot(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Slopes:
+def _of_hypot(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
     u, v, squares, _ = _rescaled(a, b)
     return [g * each * apply("rsqrt", squares) for each in (u, v)]
 
 
-def _of_atan2(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Slopes:
+def _of_atan2(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
     u, v, squares, size = _rescaled(a, b)
     return g * v / squares / size, -g * u / squares / size
 
 
-def _of_logaddexp(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Slopes:
+def _of_logaddexp(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
     lead = where(apply("isinf", a) & apply("equal", a, b), 0, a - b)
     return g * apply("sigmoid", lead), g * apply("sigmoid", -lead)
 
@@ -73,8 +73,8 @@ def _gelu_tanh_curvature(x: Tensor) -> Tensor:
     return vanishing_with(bell, bell * (2 * rate + 6 * cubic - x * rate * rate * apply("tanh", half)))
 
 
-# Each takes the slope, the result and the operands. These only pass the slope on, or scale it by a sign.
-_PASSING: dict[str, Callable[..., Slopes]] = {
+# Each takes the gradient, the result and the operands. These only pass it on, or scale it by a sign.
+_PASSING: dict[str, Callable[..., Gradients]] = {
     "positive": lambda g, y, x: [g],
     "negative": lambda g, y, x: [-g],
     "add": lambda g, y, a, b: [g, g],
@@ -84,7 +84,7 @@ _PASSING: dict[str, Callable[..., Slopes]] = {
     **dict.fromkeys((*elementwise.ROUNDINGS, "sign", "floor_divide"), lambda *_: []),
 }
 # These multiply it by something that may be infinite or NaN.
-_SCALING: dict[str, Callable[..., Slopes]] = {
+_SCALING: dict[str, Callable[..., Gradients]] = {
     "multiply": lambda g, y, a, b: [g * b, g * a],
     "divide": lambda g, y, a, b: [g / b, -g * (y / b)],
     "remainder": lambda g, y, a, b: [g, -g * apply("floor_divide", a, b)],
@@ -118,25 +118,27 @@ _SCALING: dict[str, Callable[..., Slopes]] = {
     "atanh": lambda g, y, x: [g / ((1 - x) * (1 + x))],
     "erf": lambda g, y, x: [g * (2 / math.sqrt(math.pi)) * apply("exp", -x * x)],
     "sigmoid": lambda g, y, x: [g * 0.25 * _squared_sech(0.5 * x)],
-    "gelu": lambda g, y, x: [g * apply("gelu_slope", x)],
-    "gelu_slope": lambda g, y, x: [g * _gelu_curvature(x)],
-    "gelu_tanh": lambda g, y, x: [g * apply("gelu_tanh_slope", x)],
-    "gelu_tanh_slope": lambda g, y, x: [g * _gelu_tanh_curvature(x)],
+    "gelu": lambda g, y, x: [g * apply("gelu_derivative", x)],
+    "gelu_derivative": lambda g, y, x: [g * _gelu_curvature(x)],
+    "gelu_tanh": lambda g, y, x: [g * apply("gelu_tanh_derivative", x)],
+    "gelu_tanh_derivative": lambda g, y, x: [g * _gelu_tanh_curvature(x)],
 }
 NAMES: dict[Any, str] = {elementwise.FUNCTIONS[name]: name for name in _PASSING | _SCALING}
 
 
-def slopes_of_operands(node: Map, slope: Tensor) -> Slopes:
+def gradients_of_operands(node: Map, gradient: Tensor) -> Gradients:
     if node.function is elementwise.where:
-        return None, where(node.inputs[0], slope, 0), where(node.inputs[0], 0, slope)
+        return None, where(node.inputs[0], gradient, 0), where(node.inputs[0], 0, gradient)
     if node.function is elementwise.vanishing:
         factor, product = node.inputs
-        return None, where(apply("equal", factor, 0) & apply("isnan", product), 0, slope)
+        return None, where(apply("equal", factor, 0) & apply("isnan", product), 0, gradient)
     if node.function not in NAMES:
         raise UnsupportedError(f"{node.function.__name__} has no gradient")
     name = NAMES[node.function]
     if name in _PASSING:
-        return _PASSING[name](slope, node, *node.inputs)
-    slope, operands = widened(slope), list(map(widened, node.inputs))
-    result = node if node.dtype == slope.dtype else ops.map_elements(node.function, slope.dtype, *operands)
-    return [each and vanishing_with(slope, each) for each in _SCALING[name](slope, result, *operands)]
+        return _PASSING[name](gradient, node, *node.inputs)
+    gradient, operands = widened(gradient), list(map(widened, node.inputs))
+    result = (
+        node if node.dtype == gradient.dtype else ops.map_elements(node.function, gradient.dtype, *operands)
+    )
+    return [each and vanishing_with(gradient, each) for each in _SCALING[name](gradient, result, *operands)]

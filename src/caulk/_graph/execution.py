@@ -7,13 +7,14 @@ from caulk._graph.buffers import Buffers
 from caulk._graph.fusion import Cluster
 from caulk._graph.launching import launch_cluster
 from caulk._graph.schedule import Schedule
+from caulk._graph.stale_reads import Read, StaleReads
 from caulk._graph.tensor import Call, Map, Scalar, Scatter, Tensor, in_order
-from caulk._graph.versions import Read, StaleReads
 from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.overlapping import run_independently
 from caulk._runtime.plan import Plan
-from caulk._runtime.recording import Capture, Slot, allocating_in_earnest
+from caulk._runtime.queue import Slot
+from caulk._runtime.recording import Capture, allocating_in_earnest
 
 
 def make_plan(

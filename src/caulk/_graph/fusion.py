@@ -15,9 +15,9 @@ from itertools import product
 from caulk._graph.conversions import widens
 from caulk._graph.tensor import (
     Call,
+    ColumnReduce,
     Concat,
     Constant,
-    Fold,
     Gather,
     Map,
     Part,
@@ -41,7 +41,7 @@ _MOST_REDUCTIONS = 6  # each is a pass along the row, which works out again all 
 _DEPTH_OF_LIKENESS = 3
 _LARGE_PRODUCT = 1 << 22  # elements
 _WITHOUT_MEMORY = Scalar | Range
-_NEVER_INLINED = Concat | Update | Call | Part | Fold
+_NEVER_INLINED = Concat | Update | Call | Part | ColumnReduce
 _NEED_INPUTS_IN_MEMORY = Product | Concat | Update | Call | Part
 
 
@@ -87,7 +87,7 @@ class Cluster:
     def suits(self, node: Tensor, grids: set[Grid]) -> bool:
         if not grids:
             return True
-        if len(grids) > 1 or self.product is not None or isinstance(self.root, Fold | Scatter):
+        if len(grids) > 1 or self.product is not None or isinstance(self.root, ColumnReduce | Scatter):
             return False
         return self.grid is None or (not isinstance(node, Product) and self.grid in grids)
 

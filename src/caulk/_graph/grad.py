@@ -24,7 +24,7 @@ class _Argument:
         self.given, self.original = given, trace.stand_in(given)
         if not is_float(self.original.dtype):
             raise TypeError(f"a gradient is taken with respect to floats, not {self.original.dtype}")
-        # Elements that share memory still have a slope each, so those are copied.
+        # Elements that share memory still have a gradient each, so those are copied.
         seen = self.original.copy() if self.original._layout.is_broadcast else self.original
         self.variable = Variable(seen)
         self.stand_in = Traced(trace, self.variable, seen._layout)
@@ -63,8 +63,7 @@ def _differentiate(trace: Trace, returned: Any, variables: list[Variable]) -> li
         raise TypeError(
             f"a gradient is taken of a single float, but the function gave {result.dtype}{list(result.shape)}"
         )
-    slopes = gradients(result, [each.leaf for each in variables])
-    return [result, *(each.gradient(slope) for each, slope in zip(variables, slopes, strict=True))]
+    return [result, *map(Variable.gradient, variables, gradients(result, [each.leaf for each in variables]))]
 
 
 def value_and_grad(function: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:

@@ -24,7 +24,7 @@ from caulk._runtime.function_tracing import current_trace
 from caulk._runtime.layout import Layout
 from caulk._runtime.plan import Plan, Plans
 from caulk._runtime.pool import Allocation
-from caulk._runtime.recording import Slot
+from caulk._runtime.queue import Slot
 from caulk._runtime.slots import Group, sharing_groups, sharing_key, slots_for
 
 _MOST_TRACES = 16

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from caulk._graph.assembly import ArrayOf, Assembly
 from caulk._graph.fusion import Cluster
-from caulk._graph.tensor import Fold, Reduce, Tensor, from_array
+from caulk._graph.tensor import ColumnReduce, Reduce, Tensor, from_array
 from caulk._integers import ceil_div, power_of_two_above, power_of_two_below, round_up
 from caulk._kernels.fused import LANES
-from caulk._kernels.fused_loops import Block, Team, fold_columns, map_cells, map_rows
+from caulk._kernels.fused_loops import Block, Team, map_cells, map_rows, reduce_columns
 from caulk._kernels.matmul.packed import PackedMatrix
 from caulk._kernels.matmul.planner import multiply
 from caulk._lang.builtins.subgroups import usable_subgroup_size
@@ -20,15 +20,15 @@ _PLENTY_OF_ROWS = 8192
 _MOST_HELD = 4
 _WORTH_A_SECOND_LAUNCH = 1 << 20  # elements
 _ENOUGH_GROUPS = 1024  # to fill a large GPU
-_FOLDED_WITHOUT_HELP = 6  # an item waits for memory at each row, so more take longer than a second launch
-_MOST_FOLDED_BY_ONE_ITEM = 256  # which keeps the sums accurate
+_REDUCED_WITHOUT_HELP = 6  # an item waits for memory at each row, so more take longer than a second launch
+_MOST_REDUCED_BY_ONE_ITEM = 256  # which keeps the sums accurate
 
 
 def launch_cluster(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
     """`stored` has an array, perhaps strided, for each result. `array_of` gives what the cluster reads."""
-    if cluster.product is not None or isinstance(cluster.root, Fold):
+    if cluster.product is not None or isinstance(cluster.root, ColumnReduce):
         others = {node: array for node, array in stored.items() if node is not cluster.root}
-        launch = _launch_fold if cluster.product is None else _launch_product
+        launch = _launch_columns if cluster.product is None else _launch_product
         launch(cluster, stored[cluster.root], others, array_of)
     elif any(isinstance(node, Reduce) for node in cluster.nodes):
         _launch_rows(cluster, stored, array_of)
@@ -94,27 +94,27 @@ def _deliver(result: Array, out: Array) -> None:
         out[...] = result.reshape(out.shape)
 
 
-def _launch_fold(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+def _launch_columns(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
     assert cluster.grid is not None
     outer, length, columns = cluster.root.inputs[0].shape
     block = _block(length, columns, out.device.target)
     groups, each_item = outer * ceil_div(columns, block.across * block.lanes), ceil_div(length, block.down)
-    pieces = ceil_div(each_item, _MOST_FOLDED_BY_ONE_ITEM)
-    if each_item > _FOLDED_WITHOUT_HELP and out.device.target._policy.has_many_processors:
+    pieces = ceil_div(each_item, _MOST_REDUCED_BY_ONE_ITEM)
+    if each_item > _REDUCED_WITHOUT_HELP and out.device.target._policy.has_many_processors:
         pieces = max(pieces, min(_ENOUGH_GROUPS // groups, each_item // 2))
     shape = outer * pieces, columns
     result = _reshaped_or_scratch(out, shape) if pieces == 1 else out.device.empty(shape, out.dtype)
     parts, items = Assembly(cluster, cluster.grid, others, array_of), block.down * block.across
-    fold_columns.over(groups * pieces * items, items)(
+    reduce_columns.over(groups * pieces * items, items)(
         result, parts.operands, length, pieces, parts.expression, block
     )
     if pieces == 1:
         _deliver(result, out)
         return
     partial, root = result.reshape(outer, pieces, columns), cluster.root
-    assert isinstance(root, Fold)
-    rest = Cluster.of(Fold.of(from_array(partial), root.inputs[1], root.combine))
-    _launch_fold(rest, out, {}, lambda _: partial)
+    assert isinstance(root, ColumnReduce)
+    rest = Cluster.of(ColumnReduce.of(from_array(partial), root.inputs[1], root.combine))
+    _launch_columns(rest, out, {}, lambda _: partial)
 
 
 def _block(length: int, columns: int, target: Target) -> Block:

@@ -19,9 +19,9 @@ def _mean(x: Tensor) -> Tensor:
     return _sum(x, -1) * (1 / max(x.shape[-1], 1))
 
 
-def _times(slope: Tensor, factor: Tensor) -> Tensor:
-    """A row that has no slope gives none, even if it is all NaN, as a wholly masked one is."""
-    return vanishing_with(slope, slope * factor)
+def _times(gradient: Tensor, factor: Tensor) -> Tensor:
+    """A row that has no gradient gives none, even if it is all NaN, as a wholly masked one is."""
+    return vanishing_with(gradient, gradient * factor)
 
 
 def _shifted(x: Tensor, axis: int) -> Tensor:
@@ -33,9 +33,9 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
     x = as_float(x)
     powers = apply("exp", _shifted(x, axis))
 
-    def backward(slope: Tensor) -> list[Tensor]:
-        slope, shares = widened(slope), widened(result)
-        return [_times(slope - _sum(_times(slope, shares), axis), shares)]
+    def backward(gradient: Tensor) -> list[Tensor]:
+        gradient, shares = widened(gradient), widened(result)
+        return [_times(gradient - _sum(_times(gradient, shares), axis), shares)]
 
     result = with_gradient(ops.astype(powers * (1 / _sum(powers, axis)), x.dtype), [x], backward)
     return result
@@ -46,8 +46,8 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     shifted = _shifted(x, axis)
     logs = shifted - apply("log", _sum(apply("exp", shifted), axis))
 
-    def backward(slope: Tensor) -> list[Tensor]:
-        return [widened(slope) - _times(_sum(widened(slope), axis), apply("exp", logs))]
+    def backward(gradient: Tensor) -> list[Tensor]:
+        return [widened(gradient) - _times(_sum(widened(gradient), axis), apply("exp", logs))]
 
     return with_gradient(ops.astype(logs, x.dtype), [x], backward)
 
@@ -71,10 +71,10 @@ def layer_norm(
         """Worked out afresh by each kernel that needs it, which is cheaper than storing it."""
         return (widened(x) - mean) * inverse
 
-    def backward(slope: Tensor) -> list[Tensor]:
-        scaled, unit = widened(slope) * gain, normalised()
+    def backward(gradient: Tensor) -> list[Tensor]:
+        scaled, unit = widened(gradient) * gain, normalised()
         by_x = _times(scaled - _mean(scaled) - _times(_mean(_times(scaled, unit)), unit), inverse)
-        return [by_x, _times(widened(slope), normalised())]
+        return [by_x, _times(widened(gradient), normalised())]
 
     result = with_gradient(result, [x, gain], backward)
     return ops.astype(result if bias is None else result + ops.broadcast_to(bias, x.shape), x.dtype)

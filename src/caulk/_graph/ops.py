@@ -11,7 +11,18 @@ from typing import Any
 import numpy as np
 
 from caulk._graph import elementwise
-from caulk._graph.tensor import Concat, Fold, Gather, Map, Product, Range, Reduce, Scalar, Tensor, View
+from caulk._graph.tensor import (
+    ColumnReduce,
+    Concat,
+    Gather,
+    Map,
+    Product,
+    Range,
+    Reduce,
+    Scalar,
+    Tensor,
+    View,
+)
 from caulk._kernels.matmul.packed import Packing
 from caulk._lang import dtypes
 from caulk._lang.comparisons import PYTHON_COMPARISONS
@@ -246,7 +257,7 @@ def _reduce(name: str, x: Tensor, axes: list[int]) -> Tensor:
         and are_neighbours
         and (layout := x.layout.reshaped((x.size // length // inner, length, inner)))
     ):
-        return Fold.of(x.viewed(layout), neutral(name, x.dtype), elementwise.ARITHMETIC[name])
+        return ColumnReduce.of(x.viewed(layout), neutral(name, x.dtype), elementwise.ARITHMETIC[name])
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     rows = reshape(permute_dims(x, kept + axes), (*(x.shape[axis] for axis in kept), length))
     return _reduce_rows(name, rows)

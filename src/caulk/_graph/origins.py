@@ -16,7 +16,7 @@ Backward = Callable[..., Sequence[Tensor | None]]
 
 @dataclass(eq=False)
 class Rule:
-    """`backward` takes a slope for each output, and gives one, or None, for each input."""
+    """`backward` takes a gradient for each output, and gives one, or None, for each input."""
 
     inputs: tuple[Tensor, ...]
     backward: Backward
@@ -53,8 +53,8 @@ def variable(x: Tensor) -> Tensor:
 
 
 def differentiated_as(x: Tensor, equal: Tensor) -> Tensor:
-    """`x`, whose slope goes to a tensor with the same values, which is therefore not computed."""
-    return with_gradient(x, [equal], lambda slope: [slope])
+    """`x`, whose gradient goes to a tensor with the same values, which is therefore not computed."""
+    return with_gradient(x, [equal], lambda gradient: [gradient])
 
 
 def constant(x: Tensor) -> Tensor:

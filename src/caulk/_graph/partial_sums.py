@@ -7,7 +7,7 @@ joined instead, so that one launch adds them all.
 from collections import Counter
 
 from caulk._graph import elementwise, ops
-from caulk._graph.tensor import Concat, Fold, Product, Tensor, in_order, rewritten
+from caulk._graph.tensor import ColumnReduce, Concat, Product, Tensor, in_order, rewritten
 from caulk._runtime.layout import Layout
 
 _PARTS = 16
@@ -42,16 +42,16 @@ def _joined(node: Concat) -> Tensor:
         Layout((_PARTS, *shape), (node.size, *strides), offset) for shape, strides, offset in node.places
     )
     joined = Concat((1, _PARTS, node.size), node.dtype, tuple(pieces), places)
-    return Fold.of(joined, ops.neutral("add", node.dtype), elementwise.add)
+    return ColumnReduce.of(joined, ops.neutral("add", node.dtype), elementwise.add)
 
 
 def _parts_of(node: Tensor) -> Tensor | None:
     """Sums over equal parts of the node's axis, along a new first axis."""
-    if isinstance(node, Fold) and node.combine is elementwise.add:
+    if isinstance(node, ColumnReduce) and node.combine is elementwise.add:
         outer, length, inner = node.inputs[0].shape
         if outer == 1 and length % _PARTS == 0:
             terms = ops.reshape(node.inputs[0], (_PARTS, length // _PARTS, inner))
-            return Fold.of(terms, node.inputs[1], node.combine)
+            return ColumnReduce.of(terms, node.inputs[1], node.combine)
     if isinstance(node, Product) and not node.packing and node.dtype == node.accumulator and node.ndim == 2:
         (a, b), (rows, columns) = node.inputs, node.shape
         if node.size and a.shape[1] % (16 * _PARTS) == 0:

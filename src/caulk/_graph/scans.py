@@ -34,9 +34,9 @@ def scan(name: str, x: Tensor, axis: int) -> Tensor:
     )
     result = ops.astype(ops.reshape(result, x.shape), x.dtype)
     if name == "add":
-        return with_gradient(result, [x], lambda slope: [_sums_from_the_end(slope, axis)])
+        return with_gradient(result, [x], lambda gradient: [_sums_from_the_end(gradient, axis)])
     if name == "multiply":
-        return with_gradient(result, [x], lambda slope: [_slope_of_products(x, slope, axis)])
+        return with_gradient(result, [x], lambda gradient: [_gradient_of_products(x, gradient, axis)])
     return result
 
 
@@ -51,10 +51,10 @@ def products_before(x: Tensor, axis: int) -> Tensor:
     return ops.moveaxis(ops.concat([ones, scan("multiply", along, -1)], -1)[..., :-1], -1, axis)
 
 
-def _slope_of_products(x: Tensor, slope: Tensor, axis: int) -> Tensor:
-    """Solves carried[i] = slope[i] + x[i + 1] * carried[i + 1] by doubling, so that nothing is divided by."""
+def _gradient_of_products(x: Tensor, gradient: Tensor, axis: int) -> Tensor:
+    """Solves carried[i] = gradient[i] + x[i + 1] * carried[i + 1] by doubling, which needs no division."""
     x, reach = ops.widened(x), 1
-    carried, factors = ops.moveaxis(ops.widened(slope), axis, -1), ops.moveaxis(x, axis, -1)[..., 1:]
+    carried, factors = ops.moveaxis(ops.widened(gradient), axis, -1), ops.moveaxis(x, axis, -1)[..., 1:]
     while reach < x.shape[axis]:
         later = carried[..., reach:]
         added = carried[..., :-reach] + ops.vanishing_with(later, factors * later)

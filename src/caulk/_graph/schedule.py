@@ -9,7 +9,7 @@ from caulk._graph import ops
 from caulk._graph.conversions import widen_last
 from caulk._graph.fusion import Cluster, find_clusters
 from caulk._graph.partial_sums import join_before_adding
-from caulk._graph.tensor import Call, Concat, Fold, Part, Source, Tensor, Update, in_order, rewritten
+from caulk._graph.tensor import Call, ColumnReduce, Concat, Part, Source, Tensor, Update, in_order, rewritten
 from caulk._graph.versions import Versions
 from caulk._runtime.layout import Layout
 from caulk._settings import is_debugging
@@ -121,7 +121,9 @@ class Schedule:
 
 
 def _can_write_to(node: Tensor, layout: Layout) -> bool:
-    return isinstance(node, Fold) or (isinstance(node, Part) and (node.call.takes_views or layout.is_packed))
+    return isinstance(node, ColumnReduce) or (
+        isinstance(node, Part) and (node.call.takes_views or layout.is_packed)
+    )
 
 
 def _is_users(cluster: Cluster) -> bool:

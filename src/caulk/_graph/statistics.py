@@ -62,13 +62,13 @@ def variance(x: Tensor, axes: Sequence[int], correction: float) -> Tensor:
 
 
 def deviation(x: Tensor, axes: Sequence[int], correction: float) -> Tensor:
-    """The standard one. Constant data is its kink, where the slope is 0 as for `abs`."""
+    """The standard one. Constant data is its kink, where the gradient is 0 as for `abs`."""
     squared = _wide_variance(x, axes, correction)
 
-    def backward(slope: Tensor) -> list[Tensor]:
+    def backward(gradient: Tensor) -> list[Tensor]:
         least, most = (ops.reduce_axes(name, x, axes, keepdims=True) for name in ("minimum", "maximum"))
         is_flat = apply("equal", least, most) | apply("equal", root, 0)
-        return [where(is_flat, 0, ops.vanishing_with(slope, slope * 0.5 / root))]
+        return [where(is_flat, 0, ops.vanishing_with(gradient, gradient * 0.5 / root))]
 
     root = with_gradient(apply("sqrt", squared), [squared], backward)
     return astype(root, float_for(x.dtype))

@@ -6,7 +6,6 @@ the gradient of each class.
 
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
-from math import prod
 from typing import Any, ClassVar, TypeVar, cast, dataclass_transform
 
 from numpy.typing import NDArray
@@ -15,7 +14,7 @@ from caulk._graph.elementwise import identity
 from caulk._kernels.matmul.packed import Packing
 from caulk._lang.dtypes import DType
 from caulk._runtime.array import Array
-from caulk._runtime.layout import Layout, Sizes
+from caulk._runtime.layout import Layout, Shaped, Sizes
 from caulk._runtime.pool import Allocation
 
 _Class = TypeVar("_Class", bound=type)
@@ -31,7 +30,7 @@ def _both_ways(name: str) -> tuple[Callable[["Tensor", Any], "Tensor"], Callable
 
 
 @node
-class Tensor:
+class Tensor(Shaped):
     shape: Sizes
     dtype: DType
     inputs: tuple["Tensor", ...]
@@ -41,14 +40,6 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.dtype}{list(self.shape)}>"
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
 
     @property
     def base(self) -> "Tensor":
@@ -205,14 +196,14 @@ class Reduce(Reduction):
 
 
 @node
-class Fold(Reduction):
+class ColumnReduce(Reduction):
     """Combines the middle one of three axes."""
 
     axis = 1
 
     @staticmethod
-    def of(x: Tensor, start: Tensor, combine: Any) -> "Fold":
-        return Fold((x.shape[0], x.shape[2]), x.dtype, (x, start), combine)
+    def of(x: Tensor, start: Tensor, combine: Any) -> "ColumnReduce":
+        return ColumnReduce((x.shape[0], x.shape[2]), x.dtype, (x, start), combine)
 
 
 @node

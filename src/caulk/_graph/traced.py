@@ -1,7 +1,5 @@
 """What a function under `jit` or `grad` works on: stand-ins for arrays, and the trace that they belong to."""
 
-from collections.abc import Iterator
-from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,10 +14,10 @@ from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
 from caulk._runtime.function_tracing import current_trace
-from caulk._runtime.layout import MOST_ELEMENTS, Layout, Sizes, resolve_shape
-from caulk._runtime.operators import Operators, has_index_array
+from caulk._runtime.layout import MOST_ELEMENTS, Layout
 from caulk._runtime.pool import Allocation
 from caulk._runtime.scopes import VariableScope
+from caulk._runtime.strided import Strided
 
 
 class Trace:
@@ -112,13 +110,14 @@ def as_data(given: Any) -> np.ndarray[Any, Any]:
     return np.asarray(given)
 
 
-class Traced(Operators):
+class Traced(Strided):
     """Stands for an array inside `jit` or `grad`. It has an array's operators and shape, but no data yet."""
 
-    __slots__ = ("_has_gradient", "_layout", "_memory", "_trace")
+    __slots__ = ("_has_gradient", "_layout", "_memory", "_trace", "dtype", "shape")
 
     def __init__(self, trace: Trace, memory: Memory, layout: Layout, has_gradient: bool = True) -> None:
         self._trace, self._memory, self._layout, self._has_gradient = trace, memory, layout, has_gradient
+        self.shape, self.dtype = layout.shape, memory.dtype
 
     @property
     def _tensor(self) -> Tensor:
@@ -131,73 +130,14 @@ class Traced(Operators):
         return Traced(self._trace, self._memory, layout, self._has_gradient)
 
     @property
-    def shape(self) -> Sizes:
-        return self._layout.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self._memory.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    @property
     def device(self) -> Device:
         return self._trace.device
-
-    @property
-    def T(self) -> "Traced":
-        return self.transpose()
-
-    @property
-    def mT(self) -> "Traced":
-        return self._view(self._layout.swapped())
 
     def __repr__(self) -> str:
         return f"<Traced {self.dtype}{list(self.shape)}>"
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a 0-dimensional array has no len()")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator["Traced"]:
-        return map(self.__getitem__, range(len(self)))
-
-    def __getitem__(self, key: Any) -> "Traced":
-        if has_index_array(key):
-            return self._operate("pick", self, key)  # type: ignore[no-any-return]
-        return self._view(self._layout.indexed(key))
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if has_index_array(key):
-            self._operate("place", self, key, value)
-        else:
-            self._operate("assign", self[key], value)
-
-    def transpose(self, *axes: Any) -> "Traced":
-        order = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
-        return self._view(self._layout.permuted(order or range(self.ndim)[::-1]))
-
-    def reshape(self, *shape: Any) -> "Traced":
-        sizes = resolve_shape(shape[0] if len(shape) == 1 else shape, self.size)
-        layout = self._layout.reshaped(sizes)
-        return self.copy().reshape(sizes) if layout is None else self._view(layout)
-
     def astype(self, dtype: DTypeLike) -> "Traced":
         return self._trace.result(ops.astype(self._tensor, dtype))
-
-    def copy(self) -> "Traced":
-        return self.astype(self.dtype)
 
     def numpy(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(

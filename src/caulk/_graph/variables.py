@@ -12,7 +12,7 @@ from caulk._runtime.layout import Layout
 class Variable(Memory):
     """Values are read from, and written to, the memory that it stands for, whatever else shares that.
 
-    Only slopes differ. They go to `leaf`, the elements' first values, past whatever has been written since.
+    Only gradients differ. They go to `leaf`, the elements' first values, past any later writes.
     """
 
     def __init__(self, given: Traced) -> None:
@@ -38,8 +38,8 @@ class Variable(Memory):
     def write(self, place: Place, values: Tensor) -> None:
         self._memory.write(place, values)
 
-    def gradient(self, slope_of_leaf: Tensor) -> Tensor:
-        return Memory(slope_of_leaf).read(self._in_span(self._layout))
+    def gradient(self, gradient_of_leaf: Tensor) -> Tensor:
+        return Memory(gradient_of_leaf).read(self._in_span(self._layout))
 
     def _in_span(self, layout: Layout) -> Layout:
         return layout._replace(offset=layout.offset - self._span.offset)

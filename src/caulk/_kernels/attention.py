@@ -76,9 +76,9 @@ class Inputs(NamedTuple):
         return min(self.position(end_of_queries), keys) if is_causal else keys
 
 
-class Slopes(NamedTuple):
+class Gradients(NamedTuple):
     result: Buffer
-    alignments: Buffer  # for each query, its result · the result's slope
+    alignments: Buffer  # for each query, its result · the result's gradient
     queries: Buffer
     keys: Buffer
     values: Buffer
@@ -155,9 +155,9 @@ class WalkingPlan:
     def forward(self, inputs: Inputs, out: Any, scale: float) -> None:
         self._over(_attend, out.shape[:2], self._blocks(out))(inputs, out, scale, self)
 
-    def backward(self, inputs: Inputs, slopes: Slopes, scale: float) -> None:
+    def backward(self, inputs: Inputs, gradients: Gradients, scale: float) -> None:
         blocks = self._blocks(inputs.queries) + self._blocks(inputs.keys)
-        self._over(_attend_backward, inputs.keys.shape[:2], blocks)(inputs, slopes, scale, self)
+        self._over(_attend_backward, inputs.keys.shape[:2], blocks)(inputs, gradients, scale, self)
 
     def _blocks(self, array: Any) -> int:
         return int(ceil_div(array.shape[2], self.rows))
@@ -348,61 +348,65 @@ def _attend(inputs: Any, out: Buffer, scale: float, plan: Const) -> None:
 
 
 @kernel
-def _attend_backward(inputs: Any, slopes: Any, scale: float, plan: Const) -> None:
-    """The first groups of a head work out the queries' slopes, and the rest those of the keys and values."""
+def _attend_backward(inputs: Any, gradients: Any, scale: float, plan: Const) -> None:
+    """The first groups of a head find the queries' gradients, and the rest those of the keys and values."""
     for_queries = (inputs.queries.shape[2] + plan.rows - 1) // plan.rows
     head, block = split(group_id(0), for_queries + (inputs.keys.shape[2] + plan.rows - 1) // plan.rows)
     batch, head = split(head, inputs.keys.shape[1])
-    inputs, slopes, tiles = of_head(inputs, batch, head), of_head(slopes, batch, head), plan.new_tiles(3)
+    inputs, gradients, tiles = (
+        of_head(inputs, batch, head),
+        of_head(gradients, batch, head),
+        plan.new_tiles(3),
+    )
     if block < for_queries:
-        _slope_of_query(plan, inputs, slopes, tiles, block, plan.dtype(scale))
+        _gradient_of_query(plan, inputs, gradients, tiles, block, plan.dtype(scale))
     else:
-        _slopes_of_key(plan, inputs, slopes, tiles, block - for_queries, plan.dtype(scale))
+        _gradients_of_key(plan, inputs, gradients, tiles, block - for_queries, plan.dtype(scale))
 
 
 @func
-def _slope_of_query(
-    plan: WalkingPlan, inputs: Inputs, slopes: Slopes, tiles: Any, block: Number, scale: Number
+def _gradient_of_query(
+    plan: WalkingPlan, inputs: Inputs, gradients: Gradients, tiles: Any, block: Number, scale: Number
 ) -> None:
     wanted, _, below = plan.own_row(block)
     row = min(wanted, inputs.queries.shape[0] - 1)
-    query, slope = plan.read(inputs.queries, row, 0), plan.read(slopes.result, row, 1)
+    query, gradient = plan.read(inputs.queries, row, 0), plan.read(gradients.result, row, 1)
     shift, log_total = inputs.shifts[row], inputs.log_totals[row]
-    alignment, found = slopes.alignments[row], plan.zeros(0)
+    alignment, found = gradients.alignments[row], plan.zeros(0)
     for start in range(0, plan.last_key(inputs, (block + 1) * plan.rows), plan.tile or _WHOLE):
         passing = plan.passing(tiles, (inputs.keys, inputs.values), int32(start))
         for first in range(passing.start, min(plan.last_key(inputs, below), passing.end), plan.unroll):
             for at in tuple(int32(first) + step for step in range(plan.unroll)):
                 key = plan.passing_row(passing, 0, at)
                 score = plan.masking.score(inputs, plan.dot(query, key) * scale, row, at)
-                change = plan.dot(slope, plan.passing_row(passing, 1, at)) - alignment
+                change = plan.dot(gradient, plan.passing_row(passing, 1, at)) - alignment
                 found = _add_scaled(found, math.exp(score - shift - log_total) * change, key)
     if wanted == row:
-        plan.write(slopes.queries, row, _scaled(found, scale))
+        plan.write(gradients.queries, row, _scaled(found, scale))
 
 
 @func
-def _slopes_of_key(
-    plan: WalkingPlan, inputs: Inputs, slopes: Slopes, tiles: Any, block: Number, scale: Number
+def _gradients_of_key(
+    plan: WalkingPlan, inputs: Inputs, gradients: Gradients, tiles: Any, block: Number, scale: Number
 ) -> None:
     wanted, top, _ = plan.own_row(block)
     row, end = min(wanted, inputs.keys.shape[0] - 1), int32(inputs.queries.shape[0])
     key, value = plan.read(inputs.keys, row, 0), plan.read(inputs.values, row, 1)
     by_key, by_value = plan.zeros(0), plan.zeros(1)
-    sources = inputs.queries, slopes.result, inputs.shifts, inputs.log_totals, slopes.alignments
+    sources = inputs.queries, gradients.result, inputs.shifts, inputs.log_totals, gradients.alignments
     earliest = top - split(top, plan.unroll)[1] if plan.masking.is_causal else 0
     for start in range(block * plan.rows if plan.masking.is_causal else 0, end, plan.tile or _WHOLE):
         passing = plan.passing(tiles, sources, int32(start))
         for first in range(max(passing.start, earliest), min(end, passing.end), plan.unroll):
             for at in tuple(int32(first) + step for step in range(plan.unroll)):
-                query, slope = plan.passing_row(passing, 0, at), plan.passing_row(passing, 1, at)
+                query, gradient = plan.passing_row(passing, 0, at), plan.passing_row(passing, 1, at)
                 score = plan.masking.score(inputs, plan.dot(query, key) * scale, at, row)
                 shift, log_total, alignment = (plan.passing_number(passing, side, at) for side in (2, 3, 4))
-                weight, change = math.exp(score - shift - log_total), plan.dot(slope, value) - alignment
+                weight, change = math.exp(score - shift - log_total), plan.dot(gradient, value) - alignment
                 by_value, by_key = (
-                    _add_scaled(by_value, weight, slope),
+                    _add_scaled(by_value, weight, gradient),
                     _add_scaled(by_key, weight * change, query),
                 )
     if wanted == row:
-        plan.write(slopes.keys, row, _scaled(by_key, scale))
-        plan.write(slopes.values, row, by_value)
+        plan.write(gradients.keys, row, _scaled(by_key, scale))
+        plan.write(gradients.values, row, by_value)

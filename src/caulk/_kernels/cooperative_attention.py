@@ -20,8 +20,8 @@ from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.memory import as_vectors, shared_barrier, shared_vectors, vector
 from caulk._lang.builtins.position import group_id
 from caulk._lang.builtins.python import unrolled
-from caulk._lang.builtins.subgroups import subgroup_index, subgroup_lane, subgroup_swap
-from caulk._lang.library.groups import add, doublings
+from caulk._lang.builtins.subgroups import subgroup_index, subgroup_lane
+from caulk._lang.library.groups import add, reduce_lanes
 from caulk._lang.source import func
 from caulk._lang.tiles.warp_blocks import pack_word
 from caulk._lang.values import Buffer, Const, Number
@@ -86,9 +86,7 @@ class CooperativePlan:
 
     @func
     def across_row(self, value: Number, combine: Any) -> Number:
-        for distance in doublings(self.team):
-            value = combine(value, subgroup_swap(value, distance * self.shape.m))
-        return value
+        return reduce_lanes(value, combine, self.team, self.shape.m)
 
     @func
     def chunks_of_tile(self) -> Any:

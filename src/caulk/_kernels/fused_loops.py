@@ -118,7 +118,7 @@ class Block(NamedTuple):
 
 
 @kernel
-def fold_columns(
+def reduce_columns(
     out: Buffer, operands: Any, length: int, pieces: int, expression: Const, block: Const
 ) -> None:
     """Each `length` rows of the grid are cut into `pieces`, and each piece gives one row of `out`."""

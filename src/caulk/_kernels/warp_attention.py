@@ -12,7 +12,7 @@ from typing import Any
 from numpy import float32, int32, uint32
 
 from caulk._integers import ceil_div
-from caulk._kernels.attention import Inputs, Masking, Slopes, Sums, greater, of_head
+from caulk._kernels.attention import Gradients, Inputs, Masking, Sums, greater, of_head
 from caulk._kernels.fused_loops import combined, split
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.copy_engines import instruct
@@ -72,10 +72,10 @@ class WarpPlan:
         groups = math.prod(out.shape[:2]) * ceil_div(out.shape[2], _ROWS)
         _attend_on_units.over(groups * _ITEMS, _ITEMS)(inputs, out, scale, self)
 
-    def backward(self, inputs: Inputs, slopes: Slopes, scale: float) -> None:
+    def backward(self, inputs: Inputs, gradients: Gradients, scale: float) -> None:
         blocks = sum(ceil_div(each.shape[2], _ROWS) for each in inputs[:2])
         groups = math.prod(inputs.keys.shape[:2]) * blocks
-        _attend_backward_on_units.over(groups * _ITEMS, _ITEMS)(inputs, slopes, scale, self)
+        _attend_backward_on_units.over(groups * _ITEMS, _ITEMS)(inputs, gradients, scale, self)
 
     @func
     def copy(self, tile: Buffer, place: Number, matrix: Buffer, index: Any) -> None:
@@ -248,25 +248,25 @@ def _attend_on_units(inputs: Any, out: Buffer, scale: float, plan: Const) -> Non
 
 
 @kernel
-def _attend_backward_on_units(inputs: Any, slopes: Any, scale: float, plan: Const) -> None:
-    """The first groups of a head work out the slopes of the keys and values, and the rest the queries'."""
+def _attend_backward_on_units(inputs: Any, gradients: Any, scale: float, plan: Const) -> None:
+    """The first groups of a head work out the gradients of the keys and values, and the rest the queries'."""
     for_keys = (inputs.keys.shape[2] + _ROWS - 1) // _ROWS
     blocks = for_keys + (inputs.queries.shape[2] + _ROWS - 1) // _ROWS
     head, block = split(group_id(0), blocks)
     batch, head = split(head, inputs.keys.shape[1])
-    inputs, slopes, tiles = of_head(inputs, batch, head), of_head(slopes, batch, head), plan.new_tiles()
+    inputs, gradients, tiles = of_head(inputs, batch, head), of_head(gradients, batch, head), plan.new_tiles()
     plan.limit_registers()
     if block < for_keys:
-        _slopes_of_keys(plan, inputs, slopes, tiles, block * _ROWS, float32(scale))
+        _gradients_of_keys(plan, inputs, gradients, tiles, block * _ROWS, float32(scale))
     else:
-        _slopes_of_queries(plan, inputs, slopes, tiles, (blocks - 1 - block) * _ROWS, float32(scale))
+        _gradients_of_queries(plan, inputs, gradients, tiles, (blocks - 1 - block) * _ROWS, float32(scale))
 
 
 @func
-def _of_query(inputs: Inputs, slopes: Slopes, query: Number) -> Any:
+def _of_query(inputs: Inputs, gradients: Gradients, query: Number) -> Any:
     """Its shift, alignment and log total. With no mask the shift includes that, which saves registers."""
     query = min(query, inputs.queries.shape[0] - 1)
-    shift, alignment, log_total = inputs.shifts[query], slopes.alignments[query], inputs.log_totals[query]
+    shift, alignment, log_total = inputs.shifts[query], gradients.alignments[query], inputs.log_totals[query]
     if inputs.mask is None:
         return (shift + log_total) * inputs.unit(), alignment, None
     return shift, alignment, log_total
@@ -279,7 +279,7 @@ def _weight(inputs: Inputs, score: Number, query: Any) -> Number:
 
 
 @func
-def _weights_and_slopes(inputs: Inputs, scores: Any, changes: Any, by_query: Any) -> Any:
+def _weights_and_gradients(inputs: Inputs, scores: Any, changes: Any, by_query: Any) -> Any:
     """`by_query` is laid out as the scores are."""
     weights = tuple(
         tuple(_weight(inputs, score, query) for score, query in zip(*pair, strict=True))
@@ -292,29 +292,33 @@ def _weights_and_slopes(inputs: Inputs, scores: Any, changes: Any, by_query: Any
 
 
 @func
-def _slopes_of_queries(
-    plan: WarpPlan, inputs: Inputs, slopes: Slopes, tiles: Buffer, top: Number, scale: Number
+def _gradients_of_queries(
+    plan: WarpPlan, inputs: Inputs, gradients: Gradients, tiles: Buffer, top: Number, scale: Number
 ) -> None:
     others, end, row = (inputs.keys, inputs.values), plan.last_key(inputs, top), top + _lane()[0]
     plan.start_tiles(tiles, others, int32(0))
-    queries, slope, found = plan.held(inputs.queries, row), plan.held(slopes.result, row), _zeros(plan.depth)
-    upper, lower = _of_query(inputs, slopes, row), _of_query(inputs, slopes, row + 8)
+    queries, gradient, found = (
+        plan.held(inputs.queries, row),
+        plan.held(gradients.result, row),
+        _zeros(plan.depth),
+    )
+    upper, lower = _of_query(inputs, gradients, row), _of_query(inputs, gradients, row + 8)
     for first in range(0, end, _ROWS):
         pair = plan.next_tiles(tiles, others, int32(first), end)
         for part in unrolled(0, _ROWS, 32):
             products = plan.against(queries, pair[0], part, 32)
             scores = plan.scores(inputs, products, scale, (top, int32(first) + part), False)
-            changes = plan.against(slope, pair[1], part, 32)
-            by_score = _weights_and_slopes(inputs, scores, changes, ((upper, upper, lower, lower),) * 4)[1]
+            changes = plan.against(gradient, pair[1], part, 32)
+            by_score = _weights_and_gradients(inputs, scores, changes, ((upper, upper, lower, lower),) * 4)[1]
             found = plan.add_weighted(found, by_score, pair[0], part)
-    plan.write(slopes.queries, row, _by_row(found, (scale, scale)))
+    plan.write(gradients.queries, row, _by_row(found, (scale, scale)))
 
 
 @func
-def _slopes_of_keys(
-    plan: WarpPlan, inputs: Inputs, slopes: Slopes, tiles: Buffer, top: Number, scale: Number
+def _gradients_of_keys(
+    plan: WarpPlan, inputs: Inputs, gradients: Gradients, tiles: Buffer, top: Number, scale: Number
 ) -> None:
-    others, end, row = (inputs.queries, slopes.result), int32(inputs.queries.shape[0]), top + _lane()[0]
+    others, end, row = (inputs.queries, gradients.result), int32(inputs.queries.shape[0]), top + _lane()[0]
     start = top if plan.masking.is_causal else int32(0)
     if start < end:
         plan.start_tiles(tiles, others, start)
@@ -325,14 +329,14 @@ def _slopes_of_keys(
         for part in unrolled(0, _ROWS, 32):
             column = int32(first) + part
             by_query = tuple(
-                tuple(_of_query(inputs, slopes, column + across + _lane()[1] + at) for at in range(2)) * 2
+                tuple(_of_query(inputs, gradients, column + across + _lane()[1] + at) for at in range(2)) * 2
                 for across in range(0, 32, 8)
             )
             scores = plan.scores(inputs, plan.against(keys, pair[0], part, 32), scale, (top, column), True)
-            weights, by_score = _weights_and_slopes(
+            weights, by_score = _weights_and_gradients(
                 inputs, scores, plan.against(values, pair[1], part, 32), by_query
             )
             by_value = plan.add_weighted(by_value, weights, pair[1], part)
             by_key = plan.add_weighted(by_key, by_score, pair[0], part)
-    plan.write(slopes.keys, row, _by_row(by_key, (scale, scale)))
-    plan.write(slopes.values, row, by_value)
+    plan.write(gradients.keys, row, _by_row(by_key, (scale, scale)))
+    plan.write(gradients.values, row, by_value)

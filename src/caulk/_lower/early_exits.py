@@ -7,7 +7,7 @@ one. So the exits become breaks from a loop that runs once, by a test that the d
 
 from caulk._ir.builder import local_variable
 from caulk._ir.nodes import FALSE, TRUE, Block, Function, If, Instruction, Loop, Value, Variable, blocks_of
-from caulk._ir.opcodes import JUMPS
+from caulk._ir.opcodes import ends_in_jump, opcode
 from caulk._ir.types import BOOL
 from caulk._lower.builtin_inputs import TRIPLE, BuiltinReader
 
@@ -24,7 +24,7 @@ def crowded_regions(kernel: Function) -> set[Function | Loop]:
         deepest, exits, jumps = 0, 0, []
         for node in block:
             if isinstance(node, Instruction):
-                jumps += [node.op] * (node.op in JUMPS)
+                jumps += [node.op] * opcode(node.op).jumps
                 continue
             arms = [survey(each, node if isinstance(node, Loop) else region) for each in blocks_of(node)]
             leaving = {op for _, ops in arms for op in ops if op == "Return" or not isinstance(node, Loop)}
@@ -67,7 +67,7 @@ class EarlyExits(BuiltinReader):
         with builder.loop():
             self._plain(nodes)
             _fall_through(builder.block, "Break" if isinstance(region, Loop) else "Return")
-            if getattr(builder.block[-1], "op", "") not in JUMPS:
+            if not ends_in_jump(builder.block):
                 group = builder.extract(self.builtin("WorkgroupId", TRIPLE), 0)
                 builder.break_if(builder.test("INotEqual", group, -1))
         if isinstance(region, Loop):

@@ -1,6 +1,5 @@
 """Arrays in device memory."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -12,13 +11,14 @@ from caulk._errors import LimitError
 from caulk._lang.dtypes import DType
 from caulk._lang.translate import ArrayType
 from caulk._runtime.driver import Bytes
+from caulk._runtime.exporting import Exportable
 from caulk._runtime.function_tracing import current_trace, refuse_while_tracing
-from caulk._runtime.layout import MOST_ELEMENTS, Layout, as_shape, resolve_shape
-from caulk._runtime.operators import Operators, has_index_array
+from caulk._runtime.layout import MOST_ELEMENTS, Layout, as_shape
 from caulk._runtime.pool import Allocation
 from caulk._runtime.recording import Capture
+from caulk._runtime.strided import Strided
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a device makes arrays, and each names its device
     from caulk._runtime.device import Device
 
 ALIGNMENT = 16  # elements; no kernel's choice depends on more of an offset than its remainder by this
@@ -29,7 +29,7 @@ class TooLargeError(LimitError, ValueError):
     """An array exceeds what Caulk or the device can address."""
 
 
-class Array(Operators):
+class Array(Exportable):
     """An array on a device. Slices, transposes and most reshapes are views of the same memory."""
 
     __slots__ = (
@@ -46,78 +46,22 @@ class Array(Operators):
     )
 
     def __init__(self, device: "Device", allocation: Allocation, dtype: DType, layout: Layout) -> None:
-        self.device = device
+        self.device: Device = device
         self.dtype = dtype
         self.shape, self._strides, self._offset = self._layout = layout
         self._allocation = allocation
         self._type, self._kind = _classified(device, dtype, layout)
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    @property
-    def T(self) -> "Array":
-        return self.transpose()
-
-    @property
-    def mT(self) -> "Array":
-        """The last two axes swapped."""
-        return self._view(self._layout.swapped())
-
     def __repr__(self) -> str:
         return f"<Array {self.dtype}{list(self.shape)} on {self.device.spec}>"
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a 0-dimensional array has no len()")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator["Array"]:
-        return (self[index] for index in range(len(self)))
-
-    def __getitem__(self, key: Any) -> "Array":
-        if has_index_array(key):
-            return self._operate("pick", self, key)  # type: ignore[no-any-return]
-        return self._view(self._layout.indexed(key))
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if has_index_array(key):
-            self._operate("place", self, key, value)
-            return
-        destination = self[key]
-        if not isinstance(value, Operators) and current_trace.get() is None:
+    def _assign(self, value: Any) -> None:
+        if not isinstance(value, Strided) and current_trace.get() is None:
             self.device._queue.refuse_while_recording("uploading to an array")
             value = np.asarray(value, self.dtype)
-            if destination._layout.is_packed and value.shape == destination.shape:
-                destination._upload(value)
-                return
-        self._operate("assign", destination, value)
-
-    def transpose(self, *axes: Any) -> "Array":
-        order = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
-        return self._view(self._layout.permuted(order or reversed(range(self.ndim))))
-
-    def reshape(self, *shape: Any) -> "Array":
-        """A view where strides can express the new shape, and otherwise a copy."""
-        sizes = resolve_shape(shape[0] if len(shape) == 1 else shape, self.size)
-        layout = self._layout.reshaped(sizes)
-        return self.copy().reshape(sizes) if layout is None else self._view(layout)
-
-    def copy(self) -> "Array":
-        return self.astype(self.dtype)
-
-    def astype(self, dtype: DTypeLike) -> "Array":
-        """A contiguous copy, converted as a kernel would convert it."""
-        return self._operate("astype", self, dtype)  # type: ignore[no-any-return]
+            if self._layout.is_packed and value.shape == self.shape:
+                return self._upload(value)
+        return super()._assign(value)
 
     def numpy(self) -> NDArray[Any]:
         """Waits for the device, and gives a copy."""
@@ -142,43 +86,17 @@ class Array(Operators):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the elements, and reopens the device by its spec and profile."""
-        return _unpickled, (self.numpy(), self.device.spec, self.device.profile or "")
+        return self.device.array, (self.numpy(),)
 
     def to(self, device: "Device | str") -> "Array":
         """This array if it is already on `device`, and otherwise a copy there."""
-        from caulk._runtime.device import device as open_device
-
-        destination = open_device(device)
+        destination = self.device._open(device)
         return self if destination is self.device else destination.array(self.numpy())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("an array on a device cannot be given to NumPy without a copy")
         return np.asarray(self.numpy(), dtype)
-
-    def __dlpack__(
-        self,
-        *,
-        stream: int | None = None,
-        max_version: Any = None,
-        dl_device: Any = None,
-        copy: bool | None = None,
-    ) -> Any:
-        """The memory itself on CUDA, and a copy on the host elsewhere."""
-        from caulk._runtime.exchange import to_dlpack
-
-        return to_dlpack(self, stream, max_version, dl_device, copy)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        from caulk._runtime.exchange import dlpack_device
-
-        return dlpack_device(self)
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        from caulk._runtime.exchange import cuda_array_interface
-
-        return cuda_array_interface(self)
 
     def __bool__(self) -> bool:
         return bool(self.numpy())
@@ -251,12 +169,6 @@ def overlap(a: Array, b: Array) -> bool:
         *([at * each.dtype.itemsize for at in each._layout.extent()] for each in (a, b)), strict=True
     )
     return bool(max(first) < min(end))
-
-
-def _unpickled(data: NDArray[Any], spec: str, profile: str) -> Array:
-    from caulk._runtime.device import device as open_device
-
-    return open_device(spec, profile).array(data)
 
 
 def _as_bytes(data: NDArray[Any]) -> Bytes:

@@ -7,7 +7,6 @@ entries are ever counted or removed, since the folder may be one that holds othe
 import hashlib
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import NamedTuple
 import platformdirs
 
 from caulk._errors import InputError
+from caulk._runtime.files import PARTIAL_NAME, replacing
 
 # Everything that the content depends on: source, options, target, and compiler and driver version.
 Key = Sequence[bytes | str | int]
@@ -23,7 +23,7 @@ Key = Sequence[bytes | str | int]
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _DEFAULT_LIMIT = 1024  # MiB
 _KINDS = ("cuda", "opencl", "translations", "tuning", "vulkan")
-_ENTRY_NAME = re.compile(r"[0-9a-f]{64}|tmp\w{8}\.partial")
+_ENTRY_NAME = re.compile("[0-9a-f]{64}|" + PARTIAL_NAME)
 _rooms: dict[
     tuple[Path, int], int
 ] = {}  # the bytes that this process may add before it measures the cache again
@@ -111,13 +111,8 @@ def read_entry(path: Path) -> bytes | None:
 
 def write_entry(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(_checksum(path, content) + content)
-        os.replace(partial, path)
-    finally:
-        Path(partial).unlink(missing_ok=True)
+    with replacing(path, is_durable=False) as file:
+        file.write(_checksum(path, content) + content)
 
 
 def cached(kind: str, key: Key, make: Callable[[], bytes]) -> bytes:

@@ -1,6 +1,5 @@
 """Devices as users see them."""
 
-import copy
 import os
 import threading
 import warnings
@@ -17,7 +16,8 @@ from caulk._runtime import discovery
 from caulk._runtime.array import Array, allocate_array
 from caulk._runtime.driver import Clear, DeviceInfo
 from caulk._runtime.queue import Queue
-from caulk._runtime.recording import Recording, Step
+from caulk._runtime.recording import Recording
+from caulk._runtime.steps import Step
 from caulk._target import Feature, Limits, Target, named_target
 
 Shape = int | tuple[int, ...] | list[int]
@@ -109,8 +109,15 @@ class Device:
         driver: Any = self._queue.driver
         return driver.capture(path)  # type: ignore[no-any-return]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (self.spec, self.profile or "")
+
+    def _open(self, spec: "Device | str") -> "Device":
+        return device(spec)
+
     def _seen_as(self, target: Target) -> "Device":
-        other = copy.copy(self)
+        other = object.__new__(Device)
+        vars(other).update(vars(self))
         other.target, other.features, other.limits = target, target.features, target.limits
         return other
 
@@ -159,3 +166,6 @@ def device(
             label = os.fspath(profile) if profile else None
             _devices[info.spec, target] = Device(info, _queues[info.spec], target, label)
         return _devices[info.spec, target]
+
+
+device.__module__ = "caulk"  # the name under which pickles find it, wherever this file moves

@@ -6,7 +6,7 @@ them from any thread. A driver reports every failure as a `DeviceError`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -116,6 +116,22 @@ class Clear(NamedTuple):
 
 
 Command = Dispatch | Copy | Clear
+
+
+class Overlapping(Dispatch):
+    """A dispatch that need not wait for the earlier commands of its wave. A driver may ignore that."""
+
+    __slots__ = ()
+
+
+def waves(commands: Iterable[Command]) -> list[list[Command]]:
+    found: list[list[Command]] = []
+    for command in commands:
+        if found and isinstance(command, Overlapping):
+            found[-1].append(command)
+        else:
+            found.append([command])
+    return found
 
 
 class Prepared(NamedTuple):

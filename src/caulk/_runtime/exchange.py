@@ -1,8 +1,8 @@
-"""Arrays to and from other libraries: shared on CUDA, and copied through the host elsewhere."""
+"""Takes other libraries' arrays: shared on CUDA, and copied from the host."""
 
 from math import prod
 from typing import Any
-from weakref import WeakSet, finalize
+from weakref import finalize
 
 import numpy as np
 
@@ -13,13 +13,11 @@ from caulk._runtime.array import Array, TooLargeError
 from caulk._runtime.device import Device
 from caulk._runtime.device import device as open_device
 from caulk._runtime.dlpack import Foreign
+from caulk._runtime.exporting import DEFAULT_STREAM, shared, sharing_of
 from caulk._runtime.layout import MOST_ELEMENTS, Layout, packed_strides
 from caulk._runtime.pool import Allocation, unpooled
 
 _ALIGNMENT = 256  # that kernels assume of a buffer
-_DEFAULT_STREAM, _NO_STREAM = 1, -1
-
-_shared: WeakSet[Allocation] = WeakSet()  # memory that another library knows too
 
 
 class _Borrowed(Allocation):
@@ -39,58 +37,6 @@ def _holds(allocation: Allocation, first: int, end: int) -> bool:
     return bool(least <= first and end <= allocation.memory + allocation.size)
 
 
-def _sharing(device: Device) -> Any:
-    return getattr(device._queue.driver, "sharing", None)
-
-
-def dlpack_device(array: Array) -> tuple[int, int]:
-    sharing = _sharing(array.device)
-    return (dlpack.CUDA, sharing.ordinal) if sharing else (dlpack.CPU, 0)
-
-
-def _lend(array: Array) -> int:
-    """The first element's address."""
-    queue = array.device._queue
-    queue.refuse_while_recording("sharing an array")
-    if not isinstance(array._allocation, _Borrowed):
-        queue._pool.withdraw(array._allocation)
-    _shared.add(array._allocation)
-    return int(array._allocation.memory + array._offset * array.dtype.itemsize)
-
-
-def to_dlpack(array: Array, stream: int | None, max_version: Any, wanted: Any, copy: bool | None) -> Any:
-    place = dlpack_device(array) if wanted is None else (int(wanted[0]), wanted[1])
-    if place not in (dlpack_device(array), (dlpack.CPU, 0)):
-        raise BufferError(f"an array on {array.device.spec} cannot be exported to DLPack's device {place}")
-    if place[0] == dlpack.CPU or min(array._strides, default=0) < 0 or copy:
-        if copy is False:
-            raise BufferError("this array cannot be exported without a copy")
-        if place[0] == dlpack.CPU:
-            host = array.numpy()
-            exported = Foreign(host.ctypes.data, host.dtype, Layout.packed(host.shape), place, host)
-            return dlpack.make_capsule(exported, max_version)
-        array = array.copy()
-    exported = Foreign(_lend(array), array.dtype, array._layout, place, array)
-    if stream != _NO_STREAM:
-        with array.device._queue.lock:
-            _sharing(array.device).precede(stream or _DEFAULT_STREAM)
-    return dlpack.make_capsule(exported, max_version)
-
-
-def cuda_array_interface(array: Array) -> dict[str, Any]:
-    if not (sharing := _sharing(array.device)):
-        raise AttributeError(f"an array on {array.device.spec} has no __cuda_array_interface__")
-    strides = tuple(stride * array.dtype.itemsize for stride in array._strides)
-    return {
-        "version": 3,
-        "data": (_lend(array) if array.size else 0, False),
-        "typestr": array.dtype.str,
-        "shape": array.shape,
-        "strides": None if array._layout.is_packed else strides,
-        "stream": sharing.stream,
-    }
-
-
 def _cuda_device(ordinal: int) -> Device:
     for info in discovery.list_devices():
         if info._target.language == "cuda" and int(info._handle) == ordinal:
@@ -107,13 +53,13 @@ def _borrow(device: Device, foreign: Foreign) -> Array:
     if foreign.address % size:
         raise ValueError(f"this array of {foreign.dtype} is not aligned to {size} bytes")
     first, end = (foreign.address + each * size for each in layout.extent())
-    sharing = _sharing(device)
+    sharing = sharing_of(device)
     with device._queue.lock:
         sharing.release_finished()
         # Arrays of the same memory must have one allocation, which is how overlap is noticed.
-        allocation = next((each for each in _shared if _holds(each, first, end)), None)
+        allocation = next((each for each in shared if _holds(each, first, end)), None)
     if allocation is None:
-        _shared.add(allocation := _Borrowed(first, end, foreign.owner, sharing.returned))
+        shared.add(allocation := _Borrowed(first, end, foreign.owner, sharing.returned))
     if max((end - allocation.memory) // size, prod(layout.shape)) > MOST_ELEMENTS:
         raise TooLargeError(
             f"an array spans at most {MOST_ELEMENTS:,} elements; this one spans {(end - first) // size:,}"
@@ -132,13 +78,13 @@ def _from_cuda_array_interface(source: Any, device: Device | None) -> Array:
 
     home = _home(ordinal_of(address) if address else 0, device)
     with home._queue.lock:
-        _sharing(home).follow(interface.get("stream") or _DEFAULT_STREAM)
+        sharing_of(home).follow(interface.get("stream") or DEFAULT_STREAM)
     layout = Layout(shape, tuple(step // dtype.itemsize for step in steps))
     return _borrow(home, Foreign(address, dtype, layout, (dlpack.CUDA, 0), source))
 
 
 def _home(ordinal: int, requested: Device | None) -> Device:
-    sharing = requested and _sharing(requested)
+    sharing = requested and sharing_of(requested)
     return requested if requested and sharing and sharing.ordinal == ordinal else _cuda_device(ordinal)
 
 
@@ -161,7 +107,7 @@ def from_dlpack(source: Any, *, device: Device | str | None = None) -> Array:
                 f"only host and CUDA memory can be imported, not DLPack's device type {int(kind)}"
             )
         home = _home(ordinal, wanted)
-        array = _borrow(home, dlpack.open_capsule(source.__dlpack__(stream=_sharing(home).stream)))
+        array = _borrow(home, dlpack.open_capsule(source.__dlpack__(stream=sharing_of(home).stream)))
     elif hasattr(source, "__cuda_array_interface__"):
         array = _from_cuda_array_interface(source, wanted)
     else:

@@ -14,7 +14,7 @@ from caulk._errors import KernelError
 from caulk._runtime import reports
 from caulk._runtime.driver import Bytes, Clear, Driver, Memory
 from caulk._runtime.pool import Allocation
-from caulk._runtime.recording import Faults
+from caulk._runtime.steps import Faults
 
 
 class FaultCell:

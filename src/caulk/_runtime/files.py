@@ -1,4 +1,4 @@
-"""Writes the files that commands produce.
+"""Writes files.
 
 A regular file is replaced in one step, so a failure or a kill leaves what was there. A link is followed, and
 stays. A device, a pipe or a name for an open descriptor, such as /dev/stdout, is written to as it is.
@@ -16,6 +16,7 @@ from typing import BinaryIO
 
 from caulk._errors import InputError
 
+PARTIAL_NAME = r"\.caulk-[0-9a-f]{8}-[0-9a-f]{16}\.partial"
 _DESCRIPTOR = re.compile(r"(?:/dev|/proc/\d+)/fd/(\d+)")
 
 
@@ -74,7 +75,7 @@ def _opened(path: Path) -> AbstractContextManager[BinaryIO]:
         # Opening one of this process's anew would empty a file that the shell is appending to.
         is_own = target.parent == Path("/dev/fd").resolve()
         return open(os.dup(int(descriptor[1])) if is_own else target, "wb")
-    return _replacing(target, mode) if mode is None or stat.S_ISREG(mode) else open(target, "wb")
+    return replacing(target, mode) if mode is None or stat.S_ISREG(mode) else open(target, "wb")
 
 
 def _partial_name(target: Path, token: str) -> str:
@@ -83,7 +84,7 @@ def _partial_name(target: Path, token: str) -> str:
 
 
 @contextmanager
-def _replacing(target: Path, mode: int | None) -> Iterator[BinaryIO]:
+def replacing(target: Path, mode: int | None = None, *, is_durable: bool = True) -> Iterator[BinaryIO]:
     partial = target.with_name(_partial_name(target, secrets.token_hex(8)))
     try:
         with partial.open("xb") as file:
@@ -91,8 +92,9 @@ def _replacing(target: Path, mode: int | None) -> Iterator[BinaryIO]:
                 with suppress(OSError):  # some file systems have no modes
                     partial.chmod(stat.S_IMODE(mode))
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if is_durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(target)
     finally:
         with suppress(OSError):

@@ -29,8 +29,8 @@ from caulk._runtime.function_tracing import refuse_while_tracing
 from caulk._runtime.grid import Piece, as_extent, choose_group, pieces_of, require_whole_groups
 from caulk._runtime.layout import Sizes
 from caulk._runtime.observers import announce_launched
-from caulk._runtime.recording import Scalars, Step
 from caulk._runtime.shortcut import Launch, Shortcut
+from caulk._runtime.steps import Scalars, Step
 from caulk._runtime.variants import Variant
 from caulk._settings import is_debugging
 from caulk._target import Target, named_target

@@ -45,6 +45,21 @@ def resolve_shape(given: Any, size: int) -> Sizes:
     return tuple(shape)
 
 
+class Shaped:
+    __slots__ = ()
+    shape: Sizes
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return prod(self.shape)
+
+
 class Layout(NamedTuple):
     """Where each element of an array lies in its buffer."""
 

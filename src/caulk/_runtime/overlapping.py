@@ -1,26 +1,10 @@
 """Lets recorded launches that do not depend on each other run at once, so that small ones share a GPU."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
-from caulk._runtime.driver import Command, Dispatch
+from caulk._runtime.driver import Dispatch, Overlapping
 from caulk._runtime.queue import Queue
-
-
-class Overlapping(Dispatch):
-    """A dispatch that need not wait for the earlier commands of its wave. A driver may ignore that."""
-
-    __slots__ = ()
-
-
-def waves(commands: Iterable[Command]) -> list[list[Command]]:
-    found: list[list[Command]] = []
-    for command in commands:
-        if found and isinstance(command, Overlapping):
-            found[-1].append(command)
-        else:
-            found.append([command])
-    return found
 
 
 def run_independently(queue: Queue, tasks: Sequence[Callable[[], None]]) -> None:

@@ -13,11 +13,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from caulk._runtime.array import ALIGNMENT, Array
 from caulk._runtime.device import Device
-from caulk._runtime.driver import Command, Copy, Dispatch, Memory
-from caulk._runtime.overlapping import Overlapping
+from caulk._runtime.driver import Command, Copy, Dispatch, Memory, Overlapping
 from caulk._runtime.pool import Allocation
-from caulk._runtime.recording import Capture, Recorded, Slot, Step, faults_of, resolved
+from caulk._runtime.queue import Slot
+from caulk._runtime.recording import Capture, Recorded
 from caulk._runtime.slots import assign_blocks
+from caulk._runtime.steps import Step, faults_of, resolved
 
 _FEWEST_RECORDED = 4  # steps
 _MOST_BINDINGS = 8  # that a plan keeps a recording for

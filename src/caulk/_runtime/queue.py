@@ -14,17 +14,19 @@ from caulk._integers import ceil_div
 from caulk._runtime import discovery, tracing, waiting
 from caulk._runtime.driver import (
     Bytes,
+    Clear,
     Command,
     DeviceInfo,
     Executable,
+    Memory,
     OutOfMemoryError,
     Program,
     Replay,
 )
 from caulk._runtime.faults import FaultCell
 from caulk._runtime.pool import Allocation, Block, Pool, unpooled
-from caulk._runtime.recording import Capture, Recording, Slot, Step, resolved
 from caulk._runtime.scratch import Scratch
+from caulk._runtime.steps import Recorder, Step, resolved
 
 _Result = TypeVar("_Result")
 _MOST_UNWANTED_REPLAYS = 32  # freeing them takes a wait for the device
@@ -54,8 +56,33 @@ class _Unpooled(Pool):
         return Allocation(unpooled(self._driver.allocate(size), size))
 
 
+class Slot(Allocation):
+    """Stands for memory that a plan gets when it is bound. It takes some itself only if it is really used."""
+
+    __slots__ = ("backing", "is_constant", "queue")
+
+    def __init__(self, size: int, queue: "Queue | None" = None) -> None:
+        self.size, self.queue = size, queue
+        self.backing: Allocation | None = None
+        self.is_constant = False  # whether it holds an upload, which the plan then keeps
+
+    @property
+    def memory(self) -> Memory:
+        assert self.queue is not None, "a slot meets its queue before anything is launched"
+        if self.backing is None:
+            with self.queue.lock:
+                self.backing = self.queue.allocate_now(self.size)
+                if not self.is_constant:  # for the tuner, whose trials must not follow wild indexes
+                    self.queue.driver.submit(Clear(self.backing.memory, self.backing.size))
+        return self.backing.memory
+
+    @memory.setter
+    def memory(self, _: Memory) -> None:
+        raise AttributeError("a slot finds its own memory")
+
+
 class _PerThread(threading.local):
-    recording: Recording | None = None
+    recording: Recorder | None = None
 
 
 class Queue:
@@ -74,7 +101,7 @@ class Queue:
             os.register_at_fork(after_in_child=lambda: setattr(self, "lock", _ForkedLock()))
 
     @property
-    def recording(self) -> Recording | None:
+    def recording(self) -> Recorder | None:
         return self.local.recording
 
     @property
@@ -84,7 +111,7 @@ class Queue:
 
     def allocate(self, size: int) -> Allocation:
         recording = self.local.recording
-        if isinstance(recording, Capture) and recording.gives_slots:
+        if recording is not None and recording._gives_slots:
             return Slot(size, self)
         return self.allocate_now(size)
 

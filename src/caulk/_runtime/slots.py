@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 
 from caulk._runtime.array import ALIGNMENT, Array
+from caulk._runtime.driver import waves
 from caulk._runtime.layout import Layout
-from caulk._runtime.overlapping import waves
 from caulk._runtime.pool import Allocation
-from caulk._runtime.recording import Slot, Step
+from caulk._runtime.queue import Slot
+from caulk._runtime.steps import Step
 
 Group = tuple[int, ...]  # positions of arrays that share memory
 _NEAR = 2 * ALIGNMENT  # a slot begins at most so many elements before its array

@@ -14,7 +14,7 @@ from caulk._runtime.array import Array
 from caulk._runtime.device import Device
 from caulk._runtime.driver import Copy
 from caulk._runtime.layout import Layout
-from caulk._runtime.recording import Step
+from caulk._runtime.steps import Step
 
 _ALIGNMENT = 256
 

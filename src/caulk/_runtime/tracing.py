@@ -45,11 +45,11 @@ class KernelTime:
     seconds: float = 0.0
 
 
-class Trace:
+class Timeline:
     """Writes each event as it comes, so a long run takes no more memory than a short one."""
 
     def __init__(self, path: str | None) -> None:
-        self.drivers: list[TracingDriver] = []
+        self.drivers: list[TimingDriver] = []
         self._kernels: dict[tuple[str, str, int], KernelTime] = {}
         self._tracks: dict[str, int] = {}
         self._lock, self._owner, self._origin = threading.RLock(), os.getpid(), time.perf_counter()
@@ -97,7 +97,7 @@ class Trace:
             self._append(before + json.dumps(event | {"pid": self._owner}))
 
     def _append(self, text: str) -> None:
-        """A full disk ends the trace, and not the work that is being traced."""
+        """A full disk ends the timeline, and not the work that is being traced."""
         if (file := self._file) and os.getpid() == self._owner:
             try:
                 file.write(text)
@@ -122,26 +122,26 @@ class Trace:
                 self._drop_file()
 
 
-_trace: Trace | None = None
+_timeline: Timeline | None = None
 _starting = threading.Lock()
 
 
-def start() -> Trace:
+def start() -> Timeline:
     """Turns tracing on for the devices that are opened from now on."""
-    global _trace
+    global _timeline
     with _starting:
-        _trace = _trace or Trace(os.environ.get("CAULK_TRACE"))
-        return _trace
+        _timeline = _timeline or Timeline(os.environ.get("CAULK_TRACE"))
+        return _timeline
 
 
-def _current() -> Trace | None:
-    return start() if os.environ.get("CAULK_TRACE") else _trace
+def _current() -> Timeline | None:
+    return start() if os.environ.get("CAULK_TRACE") else _timeline
 
 
 def note_compile(name: str, started: float, **details: Any) -> None:
     """Adds work of this thread's that began at `started`, by `time.perf_counter`, and has just ended."""
-    if trace := _current():
-        trace.add(
+    if timeline := _current():
+        timeline.add(
             threading.current_thread().name, "compile", name, started, time.perf_counter() - started, details
         )
 
@@ -152,8 +152,8 @@ def variant_of(code: bytes | str) -> str:
 
 
 def traced(driver: Driver, info: DeviceInfo) -> Driver:
-    trace = _current()
-    return TracingDriver(driver, trace, f"{info.spec} {info.name}") if trace else driver
+    timeline = _current()
+    return TimingDriver(driver, timeline, f"{info.spec} {info.name}") if timeline else driver
 
 
 class _Unread(NamedTuple):
@@ -164,15 +164,15 @@ class _Unread(NamedTuple):
     end: Timestamp
 
 
-class TracingDriver(StepwiseDriver):
+class TimingDriver(StepwiseDriver):
     """Puts a timestamp on each side of every command. A recording is replayed command by command."""
 
-    def __init__(self, driver: Driver, trace: Trace, track: str) -> None:
-        self._driver, self._trace, self._track = driver, trace, track
+    def __init__(self, driver: Driver, timeline: Timeline, track: str) -> None:
+        self._driver, self._timeline, self._track = driver, timeline, track
         self._programs: dict[int, tuple[Program, str, str]] = {}  # by id, with a name and a variant
         self._unread: list[_Unread] = []
         self._latest_end = 0.0
-        trace.drivers.append(self)
+        timeline.drivers.append(self)
 
     def __getattr__(self, name: str) -> Any:
         """What only one back end's driver has."""
@@ -243,4 +243,4 @@ class TracingDriver(StepwiseDriver):
             start = max(now - driver.elapsed(first, mark), self._latest_end)  # slices may not overlap
             seconds = max(driver.elapsed(first, last), 0.0)
             self._latest_end = start + seconds + 2e-9
-            self._trace.add(self._track, category, name, start, seconds, details)
+            self._timeline.add(self._track, category, name, start, seconds, details)

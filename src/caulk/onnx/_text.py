@@ -1,6 +1,5 @@
 """Between text and a model's tokens."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,49 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caulk._errors import InputError, UnsupportedError
+from caulk._errors import InputError
 from caulk._runtime.printable import listed
+from caulk._tokenizer import Tokenizer
 from caulk.onnx._model import NodeArg
 
 _TEXT_INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 _CONTEXT_TOKENS = 4  # before a token, which can change how it is spelt
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
 _LONGEST_HELD = 8  # tokens that may be waiting to make up one character
-
-
-class Tokenizer:
-    """One from a tokenizer.json. It never pads, and cuts a text to its limit only if it `truncates`."""
-
-    def __init__(self, path: Path, *, truncates: bool = False) -> None:
-        try:
-            import tokenizers
-        except ImportError:
-            raise UnsupportedError("text needs tokenizers, which Caulk's `onnx` extra installs") from None
-        try:
-            settings = json.loads(path.read_bytes())
-            self.padding: int = (settings.get("padding") or {}).get("pad_id", 0)
-            changes = {"padding": None} | ({} if truncates else {"truncation": None})
-            loaded = tokenizers.Tokenizer.from_str(json.dumps(settings | changes))
-            # From version 1 of the library on, only a compiled tokenizer encodes.
-            self._loaded = loaded.compile() if hasattr(loaded, "compile") else loaded
-        except Exception as error:  # the library raises plain Exception
-            raise InputError(f"{path} is not a usable tokenizer: {error}") from None
-
-    def encoding(self, text: str, *, adds_special_tokens: bool = True) -> Any:
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise InputError("a text is not valid in the terminal's encoding; pass it as UTF-8") from None
-        return self._loaded.encode(text, add_special_tokens=adds_special_tokens)
-
-    def encode(self, text: str, *, adds_special_tokens: bool = True) -> list[int]:
-        return list(self.encoding(text, adds_special_tokens=adds_special_tokens).ids)
-
-    def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._loaded.decode(list(tokens)))
-
-    def token_of(self, spelling: str) -> int | None:
-        return self._loaded.token_to_id(spelling)  # type: ignore[no-any-return]
 
 
 class TextStream:
@@ -81,7 +46,10 @@ def text_feeds(
     if not any(each.name == "input_ids" for each in inputs):
         names = listed(each.name for each in inputs)
         raise InputError(f"--text needs a model with an input_ids input; this one has {names}")
-    tokenizer, unlimited = Tokenizer(tokenizer_path, truncates=True), Tokenizer(tokenizer_path)
+    tokenizer, unlimited = (
+        Tokenizer.from_file(tokenizer_path, truncates=True),
+        Tokenizer.from_file(tokenizer_path),
+    )
     encodings = [tokenizer.encoding(text) for text in texts]
     width = max(len(each.ids) for each in encodings)
     feeds = {}

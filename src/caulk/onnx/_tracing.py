@@ -18,7 +18,7 @@ from caulk._lang.dtypes import BOOL, INT32, INT64, DType
 from caulk._runtime.array import Array
 from caulk._runtime.layout import Layout, Sizes
 from caulk._runtime.printable import printable
-from caulk._runtime.recording import Slot
+from caulk._runtime.queue import Slot
 from caulk.onnx._growth import arithmetic, shapes  # noqa: F401
 from caulk.onnx._growth.inputs import Feeds
 from caulk.onnx._growth.lengths import Growth, Length, NotGeneral, Padded, Symbolic, is_growing, sizes_of

@@ -40,8 +40,8 @@ def stop_gradient(x: Any, /) -> Any:
 def custom_gradient(function: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, which takes arrays and gives one or a tuple of them, to be differentiated by `backward`.
 
-    `backward(slope, result, *arguments)` gives the gradient for each argument, or None, as a tuple; for a
-    single argument it need not be in one. `slope` is the gradient for `result`, and arranged alike. What
+    `backward(gradient, result, *arguments)` gives the gradient for each argument, or None, as a tuple; for a
+    single argument it need not be in one. `gradient` is the gradient for `result`, and arranged alike. What
     `function` takes from its enclosing scope is differentiated as usual.
     """
 
@@ -57,9 +57,12 @@ def custom_gradient(function: Callable[..., Any], backward: Callable[..., Any]) 
         def arranged(tensors: Sequence[Tensor]) -> Any:
             return tuple(map(trace.result, tensors)) if is_tuple else trace.result(tensors[0])
 
-        def rule(*slopes: Tensor) -> list[Tensor | None]:
-            found = backward(arranged(slopes), arranged(outputs), *map(trace.result, inputs))
-            return [*_checked(trace, found if isinstance(found, tuple | list) else [found], inputs), *slopes]
+        def rule(*gradients: Tensor) -> list[Tensor | None]:
+            found = backward(arranged(gradients), arranged(outputs), *map(trace.result, inputs))
+            return [
+                *_checked(trace, found if isinstance(found, tuple | list) else [found], inputs),
+                *gradients,
+            ]
 
         results = [trace.tensor(each) for each in (returned if is_tuple else [returned])]
         outputs = origins.with_gradients(results, [*inputs, *results], rule)
@@ -71,7 +74,7 @@ def custom_gradient(function: Callable[..., Any], backward: Callable[..., Any]) 
 def _without_gradients(
     trace: Trace, function: Callable[..., Any], arguments: Sequence[Any], inputs: list[Tensor]
 ) -> Any:
-    """What the function gives, with slopes that lead only to what it encloses."""
+    """What the function gives, with gradients that lead only to what it encloses."""
 
     def refuse(_: Tensor) -> NoReturn:
         raise UnsupportedError("an argument that a function with a custom gradient writes to has no gradient")
@@ -88,10 +91,10 @@ def _without_gradients(
 def _checked(trace: Trace, found: Sequence[Any], inputs: list[Tensor]) -> list[Tensor | None]:
     if len(found) != len(inputs):
         raise ValueError(f"the backward function gave {len(found)} gradient(s) for {len(inputs)} argument(s)")
-    slopes = [None if each is None else trace.tensor(each) for each in found]
-    for slope, x in zip(slopes, inputs, strict=True):
-        if slope is not None and slope.shape != x.shape:
+    gradients = [None if each is None else trace.tensor(each) for each in found]
+    for gradient, x in zip(gradients, inputs, strict=True):
+        if gradient is not None and gradient.shape != x.shape:
             raise ValueError(
-                f"the backward function gave the shape {slope.shape} for an argument of {x.shape}"
+                f"the backward function gave the shape {gradient.shape} for an argument of {x.shape}"
             )
-    return slopes
+    return gradients

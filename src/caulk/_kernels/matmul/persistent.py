@@ -81,7 +81,7 @@ class PersistentPlan:
 
 class _Ring(NamedTuple):
     tiles: Any  # for each operand, its stages
-    filled: Buffer  # a gate for each stage
+    filled: Buffer  # an mbarrier for each stage
     emptied: Buffer
 
 
@@ -124,7 +124,7 @@ def _advance(stage: Number, phase: Number, stages: int) -> Any:
 
 @func
 def _fetch(
-    plan: Any, side: int, operand: Buffer, tile: Buffer, gate: Any, start: Any, member: Number
+    plan: Any, side: int, operand: Buffer, tile: Buffer, mbarrier: Any, start: Any, member: Number
 ) -> None:
     """Starts this group's share of one tile, which begins at (*batch, outer, depth)."""
     feed, sharers = plan.feeds[side], plan.cluster if side else 1
@@ -135,7 +135,7 @@ def _fetch(
     for at in unrolled(0, share, width):
         first = member * share + at if side else at
         index = (*batch, depth, outer + first) if side else (*batch, outer + first, depth)
-        tensor_copy("TensorLoad", operand, box, index, (tile, first * 8), gate, groups=sharers)
+        tensor_copy("TensorLoad", operand, box, index, (tile, first * 8), mbarrier, groups=sharers)
 
 
 @func
@@ -145,9 +145,9 @@ def _produce(jobs: Any, ring: Any, operands: Any) -> None:
         matrix, *corner = jobs.locate(job)
         batch = batch_index(jobs.out, matrix)
         for step in range(jobs.steps):
-            instruct("TensorGateWait", (ring.emptied, stage), phase)
+            instruct("TensorBarrierWait", (ring.emptied, stage), phase)
             instruct(
-                "TensorGateExpect",
+                "TensorBarrierExpect",
                 (ring.filled, stage),
                 (plan.rows_fetched + plan.multiplier.columns) * _ROW_BYTES,
             )
@@ -166,9 +166,9 @@ def _release(plan: Any, ring: Any, stage: Number) -> None:
         instruct("WarpSync")
     if lane < plan.cluster:
         if plan.cluster == 1:
-            instruct("TensorGateArrive", (ring.emptied, stage))
+            instruct("TensorBarrierArrive", (ring.emptied, stage))
         else:
-            instruct("TensorGateArriveAt", (ring.emptied, stage), lane)
+            instruct("TensorBarrierArriveAt", (ring.emptied, stage), lane)
 
 
 @func
@@ -207,7 +207,7 @@ def _consume(jobs: Any, ring: Any, warp: Number, epilogue: Any, operands: Any) -
     for job in jobs.numbers():
         totals, previous = multiplier.init(), stage
         for step in range(jobs.steps):
-            instruct("TensorGateWait", (ring.filled, stage), phase)
+            instruct("TensorBarrierWait", (ring.filled, stage), phase)
             totals = multiplier.issue(plan.feeds, tuple(tiles[stage] for tiles in ring.tiles), totals)
             if not multiplier.lags:
                 _release(plan, ring, stage)
@@ -244,8 +244,8 @@ def persistent_product(
     ring = _Ring(tiles, shared(plan.stages, uint64), shared(plan.stages, uint64))
     jobs = _Jobs(plan, out, clusters, matrices, (a.shape[-1] + multiplier.depth - 1) // multiplier.depth)
     if item < plan.stages:
-        instruct("TensorGateInit", (ring.filled, item), 1)
-        instruct("TensorGateInit", (ring.emptied, item), multiplier.items // WARP * plan.cluster)
+        instruct("TensorBarrierInit", (ring.filled, item), 1)
+        instruct("TensorBarrierInit", (ring.emptied, item), multiplier.items // WARP * plan.cluster)
     shared_barrier()
     if plan.cluster > 1:
         instruct("TensorClusterBarrier", literals=(plan.cluster,))
@@ -263,5 +263,5 @@ def persistent_product(
             instruct("WarpgroupRegisters", literals=("dec", 40))
         if item == multiplier.items:
             _produce(jobs, ring, (a, b))
-    if plan.cluster > 1:  # a group must outlive the others' arrivals at its gates
+    if plan.cluster > 1:  # a group must outlive the others' arrivals at its mbarriers
         instruct("TensorClusterBarrier", literals=(plan.cluster,))

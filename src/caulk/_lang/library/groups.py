@@ -41,10 +41,10 @@ def _items() -> Number:
 
 
 @func
-def reduce_lanes(x: Number, combine: Const, lanes: Const) -> Number:
-    """Combines each run of `lanes` neighbouring lanes of a full subgroup; all of them get the result."""
+def reduce_lanes(x: Number, combine: Const, lanes: Const, spacing: Const = 1) -> Number:
+    """Combines each run of `lanes` evenly spaced lanes of a full subgroup; all of them get the result."""
     for distance in doublings(lanes):
-        x = combine(x, subgroup_swap(x, distance))
+        x = combine(x, subgroup_swap(x, distance * spacing))
     return x
 
 

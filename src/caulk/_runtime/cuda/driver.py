@@ -27,9 +27,9 @@ from caulk._runtime.driver import (
     Executable,
     OutOfMemoryError,
     Prepared,
+    waves,
 )
 from caulk._runtime.layout import Layout
-from caulk._runtime.overlapping import waves
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _FEWEST_WORTH_FORKING = 4  # launches in a wave

@@ -9,8 +9,17 @@ from itertools import count
 from typing import NamedTuple
 
 from caulk._errors import CaulkError
-from caulk._runtime.driver import Bytes, Command, Copy, DeviceInfo, Dispatch, Driver, Executable, Timestamp
-from caulk._runtime.overlapping import Overlapping
+from caulk._runtime.driver import (
+    Bytes,
+    Command,
+    Copy,
+    DeviceInfo,
+    Dispatch,
+    Driver,
+    Executable,
+    Overlapping,
+    Timestamp,
+)
 from caulk._runtime.vulkan import api as vk
 from caulk._runtime.vulkan.bindings import Bindings, allocate_sets
 from caulk._runtime.vulkan.clock import DeviceClock, HostClock

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 from caulk._errors import InputError, UnsupportedError
 from caulk._runtime.printable import printable
+from caulk._tokenizer import Tokenizer
 from caulk.onnx._sources import ModelSource
-from caulk.onnx._text import Tokenizer
 
 Messages = Sequence[Mapping[str, Any]]
 _CONTEXT_KEYS = (

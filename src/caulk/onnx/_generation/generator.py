@@ -8,12 +8,13 @@ from typing import Literal
 
 from caulk._errors import InputError, InputTypeError
 from caulk._runtime.device import Device
+from caulk._tokenizer import Tokenizer
 from caulk.onnx._generation.conventions import Conventions, Messages
 from caulk.onnx._generation.decoder import Decoder
 from caulk.onnx._generation.sampling import Sampling
 from caulk.onnx._session import InferenceSession
 from caulk.onnx._sources import ModelSource
-from caulk.onnx._text import TextStream, Tokenizer
+from caulk.onnx._text import TextStream
 
 Prompt = str | Messages
 DEFAULT_TOKENS = 256
@@ -55,7 +56,7 @@ class Generator:
         self.session = InferenceSession(source.model_path(), device=device, precision=precision)
         self._conventions = conventions = Conventions(source)
         self._decoder = Decoder(self.session, conventions.context, conventions.cache_sizes)
-        self._tokenizer = Tokenizer(source.tokenizer_path())
+        self._tokenizer = Tokenizer.from_file(source.tokenizer_path())
         self._stops = conventions.stop_tokens(self._tokenizer)
 
     @property
