@@ -35,7 +35,7 @@ def assert_compiles_everywhere(folder, *calls):
             support.validate_spirv(path)
         support.vendor_compile(profile, *paths)
 
-    nvrtc = pytest.importorskip("caulk._runtime.cuda.nvrtc")
+    nvrtc = pytest.importorskip("caulk._runtime.drivers.cuda.nvrtc")
     hopper = ck.target("sm_90")
     for target in (hopper, *(hopper.restricted_to(ck.target(name), name) for name in ("pi5", "minimal"))):
         for code in compiled(target):

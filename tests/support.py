@@ -46,14 +46,14 @@ def expose_installed_drivers():
 
 @functools.cache
 def gpu_specs():
-    from caulk._runtime.discovery import list_devices
+    from caulk._runtime.drivers.discovery import list_devices
 
     return {info.spec: info.spec for info in list_devices() if info.kind != "cpu"}
 
 
 def require_device(spec):
     from caulk._errors import DeviceError
-    from caulk._runtime.discovery import select_device
+    from caulk._runtime.drivers.discovery import select_device
 
     try:
         select_device(spec)
@@ -90,7 +90,7 @@ def vendor_compile(gpu, *paths):
 def compile_for_nvidia(compiled):
     """Machine code, from NVRTC."""
     require(importlib.util.find_spec("cuda"), "NVRTC is not installed; the `cuda` extra provides it")
-    from caulk._runtime.cuda.nvrtc import compile_cubin
+    from caulk._runtime.drivers.cuda.nvrtc import compile_cubin
 
     cubin = compile_cubin(compiled.code, compiled.target)
     assert cubin.startswith(b"\x7fELF")

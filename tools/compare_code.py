@@ -25,11 +25,11 @@ import numpy as np
 
 import caulk as ck
 from caulk import ops
-from caulk._runtime import discovery
-from caulk._runtime.check.driver import CheckDriver
-from caulk._runtime.device import Device
-from caulk._runtime.driver import DeviceInfo, Dispatch
-from caulk._runtime.queue import Queue
+from caulk._runtime.array.device import Device
+from caulk._runtime.drivers import discovery
+from caulk._runtime.drivers.check.driver import CheckDriver
+from caulk._runtime.drivers.interface import DeviceInfo, Dispatch
+from caulk._runtime.submission.queue import Queue
 from caulk._target import named_target
 from caulk.onnx import InferenceSession
 from caulk.onnx._sources import ModelSource

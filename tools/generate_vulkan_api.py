@@ -1,4 +1,4 @@
-"""Writes src/caulk/_runtime/vulkan/api.py from Khronos's registry.
+"""Writes src/caulk/_runtime/drivers/vulkan/api.py from Khronos's registry.
 
 It declares what the other files of that package mention: `vk.BufferCreateInfo` for VkBufferCreateInfo,
 `vk.WHOLE_SIZE` for VK_WHOLE_SIZE, and commands under their own names.
@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from xml.etree.ElementTree import Element, parse
 
-OUTPUT = Path(__file__).parent.parent / "src/caulk/_runtime/vulkan/api.py"
+OUTPUT = Path(__file__).parent.parent / "src/caulk/_runtime/drivers/vulkan/api.py"
 SCALARS = {
     "char": "c_char",
     "float": "c_float",

@@ -10,9 +10,9 @@ from numpy import bool, float16, float32, float64, int8, int16, int32, int64, ui
 
 from caulk import ops
 from caulk._errors import CaulkError, CompileError, DeviceError, KernelError, UnsupportedError
-from caulk._graph.arithmetic import matmul
-from caulk._graph.grad import grad, value_and_grad
-from caulk._graph.jit import jit
+from caulk._graph.tracing.arithmetic import matmul
+from caulk._graph.tracing.grad import grad, value_and_grad
+from caulk._graph.tracing.jit import jit
 from caulk._kernels.matmul.block import ProductBlock, product_block
 from caulk._lang.builtins.atomics import (
     atomic_add,
@@ -43,12 +43,12 @@ from caulk._lang.builtins.tiles import load_tile, map_tile, mma, store_tile, til
 from caulk._lang.library.groups import group_max, group_min, group_scan, group_sum
 from caulk._lang.source import func
 from caulk._lang.values import Const
-from caulk._runtime.array import Array
-from caulk._runtime.compiler import CompiledKernel
-from caulk._runtime.device import Device, device, devices
-from caulk._runtime.exchange import from_dlpack
-from caulk._runtime.kernel import Kernel, kernel
-from caulk._runtime.tuner import autotune, tuning
+from caulk._runtime.array.array import Array
+from caulk._runtime.array.device import Device, device, devices
+from caulk._runtime.array.importing import from_dlpack
+from caulk._runtime.launching.compiler import CompiledKernel
+from caulk._runtime.launching.kernel import Kernel, kernel
+from caulk._runtime.launching.tuner import autotune, tuning
 from caulk._target import Target
 from caulk._target import named_target as target
 

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx_support import assert_like_onnxruntime, model, normal, session
 
 import caulk as ck
-from caulk._runtime.observers import Observer, observing
+from caulk._runtime.launching.observers import Observer, observing
 from caulk.onnx import InferenceSession
 from caulk.onnx._model import load_model
 

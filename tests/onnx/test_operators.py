@@ -8,7 +8,7 @@ import pytest
 from onnx_support import assert_like_onnxruntime, integers, model, normal, one_node, session
 
 import caulk as ck
-from caulk._graph import windows
+from caulk._graph.functions import windows
 from caulk.onnx import InferenceSession
 from caulk.onnx._operators import OPERATORS
 from caulk.onnx._reading import NEWEST_KNOWN_OPSET, _definition

@@ -5,8 +5,8 @@ import pytest
 from onnx_support import assert_like_onnxruntime, model, normal, session
 
 import caulk as ck
-from caulk._runtime.driver import OutOfMemoryError
-from caulk._runtime.observers import Observer, observing
+from caulk._runtime.drivers.interface import OutOfMemoryError
+from caulk._runtime.launching.observers import Observer, observing
 from caulk.onnx import InferenceSession, _runner, _tracing
 
 

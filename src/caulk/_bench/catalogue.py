@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from caulk._bench.measuring import Measurement
 from caulk._errors import UnsupportedError
-from caulk._runtime.device import Device
+from caulk._runtime.array.device import Device
 
 DEFAULT_MODEL = "hf:Xenova/all-MiniLM-L6-v2"
 

@@ -9,9 +9,9 @@ from caulk._bench.measuring import Measurement, check, compare, host_clock
 from caulk._lang.builtins.position import global_id, group_id, local_id
 from caulk._lang.library.groups import group_scan
 from caulk._lang.values import Buffer
-from caulk._runtime.array import Array
-from caulk._runtime.device import device
-from caulk._runtime.kernel import kernel
+from caulk._runtime.array.array import Array
+from caulk._runtime.array.device import device
+from caulk._runtime.launching.kernel import kernel
 
 _ITEMS = 1_000_000
 _GROUP = 250

@@ -16,7 +16,7 @@ from caulk._bench.llama_twin import Twin
 from caulk._bench.measuring import Clock, Measurement, after_rest, compare, host_clock
 from caulk._bench.peers import torch_on
 from caulk._errors import CaulkError
-from caulk._runtime.device import Device
+from caulk._runtime.array.device import Device
 from caulk.onnx import InferenceSession
 from caulk.onnx._generation.decoder import Decoder
 from caulk.onnx._generation.sampling import Sampling

@@ -9,7 +9,7 @@ import numpy as np
 from caulk import ops
 from caulk._bench.measuring import Clock, Measurement, check, compare, enqueuing_clock
 from caulk._bench.peers import torch_on
-from caulk._runtime.device import Device
+from caulk._runtime.array.device import Device
 
 _SMALL, _LARGE = 64, 4096
 _WORK: dict[str, Callable[[Any, Any], Any]] = {

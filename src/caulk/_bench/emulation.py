@@ -16,8 +16,8 @@ from caulk._lang.builtins.position import global_id
 from caulk._lang.builtins.subgroups import subgroup_size, subgroup_sum
 from caulk._lang.source import func
 from caulk._lang.values import Buffer
-from caulk._runtime.device import Device
-from caulk._runtime.kernel import Kernel, kernel
+from caulk._runtime.array.device import Device
+from caulk._runtime.launching.kernel import Kernel, kernel
 from caulk._target import Feature
 
 _MULTIPLY_ADDS = 256

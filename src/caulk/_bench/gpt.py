@@ -15,8 +15,8 @@ from caulk._gpt.model import Size
 from caulk._gpt.optimiser import Recipe
 from caulk._gpt.ranks import Ranks
 from caulk._gpt.trainer import MOST_STEPS_AT_ONCE, Trainer, initial_state
-from caulk._graph.grad import grad
-from caulk._runtime.device import Device
+from caulk._graph.tracing.grad import grad
+from caulk._runtime.array.device import Device
 
 MODELS = {
     "default": (Size(), Recipe(precision="float32")),

@@ -7,8 +7,8 @@ import numpy as np
 from caulk._bench.measuring import Clock, Measurement, check, compare, enqueuing_clock
 from caulk._lang.builtins.position import global_id
 from caulk._lang.values import Buffer, Number
-from caulk._runtime.device import Device
-from caulk._runtime.kernel import kernel
+from caulk._runtime.array.device import Device
+from caulk._runtime.launching.kernel import kernel
 
 _SIZE = 1024
 _PEER_SOURCE = """extern "C" __global__ void scale(const float* x, float* out, float factor, int size) {

@@ -19,12 +19,12 @@ from caulk import spirv
 from caulk._bench.measuring import Measurement
 from caulk._bench.spirv_lowering import generate
 from caulk._errors import CaulkError, UnsupportedError
-from caulk._runtime.device import Device
-from caulk._runtime.discovery import select_device
-from caulk._runtime.vulkan import api as vk
-from caulk._runtime.vulkan import device as logical
-from caulk._runtime.vulkan.bindings import Bindings
-from caulk._runtime.vulkan.calls import array
+from caulk._runtime.array.device import Device
+from caulk._runtime.drivers.discovery import select_device
+from caulk._runtime.drivers.vulkan import api as vk
+from caulk._runtime.drivers.vulkan import device as logical
+from caulk._runtime.drivers.vulkan.bindings import Bindings
+from caulk._runtime.drivers.vulkan.calls import array
 
 _PROFILE = "pi5"
 _INSTRUCTIONS = 40

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from caulk import ops
 from caulk._bench.measuring import Measurement, after_rest, check, compare, device_clock, host_clock
 from caulk._bench.peers import Torch, torch_on
-from caulk._graph.arithmetic import matmul
-from caulk._graph.jit import jit
+from caulk._graph.tracing.arithmetic import matmul
+from caulk._graph.tracing.jit import jit
 from caulk._lang.dtypes import FLOAT32
-from caulk._runtime.device import Device
+from caulk._runtime.array.device import Device
 from caulk._target import Feature
 
 _TOLERANCES = {"float16": 1e-3, "bfloat16": 8e-3, "float64": 1e-14, "tf32": 1e-3, "float32": 1e-5}

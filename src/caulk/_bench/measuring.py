@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caulk._errors import CaulkError
-from caulk._runtime.device import Device
+from caulk._runtime.array.device import Device
 
 Clock = Callable[[int], float]  # runs the work so many times, and gives the seconds for all of them
 _REST_SECONDS = 0.25

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from caulk import ops
 from caulk._bench.measuring import Measurement, check, compare, device_clock
-from caulk._graph.execution import evaluate
-from caulk._graph.jit import jit
-from caulk._graph.tensor import from_array
-from caulk._graph.updates import update
-from caulk._runtime.device import Device
-from caulk._runtime.driver import Copy
-from caulk._runtime.steps import Step
+from caulk._graph.nodes.tensor import from_array
+from caulk._graph.nodes.updates import update
+from caulk._graph.planning.execution import evaluate
+from caulk._graph.tracing.jit import jit
+from caulk._runtime.array.device import Device
+from caulk._runtime.drivers.interface import Copy
+from caulk._runtime.submission.steps import Step
 
 _BYTES = {"large": 1 << 30, "small": 1 << 26, "cpu": 1 << 26}
 _COLUMNS = 1024

@@ -8,7 +8,7 @@ import numpy as np
 
 from caulk._bench.measuring import Measurement, after_rest, check, compare, host_clock
 from caulk._bench.peers import Torch, torch_on
-from caulk._runtime.device import Device
+from caulk._runtime.array.device import Device
 from caulk.onnx import InferenceSession, _reference, _sources
 
 _LENGTH = 128

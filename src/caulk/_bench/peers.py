@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caulk._bench.measuring import Clock
-from caulk._runtime.device import Device
+from caulk._runtime.array.device import Device
 
 
 class Torch:

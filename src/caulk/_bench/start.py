@@ -12,8 +12,8 @@ import numpy as np
 
 from caulk._bench.measuring import Measurement, check
 from caulk._errors import CaulkError
-from caulk._runtime.device import Device
-from caulk._runtime.processes import child_environment
+from caulk._runtime.array.device import Device
+from caulk._system.processes import child_environment
 from caulk.onnx._reference import reference_results
 from caulk.onnx._sources import ModelSource
 

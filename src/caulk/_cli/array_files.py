@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caulk._errors import InputError
-from caulk._runtime.files import writing
-from caulk._runtime.printable import printable
+from caulk._system.files import writing
+from caulk._system.printable import printable
 
 _SUFFIX = ".npy"
 _LONGEST_KEY = 4096  # characters, which once quoted still fit a member's name

@@ -11,8 +11,8 @@ from caulk._bench.measuring import Measurement
 from caulk._cli.ending import message_for
 from caulk._cli.options import DeviceOption, ProfileOption
 from caulk._errors import UnsupportedError
-from caulk._runtime.device import device as open_device
-from caulk._runtime.printable import printable
+from caulk._runtime.array.device import device as open_device
+from caulk._system.printable import printable
 
 
 def _duration(seconds: float) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from caulk._errors import CaulkError
-from caulk._runtime import cache as disk
+from caulk._system import cache as disk
 
 
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete everything in it.")] = False) -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 from caulk import spirv
 from caulk._cli.ending import run_to_end
 from caulk._errors import InputError
-from caulk._runtime.files import write_file
-from caulk._runtime.printable import printable
 from caulk._spirv.binary import is_spirv
+from caulk._system.files import write_file
+from caulk._system.printable import printable
 
 _RUNNING = "_CAULK_CLSPV_RUNNING"  # set for the child, in case that is this wrapper under another name
 _HINT = "Put the real clspv on the PATH, or set CAULK_CLSPV to it."

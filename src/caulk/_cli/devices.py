@@ -8,8 +8,8 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from caulk._runtime import discovery
-from caulk._runtime.driver import DeviceInfo
+from caulk._runtime.drivers import discovery
+from caulk._runtime.drivers.interface import DeviceInfo
 from caulk._target import Feature, dump_profile
 
 _TYPES = (Feature.INT8, Feature.INT16, Feature.INT64, Feature.FLOAT16, Feature.BFLOAT16, Feature.FLOAT64)

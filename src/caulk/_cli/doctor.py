@@ -7,7 +7,7 @@ from rich.console import Console
 
 from caulk._cli.options import DeviceOption, ProfileOption
 from caulk._errors import CaulkError
-from caulk._runtime.printable import printable
+from caulk._system.printable import printable
 from caulk._target import named_target
 
 _STYLES = {"ok": "green", "note": "yellow", "fault": "bold red"}

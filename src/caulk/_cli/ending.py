@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn, TextIO
 
 from caulk._errors import CaulkError
-from caulk._runtime.printable import printable
+from caulk._system.printable import printable
 
 
 def run_to_end(program: str, command: Callable[[], int | None]) -> NoReturn:

@@ -10,7 +10,7 @@ import typer
 from caulk._cli.options import DeviceOption, PrecisionOption, ProfileOption
 from caulk._cli.terminal import as_written, compiling_progress
 from caulk._errors import UnsupportedError
-from caulk._runtime.device import device as open_device
+from caulk._runtime.array.device import device as open_device
 
 
 def generate(

@@ -22,8 +22,8 @@ from caulk._errors import UnsupportedError
 from caulk._gpt.model import Size, weight_shapes
 from caulk._gpt.optimiser import Recipe
 from caulk._gpt.ranks import Ranks, launched_ranks
-from caulk._runtime.device import device as open_device
-from caulk._runtime.printable import printable
+from caulk._runtime.array.device import device as open_device
+from caulk._system.printable import printable
 
 if TYPE_CHECKING:
     from caulk._gpt.run import Run

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from caulk._runtime.printable import printable
+from caulk._system.printable import printable
 from caulk.spirv import Inspection
 
 

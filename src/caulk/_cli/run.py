@@ -15,10 +15,10 @@ from caulk._cli.array_files import read_npy, unused, write_npz
 from caulk._cli.options import DeviceOption, PrecisionOption, ProfileOption
 from caulk._cli.terminal import compiling_progress
 from caulk._errors import CaulkError, UnsupportedError
-from caulk._runtime import tracing
-from caulk._runtime.device import device as open_device
-from caulk._runtime.files import check_destination
-from caulk._runtime.printable import listed, printable
+from caulk._runtime.array.device import device as open_device
+from caulk._runtime.submission import timeline
+from caulk._system.files import check_destination
+from caulk._system.printable import listed, printable
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -54,7 +54,7 @@ def run(
     feeds = _read_inputs(inputs or [])
     if output is not None:
         check_destination(output)
-    trace = tracing.start() if slowest else None
+    trace = timeline.start() if slowest else None
     opened = open_device(device, profile)
     source = _sources.ModelSource(model)
     path, tokenizer = source.model_path(), source.tokenizer_path() if texts else None
@@ -114,7 +114,7 @@ def _line(label: str, text: str) -> None:
     print(f"{label:<9} {printable(text)}")
 
 
-def _list_slowest(kernels: list[tracing.KernelTime], count: int) -> None:
+def _list_slowest(kernels: list[timeline.KernelTime], count: int) -> None:
     total = sum(each.seconds for each in kernels)
     for each in kernels[:count]:
         share = f"{each.seconds * 1e3:9,.3f} ms {each.seconds / (total or 1):4.0%}"

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from caulk._runtime.files import write_file
-from caulk._runtime.printable import printable
+from caulk._system.files import write_file
+from caulk._system.printable import printable
 
 app = typer.Typer(help="Inspect, repair and link other compilers' SPIR-V.", no_args_is_help=True)
 

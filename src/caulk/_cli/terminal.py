@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from caulk._runtime.observers import Observer, observing
-from caulk._runtime.printable import printable
+from caulk._runtime.launching.observers import Observer, observing
+from caulk._system.printable import printable
 
 
 def as_written(text: str) -> str:

@@ -1,1 +1,4 @@
-"""Prints lowered IR as C: one printer, with dialects for OpenCL and CUDA."""
+"""Prints lowered IR as OpenCL C or CUDA C++.
+
+It emulates nothing: a module that arrives here needs only what its target has.
+"""

@@ -21,7 +21,7 @@ from caulk._gpt.model import Size, weight_shapes
 from caulk._gpt.optimiser import Recipe, State
 from caulk._gpt.trainer import by_name
 from caulk._gpt.vocabulary import described
-from caulk._runtime.files import discard_unfinished, write_file
+from caulk._system.files import discard_unfinished, write_file
 
 FILE_NAME = "checkpoint.safetensors"
 _FORMAT, _VERSIONS = "caulk-gpt", ("1", "2")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from caulk._errors import InputError
-from caulk._runtime.files import write_file
+from caulk._system.files import write_file
 
 
 class Log:

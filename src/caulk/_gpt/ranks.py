@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import caulk as ck
 from caulk._errors import InputError, UnsupportedError
-from caulk._runtime.discovery import slowness
+from caulk._runtime.drivers.discovery import slowness
 
 _T = TypeVar("_T")
 _SECONDS_OF_SPINNING = 0.002

@@ -1,1 +1,4 @@
-"""The tensor graph: array operations, fusion into kernels, and the reuse of buffers."""
+"""The tensor graph: array operations, their gradients, and their fusion into kernels.
+
+Its packages are layers: nodes, planning, functions, gradients and tracing.
+"""

@@ -11,7 +11,7 @@ from caulk._lang.builtins.python import unrolled
 from caulk._lang.library.groups import doublings, reduce_group, reduce_lanes
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
-from caulk._runtime.kernel import kernel
+from caulk._runtime.launching.kernel import kernel
 
 
 @func

@@ -16,7 +16,7 @@ from caulk._lang.builtins.subgroups import subgroup_shuffle
 from caulk._lang.library.groups import doublings
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
-from caulk._runtime.kernel import kernel
+from caulk._runtime.launching.kernel import kernel
 
 
 class Scanner(NamedTuple):

@@ -11,7 +11,7 @@ from numpy import int32, uint32
 from caulk._lang.builtins.position import global_id
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
-from caulk._runtime.kernel import kernel
+from caulk._runtime.launching.kernel import kernel
 
 
 class Slide(NamedTuple):

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from caulk._errors import UnsupportedError
-from caulk._runtime import cache
+from caulk._system import cache
 
 _SOURCES = Path(__file__).with_name("shim")
 _FLAGS = ("-std=gnu11", "-O2", "-fno-strict-aliasing", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread")

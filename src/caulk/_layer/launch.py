@@ -15,7 +15,7 @@ from caulk._errors import InputError, UnsupportedError
 from caulk._layer.build import shim_library
 from caulk._layer.protocol import SOCKET_VARIABLE
 from caulk._layer.shaders import Shaders
-from caulk._runtime import cache
+from caulk._system import cache
 from caulk._target import Target
 
 LAYER = "VK_LAYER_CAULK_emulation"

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from caulk._lower.foreign import NARROW_STORAGE
-from caulk._runtime.vulkan.adapter import FEATURE_SWITCHES
+from caulk._lower.foreign.lowering import NARROW_STORAGE
+from caulk._runtime.drivers.vulkan.adapter import FEATURE_SWITCHES
 from caulk._spirv.binary import NEWEST_VERSION
 from caulk._target import Feature, Limits, Target
 

@@ -14,13 +14,13 @@ from caulk._ir.nodes import EntryPoint, Function, Module
 from caulk._layer.plan import Plan, read_plan
 from caulk._layer.protocol import Reply, Request, Verdict
 from caulk._layer.triage import Outline, lacking, outline_of
-from caulk._lower.foreign import LONE_ITEMS, PADDING, lower_binary
-from caulk._lower.guard import working_on
-from caulk._runtime import cache
-from caulk._runtime.compiler import dump_module
+from caulk._lower.foreign.errors import working_on
+from caulk._lower.foreign.lowering import LONE_ITEMS, PADDING, lower_binary
+from caulk._runtime.launching.compiler import dump_module
 from caulk._spirv import grammar
 from caulk._spirv.binary import Binary, decode
 from caulk._spirv.exporter import export_module
+from caulk._system import cache
 from caulk._target import Target
 from caulk._target.profile_file import dump_profile
 

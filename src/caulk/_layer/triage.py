@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from caulk._errors import CaulkError
 from caulk._ir.opcodes import SUBGROUP_PREFIX
-from caulk._lower.declared import FEATURES_BY_CAPABILITY, rejected_capabilities
-from caulk._runtime import cache
+from caulk._lower.foreign.capabilities import FEATURES_BY_CAPABILITY, rejected_capabilities
 from caulk._spirv import grammar
 from caulk._spirv.binary import Binary, decode, host_order, ids_in, is_spirv, name_of
+from caulk._system import cache
 from caulk._target import Feature, Target
 
 _CACHE_KEY = "undeclared features, format 1"

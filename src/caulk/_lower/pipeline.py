@@ -10,25 +10,25 @@ from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import BF16, F16, F64, natural_size, scalar_of
 from caulk._ir.validator import first_violation
 from caulk._lang.builtins.subgroups import usable_subgroup_size
-from caulk._lower.algebra import Algebra, is_algebra
-from caulk._lower.atomics import AtomicLowering, lacks_atomic
-from caulk._lower.bypasses import Bypasses, crowded_branches
-from caulk._lower.corrections import Corrections, needs_correction
-from caulk._lower.early_exits import EarlyExits, crowded_regions
-from caulk._lower.float64 import Float64Lowering
-from caulk._lower.group_totals import GroupTotals, buffers_to_total
-from caulk._lower.halves import HalfLowering, HalfRounding, may_truncate
-from caulk._lower.int64 import Int64Lowering
-from caulk._lower.lone_items import LoneItemLowering
-from caulk._lower.maths import MathLowering, lacks_math
-from caulk._lower.matrices import MatrixLowering, is_matrix_of
-from caulk._lower.multiply_high import MultiplyHighLowering
-from caulk._lower.narrow_integers import NarrowIntegerLowering
-from caulk._lower.narrow_storage import NarrowStorageLowering, variables_to_retype
-from caulk._lower.rolling import Rolling, needs_rolling
-from caulk._lower.subgroups import SubgroupLowering, lacks_subgroup_operation
-from caulk._lower.vulkan_rules import MemoryModelUpgrade, with_float_modes
-from caulk._settings import is_debugging
+from caulk._lower.corrections.arithmetic import Corrections, needs_correction
+from caulk._lower.corrections.bypasses import Bypasses, crowded_branches
+from caulk._lower.corrections.early_exits import EarlyExits, crowded_regions
+from caulk._lower.corrections.vulkan_rules import MemoryModelUpgrade, with_float_modes
+from caulk._lower.emulation.algebra import Algebra, is_algebra
+from caulk._lower.emulation.atomics import AtomicLowering, lacks_atomic
+from caulk._lower.emulation.float64 import Float64Lowering
+from caulk._lower.emulation.group_totals import GroupTotals, buffers_to_total
+from caulk._lower.emulation.halves import HalfLowering, HalfRounding, may_truncate
+from caulk._lower.emulation.int64 import Int64Lowering
+from caulk._lower.emulation.lone_items import LoneItemLowering
+from caulk._lower.emulation.maths import MathLowering, lacks_math
+from caulk._lower.emulation.matrices import MatrixLowering, is_matrix_of
+from caulk._lower.emulation.multiply_high import MultiplyHighLowering
+from caulk._lower.emulation.narrow_integers import NarrowIntegerLowering
+from caulk._lower.emulation.narrow_storage import NarrowStorageLowering, variables_to_retype
+from caulk._lower.emulation.rolling import Rolling, needs_rolling
+from caulk._lower.emulation.subgroups import SubgroupLowering, lacks_subgroup_operation
+from caulk._system.settings import is_debugging
 from caulk._target import Feature, Target
 
 # Software's business rather than the hardware's, so nobody needs to hear that they were supplied.

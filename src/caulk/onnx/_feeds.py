@@ -7,9 +7,9 @@ import numpy as np
 
 from caulk._errors import InputError, InputTypeError
 from caulk._lang.dtypes import IR_TYPES
-from caulk._runtime.array import Array
-from caulk._runtime.device import Device
-from caulk._runtime.printable import listed
+from caulk._runtime.array.array import Array
+from caulk._runtime.array.device import Device
+from caulk._system.printable import listed
 from caulk.onnx._io_binding import as_feed
 from caulk.onnx._model import Model, NodeArg
 from caulk.onnx._values import Host, Value, from_host, is_coded

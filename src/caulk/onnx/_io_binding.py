@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 
 from caulk._errors import InputError, UnsupportedError
-from caulk._runtime.array import Array
+from caulk._runtime.array.array import Array
 from caulk.onnx._values import element_dtype
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 
 from caulk._errors import InputError, InputTypeError, UnsupportedError
 from caulk._lang.dtypes import DType
-from caulk._runtime.printable import listed, printable
+from caulk._system.printable import listed, printable
 from caulk.onnx._functions import by_name, check_expansion
 from caulk.onnx._limits import MOST_FILE_BYTES, HostMemoryError, check_limit, check_shape
 from caulk.onnx._reading import OLDEST_OPSET, Reader, versions_of

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from caulk._errors import CaulkError, UnsupportedError
 from caulk._lang import dtypes
-from caulk._runtime.printable import printable
+from caulk._system.printable import printable
 
 _FATAL = 4
 

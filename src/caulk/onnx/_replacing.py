@@ -5,8 +5,8 @@ from types import ModuleType
 from typing import Any
 
 from caulk._errors import UnsupportedError
-from caulk._runtime.device import Device
-from caulk._runtime.device import device as open_device
+from caulk._runtime.array.device import Device
+from caulk._runtime.array.device import device as open_device
 from caulk.onnx._io_binding import IOBinding
 from caulk.onnx._session import InferenceSession
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caulk._graph.execution import evaluate
-from caulk._graph.tensor import Tensor, from_array
+from caulk._graph.nodes.tensor import Tensor, from_array
+from caulk._graph.planning.execution import evaluate
 from caulk._lang.dtypes import FLOAT16, FLOAT32, UINT8, UINT32
 from caulk.onnx._growth.inputs import Feeds
 from caulk.onnx._operators import FUNCTION, RANDOM

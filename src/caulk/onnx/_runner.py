@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from caulk._runtime.array import Array
-from caulk._runtime.device import Device
-from caulk._runtime.plan import Plans
+from caulk._runtime.array.array import Array
+from caulk._runtime.array.device import Device
+from caulk._runtime.plans.plan import Plans
 from caulk.onnx._growth.inputs import Feeds, GrowingInputs, cache_axes
 from caulk.onnx._model import Model
 from caulk.onnx._rewrites import specialised

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from caulk._graph.tensor import Tensor
-from caulk._runtime.array import Array
-from caulk._runtime.plan import Plan
+from caulk._graph.nodes.tensor import Tensor
+from caulk._runtime.array.array import Array
+from caulk._runtime.plans.plan import Plan
 from caulk.onnx._values import Value
 
 LENGTH, DRAW, FIRST_FEED = range(3)

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from caulk._errors import InputError, InputTypeError
-from caulk._runtime.device import Device
-from caulk._runtime.device import device as open_device
-from caulk._runtime.printable import listed
+from caulk._runtime.array.device import Device
+from caulk._runtime.array.device import device as open_device
+from caulk._system.printable import listed
 from caulk.onnx._feeds import checked_feeds
 from caulk.onnx._growth.lengths import Padded
 from caulk.onnx._io_binding import BoundValue, IOBinding

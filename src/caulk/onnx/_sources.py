@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from caulk._errors import InputError, UnsupportedError
-from caulk._runtime.printable import listed, printable
+from caulk._system.printable import listed, printable
 from caulk.onnx._stored_tensors import external_files, is_below
 
 _HUB_PREFIX = "hf:"

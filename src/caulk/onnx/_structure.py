@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from caulk._runtime.printable import printable
+from caulk._system.printable import printable
 from caulk.onnx._values import Value
 
 

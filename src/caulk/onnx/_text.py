@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caulk._errors import InputError
-from caulk._runtime.printable import listed
+from caulk._system.printable import listed
 from caulk._tokenizer import Tokenizer
 from caulk.onnx._model import NodeArg
 

@@ -11,14 +11,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from caulk._errors import CaulkError, InputError, UnsupportedError
-from caulk._graph import ops
-from caulk._graph.execution import evaluate, make_plan
-from caulk._graph.tensor import Source, Tensor, from_array, in_order, rewritten
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Source, Tensor, from_array, in_order, rewritten
+from caulk._graph.planning.execution import evaluate, make_plan
 from caulk._lang.dtypes import BOOL, INT32, INT64, DType
-from caulk._runtime.array import Array
+from caulk._runtime.array.array import Array
 from caulk._runtime.layout import Layout, Sizes
-from caulk._runtime.printable import printable
-from caulk._runtime.queue import Slot
+from caulk._runtime.submission.queue import Slot
+from caulk._system.printable import printable
 from caulk.onnx._growth import arithmetic, shapes  # noqa: F401
 from caulk.onnx._growth.inputs import Feeds
 from caulk.onnx._growth.lengths import Growth, Length, NotGeneral, Padded, Symbolic, is_growing, sizes_of

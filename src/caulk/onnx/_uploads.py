@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable
 
-from caulk._runtime.array import Array
-from caulk._runtime.device import Device
-from caulk._runtime.plan import Plans
+from caulk._runtime.array.array import Array
+from caulk._runtime.array.device import Device
+from caulk._runtime.plans.plan import Plans
 from caulk.onnx._values import Host
 
 _MOST_BUFFERS = 64

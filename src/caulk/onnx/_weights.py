@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from caulk._graph import ops
-from caulk._graph.tensor import Tensor, from_array
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor, from_array
 from caulk._lang.dtypes import DType, as_dtype
-from caulk._runtime.array import Array
-from caulk._runtime.device import Device
+from caulk._runtime.array.array import Array
+from caulk._runtime.array.device import Device
 from caulk._runtime.layout import Layout
 from caulk.onnx._values import Host
 

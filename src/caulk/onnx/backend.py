@@ -13,8 +13,8 @@ from onnx import helper
 from onnx.backend import base
 
 from caulk._errors import CaulkError, InputError
-from caulk._runtime.device import Device
-from caulk._runtime.device import device as open_device
+from caulk._runtime.array.device import Device
+from caulk._runtime.array.device import device as open_device
 from caulk.onnx._model import load_model
 from caulk.onnx._session import InferenceSession
 

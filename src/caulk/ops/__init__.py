@@ -3,7 +3,7 @@
 Each runs at once on Caulk or NumPy arrays, and fuses with its neighbours inside `ck.jit` and `ck.grad`.
 """
 
-from caulk._graph.arithmetic import matmul
+from caulk._graph.tracing.arithmetic import matmul
 from caulk.ops._creation import (
     arange,
     asarray,
@@ -90,7 +90,7 @@ from caulk.ops._elementwise import (
     trunc,
     where,
 )
-from caulk.ops._networks import attention, gelu, layer_norm, log_softmax, softmax
+from caulk.ops._nn import attention, gelu, layer_norm, log_softmax, softmax
 from caulk.ops._reductions import (
     all,
     any,

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from caulk._graph import ops
-from caulk._graph.eager import operate
-from caulk._graph.tensor import Tensor
-from caulk._graph.traced import Traced
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.tracing.eager import operate
+from caulk._graph.tracing.traced import Traced
 from caulk._lang.dtypes import FLOAT32, FLOAT64, INT32, INT64, as_dtype, fits, is_float
-from caulk._runtime.array import Array
-from caulk._runtime.device import device as open_device
-from caulk._runtime.function_tracing import current_trace
+from caulk._runtime.array.array import Array
+from caulk._runtime.array.device import device as open_device
+from caulk._runtime.array.function_tracing import current_trace
 from caulk._runtime.layout import MOST_ELEMENTS, as_shape
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from caulk._errors import UnsupportedError
-from caulk._graph import calls, origins
-from caulk._graph.eager import operate_once, rearrange
-from caulk._graph.tensor import Tensor
-from caulk._graph.traced import Trace, Traced
-from caulk._runtime.function_tracing import current_trace
-from caulk._runtime.operators import Operators
+from caulk._graph.nodes import calls, origins
+from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.tracing.eager import operate_once, rearrange
+from caulk._graph.tracing.traced import Trace, Traced
+from caulk._runtime.array.function_tracing import current_trace
+from caulk._runtime.array.operators import Operators
 
 
 def call(launch: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]]) -> Any:

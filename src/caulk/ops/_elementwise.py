@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from caulk._graph import ops
-from caulk._graph.arithmetic import elementwise
-from caulk._graph.eager import operate
-from caulk._graph.tensor import Tensor
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.tracing.arithmetic import elementwise
+from caulk._graph.tracing.eager import operate
 from caulk._lang.dtypes import as_dtype
-from caulk._runtime.operators import Operators
+from caulk._runtime.array.operators import Operators
 
 
 def _named(function: Any, name: str) -> Any:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from caulk._graph import ops, scans, statistics
-from caulk._graph.eager import operate
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions import scans, statistics
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.tracing.eager import operate
 from caulk._lang.dtypes import BOOL, INT32, INT64, UINT64, is_float
 from caulk._runtime.layout import as_axis
 from caulk.ops._shapes import Axes, distinct_axes, flattened

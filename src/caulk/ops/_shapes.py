@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from caulk._graph import ops, scans, sorting
-from caulk._graph.eager import operate, rearrange
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions import scans, sorting
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.tracing.eager import operate, rearrange
 from caulk._runtime.layout import as_axis, as_shape
 
 Axes = int | Sequence[int]

@@ -3,8 +3,8 @@
 import os
 
 from caulk._errors import InputError
-from caulk._runtime.device import Device
-from caulk._runtime.discovery import select_device
+from caulk._runtime.array.device import Device
+from caulk._runtime.drivers.discovery import select_device
 from caulk._spirv.binary import MOST_BYTES
 from caulk._target import Target, named_target
 

@@ -8,12 +8,12 @@ from caulk._ir.contents import contents_of
 from caulk._ir.needs import memory_kind, needs_of
 from caulk._ir.nodes import Module, Variable
 from caulk._ir.types import Array, Opaque, Struct
-from caulk._lower.declared import FEATURES_BY_CAPABILITY, without_unused_capabilities
-from caulk._lower.foreign import lower_binary
-from caulk._lower.guard import working_on
-from caulk._lower.resources import descriptor_count, extent, group_size, slot_of
-from caulk._lower.specialisation import default_of, number_of, open_constants, type_name
-from caulk._runtime.device import Device
+from caulk._lower.foreign.capabilities import FEATURES_BY_CAPABILITY, without_unused_capabilities
+from caulk._lower.foreign.errors import working_on
+from caulk._lower.foreign.lowering import lower_binary
+from caulk._lower.foreign.resources import descriptor_count, extent, group_size, slot_of
+from caulk._lower.foreign.specialisation import default_of, number_of, open_constants, type_name
+from caulk._runtime.array.device import Device
 from caulk._spirv import grammar
 from caulk._spirv.binary import NEWEST_VERSION, Binary, decode
 from caulk._spirv.importer import import_module, is_opencl_flavour, require_vulkan_compute, stages_of

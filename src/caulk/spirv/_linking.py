@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 
 from caulk._errors import InputError
-from caulk._lower.guard import working_on
+from caulk._lower.foreign.errors import working_on
 from caulk._spirv.binary import decode, encode
 from caulk._spirv.linker import link_units
 from caulk._spirv.units import read_unit

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from caulk._lower.foreign import lower_binary
-from caulk._lower.guard import working_on
-from caulk._lower.specialisation import Number
-from caulk._runtime.device import Device
+from caulk._lower.foreign.errors import working_on
+from caulk._lower.foreign.lowering import lower_binary
+from caulk._lower.foreign.specialisation import Number
+from caulk._runtime.array.device import Device
 from caulk._spirv.binary import decode, host_order
 from caulk._spirv.importer import require_vulkan_compute
 from caulk._target import Target

@@ -17,7 +17,7 @@ from caulk._lang.context import Builtin, Context
 from caulk._lang.dtypes import DType
 from caulk._lang.source import func
 from caulk._lang.values import ArrayRef, Buffer, Host, Number
-from caulk._runtime.array import Array
+from caulk._runtime.array.array import Array
 from caulk._runtime.layout import Layout
 from caulk._target import Target
 

@@ -23,8 +23,8 @@ from caulk._lang.builtins.python import unrolled
 from caulk._lang.library.groups import add, reduce_group, reduce_lanes
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
-from caulk._runtime.array import Array
-from caulk._runtime.kernel import kernel
+from caulk._runtime.array.array import Array
+from caulk._runtime.launching.kernel import kernel
 from caulk._target import Target
 
 

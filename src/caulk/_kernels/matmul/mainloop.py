@@ -17,8 +17,8 @@ from caulk._lang.builtins.position import group_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
-from caulk._runtime.array import Array
-from caulk._runtime.kernel import kernel
+from caulk._runtime.array.array import Array
+from caulk._runtime.launching.kernel import kernel
 from caulk._target import Target
 
 _BAND = 8  # rows of tiles that neighbouring groups walk down together, so that they share the cache

@@ -26,8 +26,8 @@ from caulk._lang.builtins.subgroups import subgroup_shuffle
 from caulk._lang.source import func
 from caulk._lang.tiles.warp_blocks import WARP
 from caulk._lang.values import Buffer, Const, Number
-from caulk._runtime.array import Array
-from caulk._runtime.kernel import kernel
+from caulk._runtime.array.array import Array
+from caulk._runtime.launching.kernel import kernel
 from caulk._target import Target
 
 _ROW_BYTES = 128  # of a box

@@ -8,8 +8,8 @@ from caulk._kernels.matmul.packed import PackedMatrix, Packing
 from caulk._kernels.matmul.problem import Operand, Plan, Problem
 from caulk._kernels.matmul.sink import Plain
 from caulk._lang.dtypes import DType
-from caulk._runtime import tuner
-from caulk._runtime.array import Array
+from caulk._runtime.array.array import Array
+from caulk._runtime.launching import tuner
 from caulk._runtime.layout import Layout
 from caulk._target import Target
 

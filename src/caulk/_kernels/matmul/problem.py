@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from caulk._integers import ceil_div
 from caulk._kernels.matmul.packed import Packing
 from caulk._lang.dtypes import DType
-from caulk._runtime.array import Array
+from caulk._runtime.array.array import Array
 from caulk._runtime.layout import Layout
 from caulk._target import Feature, Target
 

@@ -14,8 +14,8 @@ from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier
 from caulk._lang.builtins.position import global_id, group_id, local_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.values import Buffer, Const
-from caulk._runtime.array import Array
-from caulk._runtime.kernel import kernel
+from caulk._runtime.array.array import Array
+from caulk._runtime.launching.kernel import kernel
 from caulk._runtime.layout import Layout
 from caulk._target import Target
 

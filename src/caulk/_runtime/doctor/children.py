@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from caulk._runtime.processes import python_module
+from caulk._system.processes import python_module
 
 ANSWER = "caulk-doctor-answer: "  # drivers print things too
 

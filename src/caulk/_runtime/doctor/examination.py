@@ -7,13 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from caulk._runtime import cache
-from caulk._runtime.discovery import BACKENDS, REMEDIES
 from caulk._runtime.doctor import machine
 from caulk._runtime.doctor.children import Reply, ask
 from caulk._runtime.doctor.findings import Finding
 from caulk._runtime.doctor.manifests import OVERRIDES, manifests_of, override_of
 from caulk._runtime.doctor.remedies import judge_backend, judge_driver, judge_test
+from caulk._runtime.drivers.discovery import BACKENDS, REMEDIES
+from caulk._system import cache
 
 _CHILDREN_AT_ONCE = 4
 _LOADER_LOGS = {"vulkan": {"VK_LOADER_DEBUG": "all"}, "opencl": {"OCL_ICD_DEBUG": "7"}}

@@ -14,11 +14,11 @@ from caulk._lang.builtins.atomics import atomic_add
 from caulk._lang.builtins.position import global_id, local_id
 from caulk._lang.library.groups import group_sum
 from caulk._lang.values import Buffer
-from caulk._runtime import discovery
-from caulk._runtime.device import device
+from caulk._runtime.array.device import device
 from caulk._runtime.doctor.children import ANSWER
-from caulk._runtime.driver import DeviceInfo
-from caulk._runtime.kernel import kernel
+from caulk._runtime.drivers import discovery
+from caulk._runtime.drivers.interface import DeviceInfo
+from caulk._runtime.launching.kernel import kernel
 
 _ENTRY_POINTS = {
     "vulkan": ("vk_icdGetInstanceProcAddr", "vkGetInstanceProcAddr"),
@@ -35,7 +35,7 @@ def _loader(backend: str) -> dict[str, Any]:
     """What stands between Caulk and the drivers, if it is there."""
     with suppress(CaulkError, ImportError, OSError):
         if backend == "vulkan":
-            from caulk._runtime.vulkan.instance import Loader
+            from caulk._runtime.drivers.vulkan.instance import Loader
 
             loader = Loader()
             return {

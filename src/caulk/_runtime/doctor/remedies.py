@@ -4,12 +4,12 @@ import os
 import re
 from typing import Any
 
-from caulk._runtime.discovery import REMEDIES
 from caulk._runtime.doctor.children import Reply
 from caulk._runtime.doctor.findings import Finding
 from caulk._runtime.doctor.machine import display_remedy
 from caulk._runtime.doctor.manifests import OVERRIDES, Manifest
-from caulk._runtime.vulkan.instance import RENDERDOC_LAYER, VALIDATION_LAYER
+from caulk._runtime.drivers.discovery import REMEDIES
+from caulk._runtime.drivers.vulkan.instance import RENDERDOC_LAYER, VALIDATION_LAYER
 from caulk._target import Feature
 
 _LOG_LINES = 5

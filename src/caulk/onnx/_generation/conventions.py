@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 from caulk._errors import InputError, UnsupportedError
-from caulk._runtime.printable import printable
+from caulk._system.printable import printable
 from caulk._tokenizer import Tokenizer
 from caulk.onnx._sources import ModelSource
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caulk._errors import InputError, UnsupportedError
-from caulk._runtime.array import Array
-from caulk._runtime.printable import listed
+from caulk._runtime.array.array import Array
+from caulk._system.printable import listed
 from caulk.onnx._generation.sampling import Sampler, Sampling, Texts
 from caulk.onnx._growth.inputs import Held
 from caulk.onnx._growth.lengths import Padded

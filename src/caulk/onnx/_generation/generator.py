@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from caulk._errors import InputError, InputTypeError
-from caulk._runtime.device import Device
+from caulk._runtime.array.device import Device
 from caulk._tokenizer import Tokenizer
 from caulk.onnx._generation.conventions import Conventions, Messages
 from caulk.onnx._generation.decoder import Decoder

@@ -7,15 +7,15 @@ import numpy as np
 
 from caulk import ops
 from caulk._errors import InputError
-from caulk._graph.eager import operate
-from caulk._graph.jit import jit
-from caulk._graph.ops import map_elements, uniform
-from caulk._graph.tensor import Tensor
+from caulk._graph.nodes.ops import map_elements, uniform
+from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.tracing.eager import operate
+from caulk._graph.tracing.jit import jit
 from caulk._lang.builtins.bits import bitcast
 from caulk._lang.source import func
 from caulk._lang.values import Number
-from caulk._runtime.array import Array
-from caulk._runtime.device import Device
+from caulk._runtime.array.array import Array
+from caulk._runtime.array.device import Device
 
 _BITS_A_ROUND = 3
 _SHARE_BITS = 30  # of a float32 from 0 to 1

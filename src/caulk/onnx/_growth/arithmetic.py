@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from caulk._graph import ops
+from caulk._graph.nodes import ops
 from caulk._lang.dtypes import is_float, is_signed
 from caulk._runtime.layout import as_axis
 from caulk.onnx._growth.lengths import NotGeneral, Padded, Symbolic, as_length, padded, sizes_of, symbolic

@@ -12,10 +12,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from caulk._integers import power_of_two_above
-from caulk._runtime.array import Array
-from caulk._runtime.device import Device
+from caulk._runtime.array.array import Array
+from caulk._runtime.array.device import Device
 from caulk._runtime.layout import Layout, Sizes
-from caulk._runtime.pool import Allocation
+from caulk._runtime.submission.pool import Allocation
 from caulk.onnx._model import NodeArg
 from caulk.onnx._structure import Graph, Node
 from caulk.onnx._uploads import Uploads

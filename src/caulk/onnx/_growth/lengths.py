@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caulk._graph import ops
-from caulk._graph.placing import coordinate
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions.indexing import coordinate
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import INT32, DType
 
 

@@ -5,9 +5,9 @@ from math import prod
 
 import numpy as np
 
-from caulk._graph import ops
-from caulk._graph.placing import coordinate
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions.indexing import coordinate
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import is_integer
 from caulk._runtime.layout import MOST_ELEMENTS, as_axis
 from caulk.onnx._growth.lengths import (

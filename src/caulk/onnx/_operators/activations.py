@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from caulk._graph import ops
-from caulk._graph.ops import apply
-from caulk._graph.tensor import Tensor
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.ops import apply
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import FLOAT64, is_float
 from caulk.onnx._operators.registry import Call, chosen, operator
 

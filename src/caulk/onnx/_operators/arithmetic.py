@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from caulk._graph import ops
-from caulk._graph.tensor import Tensor
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang import dtypes
 from caulk._lang.source import func
 from caulk._lang.values import Number

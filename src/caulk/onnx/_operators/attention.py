@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from caulk._graph import ops
-from caulk._graph.attention import attention
-from caulk._graph.tensor import Tensor
-from caulk._kernels.attention import OVERWHELMING, Masking
+from caulk._graph.functions.attention import attention
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
+from caulk._kernels.attention.walking import OVERWHELMING, Masking
 from caulk._lang.dtypes import is_float
 from caulk.onnx._operators.registry import Call
 from caulk.onnx._values import Value, on_host

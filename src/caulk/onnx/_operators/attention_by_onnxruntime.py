@@ -4,12 +4,12 @@ import math
 from contextlib import suppress
 
 from caulk._errors import UnsupportedError
-from caulk._graph import ops
-from caulk._graph.attention import attention
-from caulk._graph.placing import coordinate
-from caulk._graph.tensor import Tensor
-from caulk._graph.windows import pad
-from caulk._kernels.attention import Masking
+from caulk._graph.functions.attention import attention
+from caulk._graph.functions.indexing import coordinate
+from caulk._graph.functions.windows import pad
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
+from caulk._kernels.attention.walking import Masking
 from caulk._lang.dtypes import INT32
 from caulk.onnx._growth.lengths import Length, NotGeneral, Padded, Symbolic, as_length, lengths_in, sizes_of
 from caulk.onnx._operators.caches import appended, written

@@ -1,9 +1,9 @@
 """Writing new positions into a key-value cache."""
 
-from caulk._graph import ops
-from caulk._graph.placing import coordinate
-from caulk._graph.tensor import Tensor
-from caulk._graph.updates import Selection, overwritten
+from caulk._graph.functions.indexing import coordinate
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.nodes.updates import Selection, overwritten
 from caulk._runtime.layout import Layout
 from caulk.onnx._growth.lengths import Length, NotGeneral, Padded
 from caulk.onnx._operators.registry import Call

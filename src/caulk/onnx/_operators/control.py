@@ -8,8 +8,9 @@ import numpy as np
 from onnx import TypeProto
 
 from caulk._errors import UnsupportedError
-from caulk._graph import ops, scans
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions import scans
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._runtime.layout import as_axis
 from caulk.onnx._limits import check_unrolled
 from caulk.onnx._operators.registry import Call, operator

@@ -5,10 +5,11 @@ from functools import partial
 from math import prod
 from typing import Any
 
-from caulk._graph import ops, scans, windows
-from caulk._graph.placing import checked, coordinate, flat_positions
-from caulk._graph.tensor import Tensor
-from caulk._graph.windows import Axis
+from caulk._graph.functions import scans, windows
+from caulk._graph.functions.indexing import checked, coordinate, flat_positions
+from caulk._graph.functions.windows import Axis
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import INT64
 from caulk._runtime.layout import Sizes, as_shape
 from caulk.onnx._operators.indexing import scattered

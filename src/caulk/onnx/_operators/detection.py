@@ -4,17 +4,18 @@ from functools import partial
 
 from numpy import int32
 
-from caulk._graph import ops, scans
-from caulk._graph.calls import call as call_kernels
-from caulk._graph.placing import coordinate, take_at
-from caulk._graph.sorting import sort
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions import scans
+from caulk._graph.functions.indexing import coordinate, take_at
+from caulk._graph.functions.sorting import sort
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.calls import call as call_kernels
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.builtins.position import global_id
 from caulk._lang.dtypes import INT32, INT64
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Number
-from caulk._runtime.array import Array
-from caulk._runtime.kernel import kernel
+from caulk._runtime.array.array import Array
+from caulk._runtime.launching.kernel import kernel
 from caulk.onnx._operators.indexing import true_positions
 from caulk.onnx._operators.registry import Call, Ints, operator
 from caulk.onnx._values import Host

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from caulk._graph import ops
-from caulk._graph.placing import coordinate
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions.indexing import coordinate
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import is_half
 from caulk.onnx._operators.registry import FUNCTION, Call, operator
 from caulk.onnx._structure import Graph

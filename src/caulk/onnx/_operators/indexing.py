@@ -4,10 +4,11 @@ from math import prod
 
 import numpy as np
 
-from caulk._graph import ops, placing
-from caulk._graph.placing import checked, coordinate, flat_positions, put, take_at
-from caulk._graph.sorting import sort
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions import indexing
+from caulk._graph.functions.indexing import checked, coordinate, flat_positions, put, take_at
+from caulk._graph.functions.sorting import sort
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import BOOL, INT32, INT64, is_float
 from caulk._runtime.layout import as_axis, packed_strides
 from caulk.onnx._operators.registry import Call, Ints, chosen, operator
@@ -139,8 +140,8 @@ def top_k(call: Call, x: Tensor, k: Ints, *, axis: int = -1, largest: int = 1) -
 
 
 def true_positions(call: Call, mask: Tensor) -> Tensor:
-    counts = placing.running_count(mask)
-    return placing.true_positions(mask, counts, int(call.host(counts[-1])) if mask.size else 0)
+    counts = indexing.running_count(mask)
+    return indexing.true_positions(mask, counts, int(call.host(counts[-1])) if mask.size else 0)
 
 
 @operator("NonZero")
@@ -181,7 +182,7 @@ def unique(call: Call, x: Tensor, *, axis: int | None = None, sorted: int = 1) -
         ops.take(order, starts, 0),
         ops.concat([starts[1:], ops.full((1,), count, INT32)]) - starts,
     )
-    inverse = ops.take(placing.running_count(is_first) - 1, sort(order)[1], 0)
+    inverse = ops.take(indexing.running_count(is_first) - 1, sort(order)[1], 0)
     if not sorted:
         firsts, moves = sort(firsts)
         inverse, counts = ops.take(sort(moves)[1], inverse, 0), ops.take(counts, moves, 0)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
-from caulk._graph import ops, windows
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions import windows
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import BFLOAT16, FLOAT32
 from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.reductions import mean_along, norm

@@ -8,10 +8,10 @@ from math import prod
 import numpy as np
 
 from caulk._errors import UnsupportedError
-from caulk._graph import ops
-from caulk._graph.placing import coordinate
-from caulk._graph.tensor import Tensor
-from caulk._graph.windows import pad
+from caulk._graph.functions.indexing import coordinate
+from caulk._graph.functions.windows import pad
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._integers import ceil_div
 from caulk._kernels.matmul.packed import Packing
 from caulk._lang.dtypes import FLOAT32, INT32, UINT8, UINT32

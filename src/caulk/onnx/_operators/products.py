@@ -5,9 +5,10 @@ from math import prod
 
 import numpy as np
 
-from caulk._graph import ops, scans
-from caulk._graph.placing import coordinate
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions import scans
+from caulk._graph.functions.indexing import coordinate
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, fits, is_float, is_half
 from caulk._runtime.layout import Layout
 from caulk.onnx._operators.attention import recognised_attention

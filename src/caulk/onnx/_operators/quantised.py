@@ -1,7 +1,7 @@
 """Quantisation, and products of quantised tensors."""
 
-from caulk._graph import ops
-from caulk._graph.tensor import Tensor
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang import dtypes
 from caulk._lang.dtypes import FLOAT32, INT32, UINT8, DType
 from caulk._runtime.layout import as_axis

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from caulk._graph import ops, scans
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions import scans
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import BOOL, FLOAT32, INT32
 from caulk._runtime.layout import as_shape
 from caulk.onnx._operators.registry import Call, operator

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from caulk._graph import ops
-from caulk._graph.ops import apply
-from caulk._graph.tensor import Tensor
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.ops import apply
+from caulk._graph.nodes.tensor import Tensor
 from caulk.onnx._operators.activations import FORMULAS
 from caulk.onnx._operators.products import multiply
 from caulk.onnx._operators.registry import Call, chosen, operator

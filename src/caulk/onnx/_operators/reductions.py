@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from math import prod
 
-from caulk._graph import networks, ops, scans, windows
-from caulk._graph.placing import coordinate
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions import normalisation, scans, windows
+from caulk._graph.functions.indexing import coordinate
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import FLOAT64, INT64, is_float
 from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.arithmetic import divide
@@ -106,7 +107,7 @@ def cumulative(call: Call, x: Tensor, axis: Ints, *, exclusive: int = 0, reverse
 
 @operator("Softmax", "LogSoftmax", "Hardmax")
 def softmax(call: Call, x: Tensor, *, axis: int | None = None) -> Tensor:
-    function = {"Softmax": networks.softmax, "LogSoftmax": _log_softmax}.get(call.node.op, _hardmax)
+    function = {"Softmax": normalisation.softmax, "LogSoftmax": _log_softmax}.get(call.node.op, _hardmax)
     if call.node.opset >= 13:
         return function(x, as_axis(-1 if axis is None else axis, x.ndim))
     first = as_axis(1 if axis is None else axis, x.ndim)  # it covered every axis from this one on

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from caulk._graph import ops
-from caulk._graph.tensor import Tensor
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang import dtypes
 from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.registry import Call, Ints, chosen, operator

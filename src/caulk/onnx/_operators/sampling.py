@@ -7,10 +7,10 @@ from math import prod
 from operator import and_, mul
 from typing import NamedTuple
 
-from caulk._graph import ops
-from caulk._graph.ops import apply
-from caulk._graph.placing import checked, coordinate, flat_positions
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions.indexing import checked, coordinate, flat_positions
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.ops import apply
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import INT32, float_for
 from caulk.onnx._operators.convolution import biased, padded_axes
 from caulk.onnx._operators.products import multiply

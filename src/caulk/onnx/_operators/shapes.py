@@ -6,9 +6,10 @@ from math import ceil, prod
 import numpy as np
 
 from caulk._errors import UnsupportedError
-from caulk._graph import elementwise, ops, windows
-from caulk._graph.placing import coordinate
-from caulk._graph.tensor import Map, Tensor
+from caulk._graph.functions import windows
+from caulk._graph.functions.indexing import coordinate
+from caulk._graph.nodes import elementwise, ops
+from caulk._graph.nodes.tensor import Map, Tensor
 from caulk._integers import ceil_div
 from caulk._lang import dtypes
 from caulk._runtime.layout import as_axis, as_shape, resolve_shape

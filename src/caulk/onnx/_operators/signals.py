@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from caulk._graph import ops, windows
-from caulk._graph.placing import coordinate
-from caulk._graph.tensor import Tensor
+from caulk._graph.functions import windows
+from caulk._graph.functions.indexing import coordinate
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import FLOAT32, FLOAT64, INT64, DType
 from caulk._runtime.layout import as_axis, as_shape
 from caulk.onnx._operators.registry import Call, Ints, chosen, operator

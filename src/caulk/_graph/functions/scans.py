@@ -1,0 +1,108 @@
+"""Running totals, and the positions of extremes."""
+
+from functools import partial
+from math import prod
+
+from caulk._graph.nodes import elementwise, ops
+from caulk._graph.nodes.calls import call
+from caulk._graph.nodes.origins import with_gradient
+from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.planning.assembly import allows_vectors
+from caulk._integers import ceil_div, round_up
+from caulk._kernels.fused import LANES
+from caulk._kernels.scan import Scanner, scan_pieces
+from caulk._lang import dtypes
+from caulk._lang.builtins.subgroups import usable_subgroup_size
+from caulk._runtime.array.array import Array
+from caulk._runtime.layout import as_axis
+
+_STEPS_A_PIECE = 8, 512  # for a team, and for one item
+_ENOUGH_TEAMS = 4096  # to fill a large GPU without cutting the axis
+_MOST_STEPS = 4096
+
+
+def flip(x: Tensor, axis: int) -> Tensor:
+    return x[(*(slice(None),) * as_axis(axis, x.ndim), slice(None, None, -1))]
+
+
+def scan(name: str, x: Tensor, axis: int) -> Tensor:
+    """Combines each element with those before it, by "add", "multiply", "minimum" or "maximum"."""
+    axis, wide = as_axis(axis, x.ndim), ops.widened(x)
+    shape = prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :])
+    (result,) = call(
+        partial(_launch, name), [ops.reshape(wide, shape)], [(shape, wide.dtype)], name=f"a scan by {name}"
+    )
+    result = ops.astype(ops.reshape(result, x.shape), x.dtype)
+    if name == "add":
+        return with_gradient(result, [x], lambda gradient: [_sums_from_the_end(gradient, axis)])
+    if name == "multiply":
+        return with_gradient(result, [x], lambda gradient: [_gradient_of_products(x, gradient, axis)])
+    return result
+
+
+def _sums_from_the_end(x: Tensor, axis: int) -> Tensor:
+    return flip(scan("add", flip(x, axis), axis), axis)
+
+
+def products_before(x: Tensor, axis: int) -> Tensor:
+    """For each element, the product of those that precede it."""
+    along = ops.moveaxis(x, axis, -1)
+    ones = ops.full((*along.shape[:-1], 1), 1, x.dtype)
+    return ops.moveaxis(ops.concat([ones, scan("multiply", along, -1)], -1)[..., :-1], -1, axis)
+
+
+def _gradient_of_products(x: Tensor, gradient: Tensor, axis: int) -> Tensor:
+    """Solves carried[i] = gradient[i] + x[i + 1] * carried[i + 1] by doubling, which needs no division."""
+    x, reach = ops.widened(x), 1
+    carried, factors = ops.moveaxis(ops.widened(gradient), axis, -1), ops.moveaxis(x, axis, -1)[..., 1:]
+    while reach < x.shape[axis]:
+        later = carried[..., reach:]
+        added = carried[..., :-reach] + ops.vanishing_with(later, factors * later)
+        carried = ops.concat([added, carried[..., -reach:]], -1)
+        factors, reach = factors[..., :-reach] * factors[..., reach:], 2 * reach
+    carried = ops.moveaxis(carried, -1, axis)
+    return ops.vanishing_with(carried, carried * products_before(x, axis))
+
+
+def _launch(name: str, x: Array, out: Array) -> None:
+    (outer, length, inner), scanner = x.shape, _scanner(name, x, out)
+    step = scanner.size * scanner.lanes * scanner.runs
+    steps = _MOST_STEPS if outer * inner >= _ENOUGH_TEAMS else _STEPS_A_PIECE[scanner.size == 1]
+    pieces = ceil_div(length, step * steps)
+    teams, group = outer * pieces * inner, scanner.size * (2 if scanner.is_subgroup else 1)
+    launch = (
+        scan_pieces.over(teams)
+        if group == 1
+        else scan_pieces.over(round_up(teams * scanner.size, group), group)
+    )
+    others = ops.known_value(ops.neutral(name, x.dtype)), step * steps, teams, scanner
+    scanned = None
+    if pieces > 1:
+        totals, scanned = (x.device.empty((outer, pieces, inner), x.dtype) for _ in range(2))
+        launch(x, None, totals, *others)
+        _launch(name, totals, scanned)
+    launch(x, out, scanned, *others)
+
+
+def _scanner(name: str, x: Array, out: Array) -> Scanner:
+    combine, target, (_, length, inner) = elementwise.ARITHMETIC[name], x.device.target, x.shape
+    if not target._policy.in_lockstep or inner > 1 or length < 64:
+        return Scanner(combine)
+    lanes = LANES if length % LANES == 0 and allows_vectors(x) and allows_vectors(out) else 1
+    subgroup = usable_subgroup_size(target)
+    runs = 4 if target._policy.has_many_registers and length >= 512 else 1
+    return Scanner(combine, subgroup if subgroup > 1 else 32, lanes, runs, subgroup > 1)
+
+
+def arg_extreme(name: str, x: Tensor, axis: int, keepdims: bool = False, last: bool = False) -> Tensor:
+    """Where the first, or `last`, "maximum" or "minimum" is, as int32. A NaN counts as the extreme."""
+    axis = as_axis(axis, x.ndim)
+    length = x.shape[axis]
+    if not length:
+        raise ValueError(f"an axis of size 0 has no {name}")
+    found = ops.apply("equal", x, ops.reduce_axes(name, x, axis, keepdims=True))
+    if dtypes.is_float(x.dtype):
+        found = ops.apply("logical_or", found, ops.apply("isnan", x))
+    positions = ops.arange(length)[(slice(None), *(None,) * (x.ndim - axis - 1))]
+    candidates = ops.where(found, positions, -1 if last else length)
+    return ops.reduce_axes("maximum" if last else "minimum", candidates, axis, keepdims)

@@ -1,0 +1,94 @@
+"""Reverse-mode differentiation, which extends the graph with the nodes that compute the gradients.
+
+Gradients flow from a view to its base, unless the view has an `Origin`: then they go to that origin's rule.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from caulk._graph.gradients.rules import gradients_of_inputs
+from caulk._graph.gradients.views import gradient_of_base
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.origins import Origin, Rule
+from caulk._graph.nodes.tensor import Call, Gather, Tensor
+from caulk._lang.dtypes import is_float
+from caulk._runtime.layout import Layout
+
+Vertex = Tensor | Rule
+
+
+def _vertex(x: Tensor) -> Vertex:
+    return x.base if x.origin is None else x.origin.rule
+
+
+def _between(result: Tensor, variables: set[Vertex]) -> list[Vertex]:
+    """The vertices through which the variables affect the result, each after its inputs."""
+    ordered: list[Vertex] = []
+    affected, seen = set(variables), set(variables)
+    pending = [(_vertex(result), False)]
+    while pending:
+        vertex, is_ready = pending.pop()
+        sources = [_vertex(each) for each in vertex.inputs if is_float(each.dtype) or isinstance(each, Call)]
+        if is_ready and not affected.isdisjoint(sources):
+            affected.add(vertex)
+            ordered.append(vertex)
+        elif not is_ready and vertex not in seen:
+            seen.add(vertex)
+            pending += [(vertex, True), *((source, False) for source in reversed(sources))]
+    return ordered
+
+
+class _Gradients:
+    """Collects the gradients of views until their base's is needed."""
+
+    def __init__(self) -> None:
+        self._parts: defaultdict[Tensor | Origin, list[tuple[Layout, Tensor]]] = defaultdict(list)
+
+    def add(self, x: Tensor, gradient: Tensor) -> None:
+        if x.size:
+            self._parts[x.origin or x.base].append((x.layout, ops.astype(gradient, x.dtype)))
+
+    def of_node(self, node: Tensor) -> Tensor | None:
+        return gradient_of_base(node, self._parts[node]) if self._parts[node] else None
+
+    def of_outputs(self, rule: Rule) -> list[Tensor | None]:
+        found: list[Tensor | None] = []
+        for position, output in enumerate(rule.outputs):
+            parts = self._parts[Origin(rule, position)]
+            found.append(_seen_as(gradient_of_base(output.base, parts), output) if parts else None)
+        return found
+
+
+def _seen_as(gradient: Tensor, output: Tensor) -> Tensor:
+    """The gradient of a rearranged tensor, from that of its base."""
+    order = sorted(range(output.ndim), key=lambda axis: -output.layout.strides[axis])
+    arranged = ops.reshape(gradient, [output.shape[axis] for axis in order])
+    return ops.permute_dims(arranged, [order.index(axis) for axis in range(output.ndim)])
+
+
+def _or_zeros(gradients: list[Tensor | None], tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [gradient or ops.full(x.shape, 0, x.dtype) for gradient, x in zip(gradients, tensors, strict=True)]
+
+
+def gradients(result: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
+    """The gradient of a single number with respect to each of the tensors that `variable` made."""
+    sources = {_vertex(each) for each in variables}
+    vertices, gradients = _between(result, sources), _Gradients()
+    affected = sources.union(vertices)
+    gradients.add(result, ops.full(result.shape, 1, result.dtype))
+    for vertex in reversed(vertices):
+        found: Sequence[Tensor | None]
+        inputs = vertex.inputs
+        if isinstance(vertex, Rule):
+            given = gradients.of_outputs(vertex)
+            found = vertex.backward(*_or_zeros(given, vertex.outputs)) if any(given) else []
+        elif (gradient := gradients.of_node(vertex)) is None:
+            continue
+        else:
+            found = gradients_of_inputs(vertex, gradient)
+            if isinstance(vertex, Gather):
+                inputs = (inputs[0].viewed(Layout.packed((inputs[0].base.size,))),)
+        for x, each in zip(inputs, found, strict=False):
+            if each is not None and is_float(x.dtype) and _vertex(x) in affected:
+                gradients.add(x, each)
+    return _or_zeros([gradients.of_outputs(each.origin.rule)[0] for each in variables], variables)

@@ -1,0 +1,140 @@
+"""Launches the kernel that suits a cluster and the target."""
+
+from collections.abc import Mapping
+
+from caulk._graph.nodes.tensor import ColumnReduce, Reduce, Tensor, from_array
+from caulk._graph.planning.assembly import ArrayOf, Assembly
+from caulk._graph.planning.fusion import Cluster
+from caulk._integers import ceil_div, power_of_two_above, power_of_two_below, round_up
+from caulk._kernels.fused import LANES
+from caulk._kernels.fused_loops import Block, Team, map_cells, map_rows, reduce_columns
+from caulk._kernels.matmul.packed import PackedMatrix
+from caulk._kernels.matmul.planner import multiply
+from caulk._lang.builtins.subgroups import usable_subgroup_size
+from caulk._runtime.array.array import Array
+from caulk._runtime.layout import MOST_ELEMENTS, Sizes
+from caulk._target import Target
+
+_SHORTEST_SHARED_ROW = 24  # a shorter row is not worth a group
+_PLENTY_OF_ROWS = 8192
+_MOST_HELD = 4
+_WORTH_A_SECOND_LAUNCH = 1 << 20  # elements
+_ENOUGH_GROUPS = 1024  # to fill a large GPU
+_REDUCED_WITHOUT_HELP = 6  # an item waits for memory at each row, so more take longer than a second launch
+_MOST_REDUCED_BY_ONE_ITEM = 256  # which keeps the sums accurate
+
+
+def launch_cluster(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+    """`stored` has an array, perhaps strided, for each result. `array_of` gives what the cluster reads."""
+    if cluster.product is not None or isinstance(cluster.root, ColumnReduce):
+        others = {node: array for node, array in stored.items() if node is not cluster.root}
+        launch = _launch_columns if cluster.product is None else _launch_product
+        launch(cluster, stored[cluster.root], others, array_of)
+    elif any(isinstance(node, Reduce) for node in cluster.nodes):
+        _launch_rows(cluster, stored, array_of)
+    else:
+        _launch_cells(cluster, stored, array_of)
+
+
+def _lanes(columns: int, target: Target) -> int:
+    return LANES if target._policy.in_lockstep and columns % LANES == 0 else 1
+
+
+def _launch_cells(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+    root, device = cluster.root, stored[cluster.root].device
+    views = [each for node in cluster.nodes for each in node.inputs if each.base not in cluster.nodes]
+    layouts = [*(array._layout for array in stored.values()), *(view.layout for view in views)]
+    is_flat = cluster.grid is None and all(len(layout.runs()) <= 1 for layout in layouts)
+    columns = root.size if is_flat else root.shape[-1]
+    parts = Assembly(cluster, cluster.grid or (root.size // columns, columns), stored, array_of)
+    rest = root.size % LANES if is_flat and root.size > _WORTH_A_SECOND_LAUNCH else 0
+    lanes = _lanes(parts.columns - rest, device.target)
+    map_cells.over(root.size // lanes)(parts.operands, 0, parts.expression, lanes, is_flat)
+    if root.size % lanes:
+        map_cells.over(rest)(parts.operands, root.size - rest, parts.expression, 1, is_flat)
+
+
+def _launch_rows(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+    assert cluster.grid is not None
+    parts = Assembly(cluster, cluster.grid, stored, array_of)
+    team = _team(parts, stored[cluster.root].device.target)
+    items = parts.rows if team.size == 1 else round_up(parts.rows * team.size, team.group)
+    map_rows.over(items, team.group)(parts.operands, parts.rows, parts.expression, team)
+
+
+def _team(parts: Assembly, target: Target) -> Team:
+    most, subgroup = power_of_two_below(target.limits.group_items), usable_subgroup_size(target)
+    is_long = parts.columns >= 256 and parts.columns % LANES == 0  # several totals pay even on a CPU
+    lanes = LANES if is_long else _lanes(parts.columns, target)
+    runs = parts.columns // lanes
+    # With a row each, neighbouring items then read neighbouring elements.
+    has_own_rows = parts.rows >= _PLENTY_OF_ROWS and parts.reads_across_rows
+    is_too_short = parts.columns < _SHORTEST_SHARED_ROW and (subgroup == 1 or runs < 4)
+    is_too_large = parts.rows * runs > MOST_ELEMENTS // 8
+    fixed = target._policy.row_team
+    if fixed == 1 or has_own_rows or is_too_short or (is_too_large and lanes == 1 and runs < 64):
+        return Team(1, min(64, most), lanes)
+    if fixed:
+        return Team(min(fixed, most), min(fixed, most), lanes)
+    if runs <= subgroup * _MOST_HELD:
+        size, group = min(power_of_two_above(runs), subgroup), min(128, most)
+    else:
+        size = group = min(max(power_of_two_above(ceil_div(runs, _MOST_HELD)), 32), 256, most)
+    held = ceil_div(runs, size)
+    return Team(size, group, lanes, held if held <= _MOST_HELD else 0)
+
+
+def _reshaped_or_scratch(out: Array, shape: Sizes) -> Array:
+    layout = out._layout.reshaped(shape)
+    return out.device.empty(shape, out.dtype) if layout is None else out._view(layout)
+
+
+def _deliver(result: Array, out: Array) -> None:
+    if result._allocation is not out._allocation:
+        out[...] = result.reshape(out.shape)
+
+
+def _launch_columns(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+    assert cluster.grid is not None
+    outer, length, columns = cluster.root.inputs[0].shape
+    block = _block(length, columns, out.device.target)
+    groups, each_item = outer * ceil_div(columns, block.across * block.lanes), ceil_div(length, block.down)
+    pieces = ceil_div(each_item, _MOST_REDUCED_BY_ONE_ITEM)
+    if each_item > _REDUCED_WITHOUT_HELP and out.device.target._policy.has_many_processors:
+        pieces = max(pieces, min(_ENOUGH_GROUPS // groups, each_item // 2))
+    shape = outer * pieces, columns
+    result = _reshaped_or_scratch(out, shape) if pieces == 1 else out.device.empty(shape, out.dtype)
+    parts, items = Assembly(cluster, cluster.grid, others, array_of), block.down * block.across
+    reduce_columns.over(groups * pieces * items, items)(
+        result, parts.operands, length, pieces, parts.expression, block
+    )
+    if pieces == 1:
+        _deliver(result, out)
+        return
+    partial, root = result.reshape(outer, pieces, columns), cluster.root
+    assert isinstance(root, ColumnReduce)
+    rest = Cluster.of(ColumnReduce.of(from_array(partial), root.inputs[1], root.combine))
+    _launch_columns(rest, out, {}, lambda _: partial)
+
+
+def _block(length: int, columns: int, target: Target) -> Block:
+    lanes, items = _lanes(columns, target), min(256, power_of_two_below(target.limits.group_items))
+    if not target._policy.in_lockstep:
+        return Block(1, 16, lanes)
+    across = min(power_of_two_above(columns // lanes), 8 if length > 32 and lanes > 1 else 32, items)
+    return Block(min(items // across, power_of_two_above(ceil_div(length, 2))), across, lanes)
+
+
+def _launch_product(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+    product = cluster.product
+    assert product is not None and cluster.grid is not None
+    result = _reshaped_or_scratch(out, product.shape)
+    a, first, *rest = map(array_of, product.inputs)
+    b = PackedMatrix(first, rest[0], rest[1] if rest[1:] else None) if product.packing else first
+    accumulator, precision, packing = product.accumulator, product.precision, product.packing
+    if not others and all(node is product or node.is_copy for node in cluster.nodes):
+        multiply(a, b, result, accumulator, precision=precision, packing=packing)
+    else:
+        parts = Assembly(cluster, cluster.grid, others, array_of)
+        multiply(a, b, result, accumulator, parts.expression, parts.operands, precision, packing)
+    _deliver(result, out)

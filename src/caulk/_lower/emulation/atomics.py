@@ -1,0 +1,238 @@
+"""Builds atomic operations on floats from those on their bits, and on 64-bit integers from those on words."""
+
+from collections import defaultdict
+from typing import Any
+
+from caulk._errors import UnsupportedError
+from caulk._ir.builder import local_variable, word
+from caulk._ir.contents import Contents
+from caulk._ir.needs import arithmetic_feature, atomic_feature, int64_atomics_feature
+from caulk._ir.nodes import (
+    FALSE,
+    TRUE,
+    Constant,
+    If,
+    Instruction,
+    Module,
+    Value,
+    Variable,
+    integer,
+    mentioned_in,
+    pointer_type,
+    root_of,
+)
+from caulk._ir.opcodes import (
+    EXCLUSIVE_SCAN,
+    REDUCE,
+    RELAXED,
+    SUBGROUP_PREFIX,
+    SUBGROUP_SCOPE,
+    opcode,
+)
+from caulk._ir.types import BOOL, PAIR, U32, U64, VOID, Float, Int, Pointer, Type, width_of
+from caulk._lang.builtins.subgroups import usable_subgroup_size
+from caulk._lower.emulation.builtin_inputs import TRIPLE
+from caulk._lower.emulation.retyping import Retyping
+from caulk._target import Target
+
+_NAMES = {"CompareExchange": "cas", "IIncrement": "add", "IDecrement": "add", "ISub": "add"}
+_IMPROVES = {"AtomicFMinEXT": "FOrdLessThan", "AtomicFMaxEXT": "FOrdGreaterThan"}
+_RANDOM_MULTIPLIER = 747796405
+
+
+def _name(atomic: Instruction) -> str:
+    """What the language calls the operation, less its prefix."""
+    op = atomic.op.removeprefix("Atomic").removesuffix("EXT")
+    return _NAMES.get(op) or (op[1:] if op[1].isupper() else op).lower()
+
+
+def _element(atomic: Instruction) -> Type:
+    return pointer_type(atomic.operands[0]).pointee
+
+
+def _is_relaxed(atomic: Instruction) -> bool:
+    orderings = 0x1E
+    return not getattr(atomic.operands[2], "bits", orderings) & orderings
+
+
+def lacks_atomic(instruction: Instruction, target: Target) -> bool:
+    if not opcode(instruction.op).atomic or (feature := atomic_feature(instruction)) is None:
+        return False
+    element = _element(instruction)
+    if isinstance(element, Float) and instruction.op == "AtomicCompareExchange":
+        return True  # no device has one
+    return not {feature, arithmetic_feature(element) or feature} <= target.features
+
+
+class AtomicLowering(Retyping):
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self._target = target
+        self._has_subgroups = False
+        self._emulated: set[Instruction] = set()
+        self._unobserved: set[Instruction] = set()
+
+    def run(self, module: Module, contents: Contents) -> Module:
+        is_recent = self._target.language == "spirv" and module.version >= (1, 3)
+        self._has_subgroups = is_recent and usable_subgroup_size(self._target) > 1
+        used = {each for owner in contents.functions for each in mentioned_in(owner.body)}
+        peers: dict[tuple[Value | None, Type], list[Instruction]] = defaultdict(list)
+        for each in contents.instructions:
+            if opcode(each.op).atomic:
+                root = root_of(each.operands[0])
+                peers[root if isinstance(root, Variable) else None, _element(each)].append(each)
+        for (variable, element), atomics in peers.items():
+            if not any(lacks_atomic(each, self._target) for each in atomics):
+                continue
+            self._emulated.update(atomics)
+            if variable:
+                self.retyped.setdefault(variable, {})[element] = _stand_in(element)
+            # Operations of one kind commute, so if none looks at the cell, only its final value matters.
+            if (
+                len(set(map(_name, atomics))) == 1
+                and used.isdisjoint(atomics)
+                and all(map(_is_relaxed, atomics))
+            ):
+                self._unobserved.update(atomics)
+        return super().run(module, contents)
+
+    def instruction(self, old: Instruction) -> Any:
+        if old not in self._emulated:
+            return super().instruction(old)
+        element, (pointer, *operands) = _element(old), self.operands(old.operands)
+        if width_of(element) == 16 or not isinstance(element, Float | Int):
+            raise self._refusal(old, "only 32- and 64-bit scalars are supplied")
+        if pointer.type.storage == "PhysicalStorageBuffer":
+            pointer = self.builder.bitcast(pointer, Pointer(pointer.type.storage, _stand_in(element)))
+        if pointer.type.pointee is not _stand_in(element):
+            raise self._refusal(old, "its pointer is a parameter, or leads into a vector or a matrix")
+        if isinstance(element, Int):
+            return self._by_words(old, pointer, *operands)
+        if width_of(element) == 64 and int64_atomics_feature(pointer.type) not in self._target.features:
+            raise self._refusal(old, "it has no 64-bit atomics to build on", "Accumulate in float32.")
+        if old.op == "AtomicFAddEXT" and old in self._unobserved:
+            return self._add_by_exchange(pointer, *operands)
+        if old.op == "AtomicFAddEXT" and self._has_subgroups and _is_relaxed(old):
+            return self._add_together(old, pointer, *operands)
+        if old.op == "AtomicFAddEXT" or old.op in _IMPROVES:
+            return self._retry(old, pointer, *operands)
+        bits = _stand_in(element)
+        operands = [self.builder.bitcast(each, bits) if each.type is element else each for each in operands]
+        result = self.copy(old, (pointer, *operands), VOID if old.type is VOID else bits)
+        return self.builder.bitcast(result, old.type)
+
+    def _refusal(self, old: Instruction, why: str, hint: str = "") -> UnsupportedError:
+        element = _element(old)
+        kind = f"{'int' if isinstance(element, Int) else 'float'}{width_of(element)}"
+        return UnsupportedError(
+            f"atomic_{_name(old)} (Op{old.op}) on {kind} cannot be emulated exactly "
+            f"for {self._target.name}: {why}",
+            hint=hint,
+            location=old.location,
+        )
+
+    def _retry(self, old: Instruction, pointer: Value, scope: Value, semantics: Value, value: Value) -> Value:
+        """Compares bits rather than floats, so that NaN ends the loop."""
+        builder, bits = self.builder, pointer_type(pointer).pointee
+        latest = local_variable(bits, "latest")
+        builder.store(latest, builder.emit("AtomicLoad", bits, pointer, scope, word(RELAXED)))
+        with builder.loop():
+            expected = builder.load(latest)
+            current = builder.bitcast(expected, value.type)
+            if old.op in _IMPROVES:
+                improves = builder.test(_IMPROVES[old.op], value, current)
+                is_kept = builder.apply("LogicalOr", improves, builder.test("IsNan", current))
+                wanted = builder.select(is_kept, builder.bitcast(value, bits), expected)
+            else:
+                wanted = builder.bitcast(builder.apply("FAdd", current, value), bits)
+            if _is_relaxed(old):
+                builder.break_if(builder.test("IEqual", wanted, expected))
+            found = builder.emit(
+                "AtomicCompareExchange", bits, pointer, scope, semantics, word(RELAXED), wanted, expected
+            )
+            builder.store(latest, found)
+            builder.break_if(builder.test("IEqual", found, expected))
+        return builder.bitcast(builder.load(latest), value.type)
+
+    def _across(self, name: str, type: Type, *operands: Any) -> Value:
+        return self.builder.emit(SUBGROUP_PREFIX + name, type, word(SUBGROUP_SCOPE), *operands)
+
+    def _add_together(
+        self, old: Instruction, pointer: Value, scope: Value, semantics: Value, value: Value
+    ) -> Value:
+        """Where a whole subgroup adds to one cell, a single lane competes for it on behalf of the rest."""
+        builder, type, link = self.builder, value.type, pointer
+        is_one_cell: Value = TRUE
+        while isinstance(link, Instruction) and opcode(link.op).chains:
+            link, *indexes = link.operands
+            for index in (each for each in indexes if not isinstance(each, Constant)):
+                is_one_cell = builder.apply("LogicalAnd", is_one_cell, self._across("AllEqual", BOOL, index))
+        if not isinstance(link, Variable):
+            return self._retry(old, pointer, scope, semantics, value)
+        seen = local_variable(type, "seen")
+        with builder.inside([]) as together:
+            total, is_first = self._across("FAdd", type, REDUCE, value), self._across("Elect", BOOL)
+            earlier = self._across("FAdd", type, EXCLUSIVE_SCAN, value)
+            builder.store(seen, value)
+            with builder.when(is_first):
+                builder.store(seen, self._retry(old, pointer, scope, semantics, total))
+            first = self._across("BroadcastFirst", type, builder.load(seen))
+            builder.store(seen, builder.select(is_first, first, builder.apply("FAdd", first, earlier)))
+        with builder.inside([]) as apart:
+            builder.store(seen, self._retry(old, pointer, scope, semantics, value))
+        builder.block.append(If(is_one_cell, together, apart))
+        return builder.load(seen)
+
+    def _add_by_exchange(self, pointer: Value, scope: Value, semantics: Value, value: Value) -> None:
+        """Takes what the cell holds, leaving -0.0, and gives back the sum; carries whatever that displaces.
+
+        Of n items that compare and exchange at once, one succeeds. Here every gift that follows a taking
+        ends an item, so the work grows with n rather than n². An item that was displaced tosses a coin for
+        its next move, or the lanes of a subgroup would all take, and then all give, in step.
+        """
+        builder, bits = self.builder, pointer_type(pointer).pointee
+        empty = integer(bits, 1 << width_of(bits) - 1)
+        held, is_giving, coins = local_variable(bits, "held"), local_variable(BOOL), local_variable(U32)
+        builder.store(held, builder.bitcast(value, bits))
+        builder.store(is_giving, FALSE)
+        builder.store(coins, builder.extract(self.builtin("LocalInvocationId", TRIPLE), 0))
+        with builder.loop():
+            mine, gives = builder.load(held), builder.load(is_giving)
+            found = builder.emit(
+                "AtomicExchange", bits, pointer, scope, semantics, builder.select(gives, mine, empty)
+            )
+            builder.break_if(builder.apply("LogicalAnd", gives, builder.test("IEqual", found, empty)))
+            total = builder.apply("FAdd", *(builder.bitcast(each, value.type) for each in (found, mine)))
+            builder.store(held, builder.select(gives, found, builder.bitcast(total, bits)))
+            tossed = builder.apply("IMul", builder.apply("IAdd", builder.load(coins), 1), _RANDOM_MULTIPLIER)
+            builder.store(coins, tossed)
+            gives_again = builder.test("SLessThan", tossed, 0)
+            builder.store(
+                is_giving, builder.apply("LogicalOr", builder.apply("LogicalNot", gives), gives_again)
+            )
+
+    def _by_words(
+        self, old: Instruction, pointer: Value, scope: Value, semantics: Value, *rest: Value
+    ) -> None:
+        builder, name = self.builder, _name(old)
+        if old not in self._unobserved or name not in ("add", "and", "or", "xor"):
+            raise self._refusal(
+                old,
+                "the two halves would tear",
+                "Without 64-bit atomics an array takes one of add, and, or and xor, with the result unused.",
+            )
+        value = builder.bitcast(rest[0], U64) if rest else integer(U64, 1)
+        if old.op in ("AtomicISub", "AtomicIDecrement"):
+            value = builder.apply("SNegate", value)
+        op = "AtomicIAdd" if name == "add" else old.op
+        low, high = builder.lanes(builder.bitcast(value, PAIR))
+        before = builder.emit(op, U32, builder.access(pointer, 0), scope, semantics, low)
+        if name == "add":  # whichever item wraps the low word carries
+            wrapped = builder.test("ULessThan", builder.apply("IAdd", before, low), low)
+            high = builder.apply("IAdd", high, builder.select(wrapped, word(1), 0))
+        with builder.when(builder.test("INotEqual", high, -1 if name == "and" else 0)):
+            builder.emit(op, U32, builder.access(pointer, 1), scope, semantics, high)
+
+
+def _stand_in(element: Type) -> Type:
+    return PAIR if isinstance(element, Int) else Int(width_of(element))

@@ -1,0 +1,61 @@
+"""Supplies the math library where a target has none, as on Vulkan, whose own functions are too loose."""
+
+from typing import Any
+
+from caulk._ir.builder import local_variable, word
+from caulk._ir.needs import arithmetic_feature
+from caulk._ir.nodes import Instruction, Value
+from caulk._ir.rewrite import Rewriter
+from caulk._ir.types import F32, F64, U32, scalar_of
+from caulk._lang.dtypes import FLOAT32, FLOAT64
+from caulk._lang.functions import routine_function
+from caulk._lower.emulation.rolling import can_roll_for
+from caulk._lower.routines.elementary import BY_NAME
+from caulk._target import Feature, Target
+
+
+def lacks_math(instruction: Instruction, target: Target) -> bool:
+    if not instruction.op.startswith("CL."):
+        return False
+    needed = {Feature.MATH_LIBRARY, arithmetic_feature(scalar_of(instruction.type)) or Feature.MATH_LIBRARY}
+    return not needed <= target.features or instruction.op == "CL.hypot"  # CUDA's overflows too soon
+
+
+class MathLowering(Rewriter):
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self._target = target
+
+    def instruction(self, old: Instruction) -> Any:
+        if old.op == "Polynomial":
+            return self._polynomial(*self.operands(old.operands))
+        if not lacks_math(old, self._target):
+            return self.copy(old)
+        dtype = FLOAT32 if scalar_of(old.type) is F32 else FLOAT64
+        routine = BY_NAME[old.op.removeprefix("CL.")]
+        function = self.value(routine_function(routine, *[dtype] * len(old.operands)))
+        columns = map(self.builder.lanes, self.operands(old.operands))
+        lanes = [self.builder.call(function, *arguments) for arguments in zip(*columns, strict=True)]
+        return lanes[0] if len(lanes) == 1 else self.builder.construct(old.type, *lanes)
+
+    def _polynomial(self, x: Value, *coefficients: Value) -> Value:
+        """Horner's way. Each emulated multiply-add is hundreds of instructions, unless they get rolled."""
+        total, *lower = reversed(coefficients)
+        if x.type is F64 and Feature.FLOAT64 not in self._target.features and not can_roll_for(self._target):
+            return self._looped_polynomial(x, total, lower)
+        for coefficient in lower:
+            total = self.builder.apply("GLSL.Fma", total, x, coefficient)
+        return total
+
+    def _looped_polynomial(self, x: Value, highest: Value, lower: list[Value]) -> Value:
+        builder, total, counter = self.builder, local_variable(x.type), local_variable(U32)
+        builder.store(total, highest)
+        builder.store(counter, word(0))
+        with builder.loop():
+            place, coefficient = builder.load(counter), lower[0]
+            builder.break_if(builder.test("IEqual", place, len(lower)))
+            for index, each in enumerate(lower[1:], 1):
+                coefficient = builder.select(builder.test("IEqual", place, index), each, coefficient)
+            builder.store(total, builder.apply("GLSL.Fma", builder.load(total), x, coefficient))
+            builder.store(counter, builder.add(place, word(1)))
+        return builder.load(total)

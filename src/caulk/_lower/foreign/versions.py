@@ -1,0 +1,253 @@
+"""Rewrites what a newer SPIR-V allows in terms that an older one has."""
+
+from dataclasses import replace
+from typing import Any
+
+from caulk._errors import UnsupportedError
+from caulk._ir.builder import local_variable, word
+from caulk._ir.contents import Contents
+from caulk._ir.nodes import (
+    Constant,
+    EntryPoint,
+    Global,
+    If,
+    Instruction,
+    Loop,
+    Module,
+    Value,
+    Variable,
+    integer,
+    walk,
+)
+from caulk._ir.rewrite import Rewriter
+from caulk._ir.types import (
+    U32,
+    Array,
+    Decoration,
+    Int,
+    Matrix,
+    Struct,
+    Type,
+    Vector,
+    decoration,
+    lanes_of,
+    part_of,
+    scalar_of,
+    width_of,
+)
+from caulk._lower.foreign.specialisation import default_of
+from caulk._spirv import grammar
+
+Version = tuple[int, int]
+
+_MOST_COPIED_PARTS = 1 << 16
+_UNROLLING = 0x3  # the loop controls that every version has
+_SIGN_EXTEND, _ZERO_EXTEND, _NONTEMPORAL = 0x1000, 0x2000, 0x4000
+_ALIGNED, _WITH_OPERAND = 0x2, 0x1A  # memory access bits
+_HINTS_OF_1_4 = ("NoSignedWrap", "NoUnsignedWrap", "UserSemantic", "UserTypeGOOGLE", "CounterBuffer")
+_EXTENSIONS_OF_1_4 = ("SPV_KHR_workgroup_memory_explicit_layout", "SPV_KHR_ray_query")
+
+
+def is_too_new(instruction: Instruction, version: Version) -> bool:
+    """Whether the instruction is one of those that a pass may emit without asking the module's version."""
+    if instruction.op == "Select" and version < (1, 4):
+        is_composite = isinstance(instruction.type, Struct | Array | Matrix)
+        return is_composite or lanes_of(instruction.operands[0].type) != lanes_of(instruction.type)
+    if instruction.op in ("GroupNonUniformBroadcast", "GroupNonUniformQuadBroadcast"):
+        return version < (1, 5) and not isinstance(instruction.operands[2], Constant | Global)
+    return instruction.op == "CopyLogical" and version < (1, 4)
+
+
+class Downgrade(Rewriter):
+    def __init__(self, version: Version) -> None:
+        super().__init__()
+        self._version = version
+        self._copied_parts = 0
+
+    def run(self, module: Module, contents: Contents) -> Module:
+        for extension in sorted(module.extensions.intersection(_EXTENSIONS_OF_1_4)):
+            if self._version < (1, 4):
+                raise self._refusal(extension)
+        new = super().run(module, contents)
+        for function in map(self.value, contents.functions):
+            for node in walk(function.body):
+                if isinstance(node, Loop) and self._version < (1, 4):
+                    node.control = (node.control[0] & _UNROLLING,)
+        return replace(new, version=self._version, capabilities=new.capabilities - {"UniformDecoration"})
+
+    def _refusal(self, what: str) -> UnsupportedError:
+        return UnsupportedError("{} has no equivalent in SPIR-V {}.{}".format(what, *self._version))
+
+    def _kept(self, decorations: tuple[Decoration, ...]) -> tuple[Decoration, ...]:
+        return tuple(each for each in decorations if self._version >= (1, 4) or each[0] not in _HINTS_OF_1_4)
+
+    def changes(self, type: Type) -> bool:
+        members = type.members if isinstance(type, Struct) else ()
+        return any(self._kept(each.decorations) != each.decorations for each in members) or super().changes(
+            type
+        )
+
+    def lower_type(self, type: Type) -> Type:
+        new = super().lower_type(type)
+        if isinstance(new, Struct):
+            new.members = [each._replace(decorations=self._kept(each.decorations)) for each in new.members]
+        return new
+
+    def variable(self, variable: Variable) -> Any:
+        kept = self._kept(variable.decorations)
+        if self._version < (1, 4) and variable.type.storage in ("Function", "Private"):
+            kept = tuple(each for each in kept if each[0] != "NonWritable")
+        return super().variable(replace(variable, decorations=kept))
+
+    def global_instruction(self, old: Global) -> Value:
+        new = super().global_instruction(old)
+        if old.op != "SpecConstantOp" or self._version >= (1, 4):
+            return new
+        assert isinstance(new, Global)
+        opcode, first, *others = new.operands
+        if opcode == grammar.number("Op", "UConvert"):
+            extended = _specialised("SConvert", new.type, first)
+            mask = integer(scalar_of(new.type), (1 << width_of(first.type)) - 1)
+            masks = Constant(new.type, (mask,) * lanes_of(new.type)) if lanes_of(new.type) > 1 else mask
+            return _specialised("BitwiseAnd", new.type, extended, masks)
+        if opcode == grammar.number("Op", "Select") and is_too_new(
+            Instruction("Select", new.type, (first,)), self._version
+        ):
+            if not isinstance(new.type, Vector):
+                raise self._refusal("a specialised choice between composites")
+            lanes = new.type.length
+            conditions = Global("SpecConstantComposite", Vector(first.type, lanes), (first,) * lanes)
+            return _specialised("Select", new.type, conditions, *others)
+        return new
+
+    def instruction(self, old: Instruction) -> Any:
+        operands = self.operands(old.operands)
+        if is_too_new(old, self._version):
+            return self._replace(old, operands)
+        if old.op == "CopyMemory" and self._version < (1, 4) and len(operands) > 2:
+            return self._copy_memory(*operands)
+        if old.op.startswith("Image"):
+            operands = self._image_operands(old, operands)
+        entry = grammar.by_name("Op").get(old.op)
+        is_newer = entry and entry.version and entry.version > self._version and not entry.extensions
+        if is_newer and not old.op.startswith("GroupNonUniform"):  # these go, where the target lacks them
+            raise self._refusal(f"Op{old.op}")
+        new = self.copy(old, operands)
+        new.decorations = new.decorations and self._kept(new.decorations)
+        return new
+
+    def _replace(self, old: Instruction, operands: tuple[Any, ...]) -> Value:
+        builder, type = self.builder, self.type(old.type)
+        if old.op == "CopyLogical":
+            self._copied_parts = 0
+            return self._copy_by_parts(operands[0], type)
+        if old.op == "GroupNonUniformBroadcast":
+            return builder.emit("GroupNonUniformShuffle", type, *operands)
+        if old.op == "GroupNonUniformQuadBroadcast":
+            chosen, *others = (builder.emit(old.op, type, *operands[:2], word(lane)) for lane in range(4))
+            for lane, other in enumerate(others, 1):
+                chosen = builder.select(builder.test("IEqual", operands[2], lane), other, chosen)
+            return chosen
+        if isinstance(type, Vector):
+            return builder.select(*operands)
+        result = local_variable(type)
+        choice = If(operands[0], [], [])
+        for arm, value in ((choice.then, operands[1]), (choice.otherwise, operands[2])):
+            with builder.inside(arm):
+                builder.store(result, value)
+        builder.block.append(choice)
+        return builder.load(result)
+
+    def _copy_by_parts(self, value: Value, type: Type) -> Value:
+        if value.type is type:
+            return value
+        count = len(type.members) if isinstance(type, Struct) else getattr(type, "length", None)
+        if not isinstance(count, int):
+            raise self._refusal("an OpCopyLogical of an array whose length is specialised")
+        self._copied_parts += count
+        if self._copied_parts > _MOST_COPIED_PARTS:
+            raise self._refusal(f"an OpCopyLogical of more than {_MOST_COPIED_PARTS:,} parts")
+        parts = [
+            self._copy_by_parts(self.builder.extract(value, at), part_of(type, at)) for at in range(count)
+        ]
+        return self.builder.construct(type, *parts)
+
+    def _copy_memory(self, target: Value, source: Value, *access: Any) -> None:
+        first, second = split_memory_access(access)
+        self.builder.store(target, self.builder.load(source, *second), *first)
+
+    def _image_operands(self, old: Instruction, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        at = next((at for at, operand in enumerate(operands) if isinstance(operand, int)), None)
+        if at is None:
+            return operands
+        mask = operands[at] & ~_NONTEMPORAL
+        if self._version < (1, 4) and mask & (_SIGN_EXTEND | _ZERO_EXTEND):
+            image = operands[0].type
+            while not width_of(image):
+                image = image.parts()[0]
+            # Without the operand, the signedness of the image's sampled type decides.
+            if not isinstance(image, Int) or image.signed != bool(mask & _SIGN_EXTEND):
+                raise self._refusal(f"an Op{old.op} that overrides its image's signedness")
+            mask &= ~(_SIGN_EXTEND | _ZERO_EXTEND)
+        return (*operands[:at], mask, *operands[at + 1 :])
+
+
+def split_memory_access(access: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """An OpCopyMemory's memory operands, as those of a store to its target and of a load from its source."""
+    if not access:
+        return (), ()
+    mask = access[0]
+    end = 1 + (mask & _WITH_OPERAND).bit_count()
+    if access[end:]:
+        return access[:end], access[end:]
+    alignment, scopes = (access[1:2], access[2:]) if mask & _ALIGNED else ((), access[1:])
+    available, visible = 0x8, 0x10
+    return (
+        (mask & ~visible, *alignment, *scopes[: bool(mask & available)]),
+        (mask & ~available, *alignment, *scopes[bool(mask & available) :]),
+    )
+
+
+def _specialised(op: str, type: Type, *operands: Value) -> Global:
+    return Global("SpecConstantOp", type, (grammar.number("Op", op), *operands))
+
+
+def group_size_builtin(module: Module) -> Global | None:
+    """The constant that overrides the group size of every entry point."""
+    found = (each for each in module.retained if isinstance(each, Global))
+    return next((each for each in found if ("BuiltIn", "WorkgroupSize") in each.decorations), None)
+
+
+def without_size_ids(module: Module) -> Module:
+    """Replaces the LocalSizeId mode, which Vulkan takes only from 1.3 on."""
+    sizes = [decoration(entry.modes, "LocalSizeId") for entry in module.entry_points]
+    retained = module.retained
+    is_open = any(isinstance(each, Global) for size in sizes for each in size or ())
+    if is_open and group_size_builtin(module) is None:
+        if len(set(sizes)) > 1:
+            raise UnsupportedError(
+                "before SPIR-V 1.6, entry points cannot have different group sizes if one is specialised",
+                hint="Freeze the sizes with --spec ID=VALUE.",
+            )
+        parts = tuple(_as_word(each) for each in sizes[0] or ())
+        builtin = Global("SpecConstantComposite", Vector(U32, 3), parts, (("BuiltIn", "WorkgroupSize"),))
+        retained = [*retained, builtin]
+    return replace(module, entry_points=list(map(_with_literal_size, module.entry_points)), retained=retained)
+
+
+def _as_word(size: Value) -> Value:
+    if isinstance(size, Constant):
+        return word(size.bits)
+    return size if size.type is U32 else _specialised("IAdd", U32, size, word(0))
+
+
+def _with_literal_size(entry: EntryPoint) -> EntryPoint:
+    def literal(size: Any) -> int:
+        if isinstance(size, Global):  # the built-in overrides it
+            return max(int(default_of(size).bits), 1) if size.op == "SpecConstant" else 1
+        return int(size.bits)
+
+    modes = (
+        ("LocalSize", *map(literal, mode[1:])) if mode[0] == "LocalSizeId" else mode for mode in entry.modes
+    )
+    return replace(entry, modes=tuple(modes))

@@ -1,0 +1,194 @@
+"""Lists Vulkan's devices, each with the target that it amounts to."""
+
+import ctypes as c
+import os
+from dataclasses import dataclass, field
+from typing import Literal
+
+from caulk._errors import DeviceError, InputError
+from caulk._runtime.drivers.discovery import cuts_long_loops
+from caulk._runtime.drivers.interface import DeviceInfo
+from caulk._runtime.drivers.vulkan import api as vk
+from caulk._runtime.drivers.vulkan.adapter import FEATURE_SWITCHES, Adapter
+from caulk._runtime.drivers.vulkan.calls import listed
+from caulk._runtime.drivers.vulkan.instance import Instance, instance_of, shared_instance
+from caulk._target import Feature, Limits, MatrixShape, Target
+from caulk._target.policy import Schedule
+
+_MOST_STORAGE_BUFFERS = 64
+_VENDORS = {
+    0x1002: "AMD",
+    0x1010: "Imagination",
+    0x106B: "Apple",
+    0x10DE: "NVIDIA",
+    0x13B5: "Arm",
+    0x1414: "Microsoft",
+    0x144D: "Samsung",
+    0x14E4: "Broadcom",
+    0x1AE0: "Google",
+    0x5143: "Qualcomm",
+    0x8086: "Intel",
+    0x10005: "Mesa",
+}
+_KINDS: dict[int, Literal["gpu", "integrated", "cpu"]] = {
+    vk.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "gpu",
+    vk.PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: "gpu",
+    vk.PHYSICAL_DEVICE_TYPE_CPU: "cpu",
+}
+_SCHEDULES: dict[str, Schedule] = {"gpu": "large", "integrated": "small", "cpu": "cpu"}
+_SUBGROUP_OPERATIONS = {
+    Feature.SUBGROUP_BASIC: vk.SUBGROUP_FEATURE_BASIC_BIT,
+    Feature.SUBGROUP_VOTE: vk.SUBGROUP_FEATURE_VOTE_BIT,
+    Feature.SUBGROUP_BALLOT: vk.SUBGROUP_FEATURE_BALLOT_BIT,
+    Feature.SUBGROUP_SHUFFLE: vk.SUBGROUP_FEATURE_SHUFFLE_BIT,
+    Feature.SUBGROUP_SHUFFLE_RELATIVE: vk.SUBGROUP_FEATURE_SHUFFLE_RELATIVE_BIT,
+    Feature.SUBGROUP_ARITHMETIC: vk.SUBGROUP_FEATURE_ARITHMETIC_BIT,
+    Feature.SUBGROUP_CLUSTERED: vk.SUBGROUP_FEATURE_CLUSTERED_BIT,
+    Feature.SUBGROUP_QUAD: vk.SUBGROUP_FEATURE_QUAD_BIT,
+}
+_COMPONENTS = {
+    vk.COMPONENT_TYPE_FLOAT16_KHR: "float16",
+    vk.COMPONENT_TYPE_BFLOAT16_KHR: "bfloat16",
+    vk.COMPONENT_TYPE_FLOAT32_KHR: "float32",
+    vk.COMPONENT_TYPE_FLOAT64_KHR: "float64",
+    vk.COMPONENT_TYPE_SINT8_KHR: "int8",
+    vk.COMPONENT_TYPE_SINT16_KHR: "int16",
+    vk.COMPONENT_TYPE_SINT32_KHR: "int32",
+    vk.COMPONENT_TYPE_UINT8_KHR: "uint8",
+    vk.COMPONENT_TYPE_UINT16_KHR: "uint16",
+    vk.COMPONENT_TYPE_UINT32_KHR: "uint32",
+}
+
+
+@dataclass(frozen=True)
+class _ChosenByManifest(DeviceInfo):
+    _manifest: str = field(repr=False, default="")
+
+    @property
+    def spec(self) -> str:
+        return f"vulkan:{self._manifest}"
+
+
+def discover() -> list[DeviceInfo]:
+    return _devices_of(shared_instance())
+
+
+def discover_with(manifest: str) -> list[DeviceInfo]:
+    """The devices of one driver, of which there is at least one."""
+    if not os.path.isfile(manifest):
+        raise InputError(
+            f"there is no Vulkan driver manifest at {manifest}", hint="`caulk doctor` lists them."
+        )
+    try:
+        found = _devices_of(instance_of(manifest))
+        reason = "its driver lists none"
+    except DeviceError as error:
+        found, reason = [], error.message
+    if not found:
+        raise DeviceError(
+            f"{manifest} gives no device: {reason}",
+            hint=f"`VK_DRIVER_FILES={manifest} caulk doctor` says why.",
+        )
+    return [_ChosenByManifest(**vars(info), _manifest=manifest) for info in found]
+
+
+def _devices_of(instance: Instance) -> list[DeviceInfo]:
+    handles = listed(instance.calls.vkEnumeratePhysicalDevices, c.c_void_p, instance.handle)
+    adapters = [Adapter(instance, handle) for handle in handles]
+    usable = [adapter for adapter in adapters if adapter.usable]
+    if adapters and not usable:
+        found = ", ".join(_text(adapter.properties.deviceName) for adapter in adapters)
+        raise DeviceError(f"Caulk needs Vulkan 1.1 with a compute queue, which is more than {found} offers")
+    return [_describe(adapter, index) for index, adapter in enumerate(usable)]
+
+
+def _text(characters: bytes) -> str:
+    return characters.decode(errors="replace").strip()
+
+
+def _describe(adapter: Adapter, index: int) -> DeviceInfo:
+    properties, pci = adapter.properties, adapter.pci
+    name = _text(properties.deviceName)
+    kind = _KINDS.get(properties.deviceType, "integrated")
+    driver = _text(adapter.driver.driverName + b" " + adapter.driver.driverInfo)
+    heaps = adapter.memory.memoryHeaps[: adapter.memory.memoryHeapCount]
+    features = _features(adapter)
+    matrices = _matrices(adapter) if Feature.COOPERATIVE_MATRIX in features else ()
+    target = Target(
+        name,
+        "spirv",
+        adapter.spirv_version,
+        features,
+        _limits(adapter),
+        _SCHEDULES[kind],
+        matrices,
+        _assumes_finite="llvmpipe" in name,
+    )
+    address = f"{pci.pciDomain:04x}:{pci.pciBus:02x}:{pci.pciDevice:02x}.{pci.pciFunction:x}" if pci else None
+    return DeviceInfo(
+        backend="vulkan",
+        index=index,
+        name=name,
+        vendor=_VENDORS.get(properties.vendorID, f"vendor {properties.vendorID:#06x}"),
+        kind=kind,
+        pci_address=address,
+        driver=driver or f"driver {properties.driverVersion:#x}",
+        memory_bytes=max(heap.size for heap in heaps if heap.flags & vk.MEMORY_HEAP_DEVICE_LOCAL_BIT),
+        _target=target,
+        _handle=adapter,
+    )
+
+
+def _features(adapter: Adapter) -> frozenset[Feature]:
+    offered = {feature: adapter.switches >= set(names.split()) for feature, names in FEATURE_SWITCHES.items()}
+    subgroups, controls = adapter.subgroups, adapter.float_controls
+    if subgroups.supportedStages & vk.SHADER_STAGE_COMPUTE_BIT:
+        offered |= {
+            feature: subgroups.supportedOperations & bit for feature, bit in _SUBGROUP_OPERATIONS.items()
+        }
+    offered |= {
+        Feature.MULTIPLY_HIGH: True,
+        Feature.FLOAT_CONTROLS: controls.shaderSignedZeroInfNanPreserveFloat32,
+        Feature.FLOAT64_CONTROLS: controls.shaderSignedZeroInfNanPreserveFloat64,
+        Feature.FLOAT16_ROUNDING: controls.shaderRoundingModeRTEFloat16,
+        Feature.LONG_LOOPS: not cuts_long_loops(
+            _text(adapter.properties.deviceName), _text(adapter.driver.driverInfo)
+        ),
+    }
+    if "llvmpipe" in _text(adapter.properties.deviceName) and subgroups.subgroupSize != 8:
+        offered[Feature.COOPERATIVE_MATRIX] = False  # its 8×8 matrices crash in wider subgroups
+    return frozenset(feature for feature, present in offered.items() if present)
+
+
+def _limits(adapter: Adapter) -> Limits:
+    limits = adapter.limits
+    x, y, z = (min(count, 2**31 - 1) for count in limits.maxComputeWorkGroupCount)
+    return Limits(
+        group_items=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+        group_counts=(x, y, z),
+        shared_bytes=limits.maxComputeSharedMemorySize,
+        storage_buffers=min(
+            limits.maxPerStageDescriptorStorageBuffers,
+            limits.maxDescriptorSetStorageBuffers,
+            _MOST_STORAGE_BUFFERS,
+        ),
+        buffer_bytes=min(limits.maxStorageBufferRange, adapter.allocation_bytes),
+        push_constant_bytes=limits.maxPushConstantsSize,
+        subgroup_size=adapter.subgroups.subgroupSize,
+    )
+
+
+def _matrices(adapter: Adapter) -> tuple[MatrixShape, ...]:
+    dtypes = dict(_COMPONENTS)
+    if not adapter.switches >= {"shaderBFloat16Type", "shaderBFloat16CooperativeMatrix"}:
+        del dtypes[vk.COMPONENT_TYPE_BFLOAT16_KHR]
+    query = adapter.instance.calls.vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR
+    shapes = [
+        MatrixShape(unit.MSize, unit.NSize, unit.KSize, dtypes[unit.AType], dtypes[unit.CType])
+        for unit in listed(query, vk.CooperativeMatrixPropertiesKHR, adapter.handle)
+        if unit.scope == vk.SCOPE_SUBGROUP_KHR
+        and not unit.saturatingAccumulation
+        and (unit.AType, unit.CType) == (unit.BType, unit.ResultType)
+        and {unit.AType, unit.CType} <= dtypes.keys()
+    ]
+    return tuple(dict.fromkeys(shapes))

@@ -1,0 +1,153 @@
+"""Checks a launch's arguments, and describes them in the terms that a kernel is specialised on."""
+
+import inspect
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from caulk._lang import dtypes
+from caulk._lang.constants import constant_key
+from caulk._lang.dtypes import DType
+from caulk._lang.functions import annotated_dtype, is_const
+from caulk._lang.records import fields_of, record_class
+from caulk._lang.source import Func, Source
+from caulk._lang.translate import ArrayParameter, ArrayType, ConstParameter, ScalarParameter
+from caulk._lang.values import is_rebuildable, rebuild_tuple
+from caulk._runtime.array.array import Array
+
+
+class Declared(NamedTuple):
+    name: str
+    is_const: bool
+    dtype: DType | None
+    python_type: type | None
+
+
+class Signature:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.declared = []
+        for name, parameter in source.signature.parameters.items():
+            if parameter.kind is inspect.Parameter.VAR_KEYWORD:
+                raise TypeError(f"the kernel {source.name} cannot take **{name}")
+            annotation = source.annotations.get(name)
+            python_type = (
+                annotation if annotation in (int, float, bool) and isinstance(annotation, type) else None
+            )
+            self.declared.append(
+                Declared(name, is_const(annotation), annotated_dtype(annotation), python_type)
+            )
+        kinds = {parameter.kind for parameter in source.signature.parameters.values()}
+        is_plain = kinds <= {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD}
+        self.arity = len(self.declared) if is_plain else None  # so many positional arguments need no binding
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            bound = self._source.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self._source.name}(): {error}") from None
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+
+
+class Arguments:
+    """`values` is flat; `parameters` has an entry for each declared parameter, and indexes it."""
+
+    __slots__ = ("buffers", "has_host_arrays", "parameters", "values")
+
+    def __init__(self, signature: Signature, args: tuple[Any, ...]) -> None:
+        self.values: list[Any] = []
+        self.buffers: list[Any] = []  # the allocation of each slot, or the id of a NumPy array
+        self.has_host_arrays = False
+        self.parameters = tuple(
+            [
+                _constant(value, declared.name) if declared.is_const else self._describe(value, declared)
+                for declared, value in zip(signature.declared, args, strict=True)
+            ]
+        )
+
+    def _describe(self, value: Any, declared: Declared) -> Any:
+        position = len(self.values)
+        buffer: Any
+        if isinstance(value, Array):
+            buffer, array_type = value._allocation, value._type
+        elif isinstance(value, np.ndarray):
+            buffer, array_type = (
+                id(value),
+                ArrayType(_supported(value.dtype, declared), value.ndim, "packed", False),
+            )
+            self.has_host_arrays = True
+        elif isinstance(value, tuple):
+            record = record_class(value)
+            return ConstParameter(record, record), *[
+                self._describe(item, declared) for item in fields_of(value)
+            ]
+        elif value is None:
+            return ConstParameter(None, None)
+        else:
+            self.values.append(value)
+            return _scalar(position, value, declared)
+        if declared.python_type or (declared.dtype is not None and declared.dtype != array_type.dtype):
+            expected = declared.python_type.__name__ if declared.python_type else declared.dtype
+            raise TypeError(f"{declared.name} must be {expected}, not an array of {array_type.dtype}")
+        self.values.append(value)
+        if buffer not in self.buffers:
+            self.buffers.append(buffer)
+        return ArrayParameter(position, array_type, self.buffers.index(buffer))
+
+
+def _supported(dtype: DType, declared: Declared) -> DType:
+    try:
+        return dtypes.as_dtype(dtype)
+    except TypeError as error:
+        raise TypeError(f"{declared.name}: {error}") from None
+
+
+def _python_type(dtype: DType) -> type:
+    return bool if dtype == dtypes.BOOL else float if dtypes.is_float(dtype) else int
+
+
+def _scalar(position: int, value: Any, declared: Declared) -> ScalarParameter:
+    name, _, expected, expected_python = declared
+    dtype: DType | None = None
+    if isinstance(value, np.generic):
+        dtype = _supported(value.dtype, declared)
+        given = _python_type(dtype)
+    elif isinstance(value, int | float):
+        given = bool if isinstance(value, bool) else int if isinstance(value, int) else float
+    else:
+        hint = "; annotate it ck.Const" if isinstance(value, Func) or dtypes.is_dtype(value) else ""
+        raise TypeError(f"{name} must be an array or a number, not {type(value).__name__}{hint}")
+    wanted = expected_python or (given if expected is None else _python_type(expected))
+    is_wider = (given, wanted) in ((bool, int), (bool, float), (int, float))
+    if (given is not wanted and not is_wider) or (
+        expected is not None and dtype is not None and dtype != expected
+    ):
+        raise TypeError(
+            f"{name} must be {wanted.__name__ if expected is None else expected}, not {type(value).__name__}"
+        )
+    if expected is not None and wanted is int and not dtypes.fits(expected, int(value), int(value)):
+        raise ValueError(f"{name} is {value:,}, which does not fit in {expected}")
+    return ScalarParameter(
+        position, None if expected_python else dtype if expected is None else expected, wanted
+    )
+
+
+def _constant(value: Any, name: str) -> ConstParameter:
+    value = _canonical(value, name)
+    key = constant_key(value)
+    try:
+        hash(key)
+    except TypeError as error:
+        raise TypeError(f"{name} is a ck.Const, so no part of it may be mutable: {error}") from None
+    return ConstParameter(value, key)
+
+
+def _canonical(value: Any, name: str) -> Any:
+    if is_rebuildable(value):
+        return rebuild_tuple(value, [_canonical(item, name) for item in fields_of(value)])
+    if isinstance(value, Array) or type(value).__hash__ is None:
+        raise TypeError(
+            f"{name} is a ck.Const: a number, tuple, dtype or @ck.func, not {type(value).__name__}"
+        )
+    return dtypes.as_dtype(value) if dtypes.is_dtype(value) else value

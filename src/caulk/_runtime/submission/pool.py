@@ -1,0 +1,94 @@
+"""Reuses device memory. The queue is in order, so a freed block can be handed out again at once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from caulk._integers import ceil_div, round_up
+from caulk._runtime.drivers.interface import Driver, Memory
+
+_GRANULE = 256
+_LEAST_KEPT = 256 << 20
+_KEPT_WHEN_SHORT = 16 << 20
+
+Block = Sequence[Any]  # memory, its size, and the function that puts this block in its free list
+
+
+class Allocation:
+    """Owns a block, and returns it to the pool when the last array or recording that uses it goes.
+
+    The finaliser is not written in Python, where it would swallow a Ctrl-C. It is atomic, so needs no lock.
+    """
+
+    __slots__ = ("__del__", "__weakref__", "memory", "size")
+    memory: Memory
+    size: int
+
+    def __init__(self, block: Block) -> None:
+        self.memory, self.size, self.__del__ = block
+
+
+def unpooled(memory: Memory, size: int) -> Block:
+    return memory, size, bool
+
+
+class Pool:
+    """The caller holds the queue's lock."""
+
+    def __init__(self, driver: Driver, memory_bytes: int, largest_buffer: int) -> None:
+        self._driver = driver
+        self._free: defaultdict[int, list[Block]] = defaultdict(list)
+        self._withdrawn: list[Memory] = []
+        self.generation = 0  # counts the blocks that have gone back to the driver
+        self.is_short = False  # whether the device has run out, and has not been relieved since
+        self._most_kept = max(_LEAST_KEPT, memory_bytes // 16)
+        self._largest = largest_buffer // _GRANULE * _GRANULE
+
+    def bin_for(self, size: int) -> tuple[list[Block], int]:
+        """The free blocks that suit a size, and their own size."""
+        step = max(_GRANULE, 1 << max(size.bit_length() - 4, 0))  # wastes at most an eighth
+        rounded = max(ceil_div(size, step), 1) * step
+        if rounded > self._largest:
+            rounded = round_up(size, _GRANULE)
+        return self._free[rounded], rounded
+
+    def allocate(self, size: int) -> Allocation:
+        free_list, rounded = self.bin_for(size)
+        if free_list:
+            return Allocation(free_list.pop())
+        block = [self._obtain(rounded), rounded]
+        block.append(partial(free_list.append, block))
+        return Allocation(block)
+
+    def withdraw(self, allocation: Allocation) -> None:
+        """Keeps a block from being reused, since work outside the queue may still be running on it."""
+        allocation.__del__ = partial(self._withdrawn.append, allocation.memory)
+
+    def _obtain(self, size: int) -> Memory:
+        while self._withdrawn:
+            self._driver.synchronize()
+            self._give_back(self._withdrawn.pop())
+        if self._unused_bytes() > self._most_kept:
+            self.trim()
+        return self._driver.allocate(size)
+
+    def _unused_bytes(self) -> int:
+        return sum(each * len(blocks) for each, blocks in self._free.items())
+
+    def relieve(self) -> None:
+        """What a program frees after running out goes back, since compilers and the host may need it too."""
+        if self.is_short and self._unused_bytes() > _KEPT_WHEN_SHORT:
+            self.trim()
+            self.is_short = False
+
+    def trim(self) -> None:
+        """Gives every unused block back to the driver."""
+        self._driver.synchronize()
+        for blocks in self._free.values():
+            while blocks:
+                self._give_back(blocks.pop()[0])
+
+    def _give_back(self, memory: Memory) -> None:
+        self.generation += 1
+        self._driver.free(memory)

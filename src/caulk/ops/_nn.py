@@ -1,0 +1,57 @@
+"""The layers of neural networks that are worth a kernel, or a gradient, of their own."""
+
+from functools import partial
+from typing import Any
+
+from caulk._graph.functions import attention as fused_attention
+from caulk._graph.functions import normalisation
+from caulk._graph.nodes import ops
+from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.tracing.eager import operate
+from caulk._kernels.attention.walking import Masking
+
+
+def softmax(x: Any, /, axis: int = -1) -> Any:
+    return operate(lambda each: normalisation.softmax(each, axis), x)
+
+
+def log_softmax(x: Any, /, axis: int = -1) -> Any:
+    return operate(lambda each: normalisation.log_softmax(each, axis), x)
+
+
+def layer_norm(x: Any, /, scale: Any = None, bias: Any = None, *, epsilon: float = 1e-5) -> Any:
+    """Gives the last axis a mean of 0 and a variance of 1, then scales it and adds the bias."""
+    return operate(partial(normalisation.layer_norm, epsilon=epsilon), x, scale, bias, optional=2)
+
+
+def gelu(x: Any, /, *, approximate: bool = False) -> Any:
+    """x times the normal distribution function at x, or with `approximate` the usual form with tanh."""
+    return operate(partial(ops.apply, "gelu_tanh" if approximate else "gelu"), x)
+
+
+def attention(
+    queries: Any,
+    keys: Any,
+    values: Any,
+    /,
+    mask: Any = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    key_length: Any = None,
+) -> Any:
+    """softmax(queries @ keys.mT * scale + mask) @ values, for operands of (…, position, depth).
+
+    `scale` is 1 / √depth by default. A mask of bools keeps the pairs that are true, whatever the other keys
+    hold. With `causal`, query i sees keys 0 to i. A query that sees no key gives zeros.
+
+    `key_length` is an integer, or an array of them that broadcasts with the leading axes. Only so many keys
+    count, and with `causal` the queries are the last of those.
+    """
+
+    def build(q: Tensor, k: Tensor, v: Tensor, added: Tensor | None, lengths: Tensor | None) -> Tensor:
+        return fused_attention.attention(
+            q, k, v, added, masking=Masking(bool(causal)), scale=scale, lengths=lengths
+        )
+
+    return operate(build, queries, keys, values, mask, key_length, optional=2)
