@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import caulk as ck
 from caulk import ops
-from caulk._graph.functions import attention
+from caulk._kernels.attention import planner
 
 SETUPS = {
     "cpu": ("vulkan:llvmpipe", None),
@@ -113,7 +113,7 @@ def test_attention_in_both_directions(gpu, causal, lengths, depths):
 
 
 def test_attention_with_two_queries_an_item(monkeypatch):
-    monkeypatch.setattr(attention, "_ENOUGH_ITEMS", 1)
+    monkeypatch.setattr(planner, "_ENOUGH_ITEMS", 1)
     q, k, v = (normal(2, 261, 16, seed=seed) for seed in range(3))
     device, mask = ck.device(support.require_device("vulkan:llvmpipe"), "rx6600"), normal(261)
     found = ops.attention(device.array(q), k, v, mask, causal=True)

@@ -175,7 +175,7 @@ def checked_index(index: Number, size: Number) -> Number:
     """An index that counts from the end if it is negative. One out of range is a fault, and gives 0."""
     inside = (index >= -size) & (index < size)
     if not inside:
-        fault("an index is out of range for the axis that it gathers along")
+        fault("an index is out of range for its axis")
     return (int32(index) + size if index < 0 else int32(index)) if inside else int32(0)
 
 

@@ -8,8 +8,7 @@ import support
 from attention_checks import check_attention
 
 import caulk as ck
-from caulk._graph.functions import attention
-from caulk._kernels.attention import cooperative
+from caulk._kernels.attention import cooperative, planner
 from caulk._kernels.attention.walking import Inputs, Masking
 
 check = partial(check_attention, dtype=np.float16, tolerance=0.005)
@@ -22,7 +21,7 @@ def test_in_small_tiles(monkeypatch, causal, lengths):
     if not shapes:
         pytest.skip("this lavapipe has no cooperative matrices")
     plan = cooperative.CooperativePlan(np.dtype(np.float16), 16, Masking(causal), shapes[0], 8, 2, 8)
-    monkeypatch.setattr(attention, "_cooperative", lambda *_: plan)
+    monkeypatch.setattr(planner, "_cooperative", lambda *_: plan)
     check(device, causal, lengths, 16)
 
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import caulk as ck
 from caulk import ops
-from caulk._graph.functions import attention
+from caulk._kernels.attention import planner
 
 
 def reference(q, k, v, lengths, causal, mask=None):
@@ -54,8 +54,8 @@ def test_in_half_precision(native, queries):
 
 
 def test_long_keys_are_split_over_groups(device, monkeypatch):
-    monkeypatch.setattr(attention, "_KEYS_IN_PART", 100)
-    monkeypatch.setattr(attention, "_LONGEST", 300)
+    monkeypatch.setattr(planner, "_KEYS_IN_PART", 100)
+    monkeypatch.setattr(planner, "_LONGEST", 300)
     arrays = operands(1, 700, [700, 5])
     found = ops.attention(*map(device.array, arrays), key_length=np.int32([[700], [5]]))
     assert_allclose(found.numpy(), reference(*arrays, [700, 5], False), atol=2e-5)

@@ -8,7 +8,7 @@ import support
 from attention_checks import check_attention
 
 import caulk as ck
-from caulk._graph.functions import attention
+from caulk._kernels.attention import planner
 from caulk._kernels.attention.warps import WarpPlan
 
 
@@ -77,9 +77,7 @@ check = partial(check_attention, dtype=ck.bfloat16, tolerance=0.02)
 
 
 def test_with_the_instructions_spelt_out(monkeypatch):
-    monkeypatch.setattr(
-        attention, "_on_units", lambda _, __, masking: SpeltOut(ck.bfloat16, 16, masking, None)
-    )
+    monkeypatch.setattr(planner, "_on_units", lambda _, __, masking: SpeltOut(ck.bfloat16, 16, masking, None))
     check(ck.device("check"), True, (70, 70), 16)
 
 

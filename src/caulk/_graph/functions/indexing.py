@@ -3,20 +3,16 @@
 from collections.abc import Sequence
 from math import prod
 
-from numpy import int32
-
 from caulk._graph.functions.scans import scan
 from caulk._graph.functions.sorting import sort
 from caulk._graph.nodes import ops
 from caulk._graph.nodes.calls import call
 from caulk._graph.nodes.tensor import Tensor
-from caulk._lang import dtypes
+from caulk._kernels.fused import checked_index
 from caulk._lang.builtins.atomics import atomic_add
-from caulk._lang.builtins.faults import fault
 from caulk._lang.builtins.position import global_id
 from caulk._lang.dtypes import INT32
-from caulk._lang.source import func
-from caulk._lang.values import Buffer, Const, Number
+from caulk._lang.values import Buffer, Const
 from caulk._runtime.array.array import Array
 from caulk._runtime.launching.kernel import kernel
 from caulk._runtime.layout import Sizes, as_axis
@@ -28,21 +24,9 @@ def coordinate(shape: Sequence[int], axis: int) -> Tensor:
     return ops.broadcast_to(ops.arange(shape[axis])[(..., *(None,) * (len(shape) - axis - 1))], tuple(shape))
 
 
-@func
-def _checked(index: Number, size: Number) -> Number:
-    inside = (index >= -size) & (index < size)
-    if not inside:
-        fault("an index is out of range for its axis")
-    return (int32(index) + size if index < 0 else int32(index)) if inside else int32(0)
-
-
 def checked(indexes: Tensor, size: int) -> Tensor:
     """Positions from 0, for indexes that count from the end if they are negative."""
-    if not dtypes.is_integer(indexes.dtype):
-        raise TypeError(f"indexes must be integers, not {indexes.dtype}")
-    if indexes.size and not size:
-        raise ValueError("an axis of size 0 cannot be indexed")
-    return ops.map_elements(_checked, INT32, indexes, ops.full((), size, INT32))
+    return ops.map_elements(checked_index, INT32, ops.as_indexes(indexes, size), ops.full((), size, INT32))
 
 
 def flat_positions(coordinates: Sequence[Tensor], shape: Sizes) -> Tensor:

@@ -58,29 +58,25 @@ def _of_reduction(node: Reduction, gradient: Tensor) -> Gradients:
     return [where(is_extreme, gradient / ties, 0)]
 
 
-def _transposed(x: Tensor) -> Tensor:
-    return ops.moveaxis(x, -1, -2)
-
-
 @gradients_of_inputs.register
 def _of_product(node: Product, gradient: Tensor) -> Gradients:
     (a, b), precision = node.inputs, node.precision
     if b.layout.strides[-2] == 1 and b.layout.strides[-1] != 1:  # so that the gradient lies as b's base does
-        by_b = _transposed(ops.matmul(_transposed(gradient), a, b.dtype, precision))
+        by_b = ops.matmul(gradient.mT, a, b.dtype, precision).mT
     else:
-        by_b = ops.matmul(_transposed(a), gradient, b.dtype, precision)
-    return ops.matmul(gradient, _transposed(b), a.dtype, precision), by_b
+        by_b = ops.matmul(a.mT, gradient, b.dtype, precision)
+    return ops.matmul(gradient, b.mT, a.dtype, precision), by_b
 
 
 @gradients_of_inputs.register
 def _of_concat(node: Concat, gradient: Tensor) -> Gradients:
-    packed = gradient if gradient.is_reshape else ops.copy(gradient)
+    packed = ops.contiguous(gradient)
     return [packed.viewed(place) for place in node.places]
 
 
 @gradients_of_inputs.register
 def _of_update(node: Update, gradient: Tensor) -> Gradients:
-    packed, piece = gradient if gradient.is_reshape else ops.copy(gradient), node.inputs[1]
+    packed, piece = ops.contiguous(gradient), node.inputs[1]
     zeros, own = ops.full(piece.shape, 0, node.dtype), packed.viewed(node.place)
     if not isinstance(piece, Scatter):
         return overwritten(packed, node.place, zeros), own
@@ -110,7 +106,7 @@ def _of_gather(node: Gather, gradient: Tensor) -> Gradients:
     totals = _totals_by_product(node, gradient) or _totals_by_atomics(node, wide)
 
     def backward(given: Tensor) -> Gradients:
-        start = (given if given.is_reshape else ops.copy(given)).viewed(table.layout)
+        start = (ops.contiguous(given)).viewed(table.layout)
         return [replace(node, dtype=given.dtype, inputs=(start, indexes))]
 
     return [with_gradient(ops.reshape(totals, (table.base.size,)), [gradient], backward)]
@@ -129,7 +125,7 @@ def _totals_by_product(node: Gather, gradient: Tensor) -> Tensor | None:
     chosen = ops.reshape(ops.astype(chosen, INT32), (lookups, 1))
     picks = ops.astype(apply("equal", chosen, each) | apply("equal", chosen, each - size), gradient.dtype)
     rows = ops.reshape(gradient, (lookups, stride))
-    totals = _transposed(picks) @ rows
+    totals = picks.mT @ rows
     launch = _mend_totals.over(totals.shape)
     return call(launch, [totals, chosen, rows], [(totals.shape, totals.dtype)])[0]
 

@@ -21,7 +21,6 @@ from caulk._graph.nodes.tensor import (
     Reduce,
     Scalar,
     Tensor,
-    View,
 )
 from caulk._kernels.matmul.packed import Packing
 from caulk._lang import dtypes
@@ -86,10 +85,6 @@ def arange(count: int) -> Tensor:
     return Range((count,), INT32, ())
 
 
-def view(base: Tensor, layout: Layout) -> Tensor:
-    return View.of(base, layout)
-
-
 def broadcast_to(x: Tensor, shape: Sizes) -> Tensor:
     return x if x.shape == shape else x.viewed(x.layout.broadcast(tuple(shape)))
 
@@ -106,6 +101,11 @@ def moveaxis(x: Tensor, source: int, destination: int) -> Tensor:
 
 def copy(x: Tensor) -> Tensor:
     return Map.conversion(x, x.dtype)
+
+
+def contiguous(x: Tensor) -> Tensor:
+    """With all of its base's elements, in order."""
+    return x if x.is_reshape else copy(x)
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -316,7 +316,7 @@ def packed_matmul(a: Tensor, packing: Packing, parts: Sequence[Tensor], dtype: D
     rows, (columns, blocks) = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1])), parts[1].shape
     if a.shape[-1] != blocks * packing.block or parts[0].shape != (columns, a.shape[-1] * packing.bits // 32):
         raise ValueError(f"rows of {a.shape[-1]} do not suit {blocks} blocks of {packing.block} codes")
-    stored = (each if each.is_reshape else copy(each) for each in parts)
+    stored = (contiguous(each) for each in parts)
     product = Product((rows.shape[0], columns), dtype, (rows, *stored), FLOAT32, None, packing)
     return reshape(product, (*a.shape[:-1], columns))
 
@@ -347,10 +347,7 @@ def matmul(a: Tensor, b: Tensor, dtype: DType | None = None, precision: str | No
         )
         return astype(apply("add", *parts), dtype)
     if math.prod(b.shape[:-2]) == 1 and (tall := a.layout.reshaped((math.prod(a.shape[:-1]), a.shape[-1]))):
-        operands = (
-            a.viewed(tall),
-            reshape(b, b.shape[-2:]),
-        )  # one large product is faster than many small ones
+        operands = a.viewed(tall), reshape(b, b.shape[-2:])  # one large product beats many small ones
     else:
         operands = broadcast_to(a, (*batch, *a.shape[-2:])), broadcast_to(b, (*batch, *b.shape[-2:]))
     return reshape(Product.of(*operands, dtype, accumulator, precision), shape)

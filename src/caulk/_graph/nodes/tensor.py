@@ -64,6 +64,10 @@ class Tensor(Shaped):
     def is_copy(self) -> bool:
         return False
 
+    @property
+    def mT(self) -> "Tensor":
+        return self.viewed(self.layout.swapped())
+
     def reach(self, position: int) -> Layout:
         """The elements that it may read of the base of one of its inputs."""
         return self.inputs[position].layout

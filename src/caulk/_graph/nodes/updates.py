@@ -29,7 +29,7 @@ def overwritten(x: Tensor, place: Layout | Selection, values: Tensor) -> Tensor:
     """`x`, except for `values` in a place that counts x's elements in order."""
     if isinstance(place, Layout) and place.is_packed and values.size == x.size:
         return ops.reshape(values, x.shape)
-    return ops.reshape(update(x if x.is_reshape else ops.copy(x), place, values), x.shape)
+    return ops.reshape(update(ops.contiguous(x), place, values), x.shape)
 
 
 def update(x: Tensor, place: Layout | Selection, values: Tensor) -> Tensor:

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Scalar, Tensor
+from caulk._graph.nodes.tensor import Scalar, Tensor, View
 from caulk._graph.planning.execution import evaluate, make_plan
 from caulk._graph.tracing.traced import Trace, Traced, as_data
+from caulk._lang.constants import constant_key
 from caulk._lang.dtypes import as_dtype
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
@@ -62,23 +63,12 @@ def _lifted(build: Callable[..., Any], weak: bool, optional: int, trace: Trace, 
 def identity_of(function: Any) -> Hashable:
     """Equal for closures and partial applications that do the same."""
     if type(function) is partial:
-        return function.func, _frozen(function.args), _frozen(function.keywords)
+        return function.func, constant_key(function.args), constant_key(function.keywords)
     key = [function.__code__]
     for cell in function.__closure__ or ():
         value = cell.cell_contents
-        key.append(value if type(value) in _PLAIN else _frozen(value))
+        key.append(value if type(value) in _PLAIN else constant_key(value))
     return tuple(key)
-
-
-def _frozen(value: Any) -> Any:
-    """It tells apart what Python's equality does not, such as 1 and 1.0."""
-    if isinstance(value, tuple | list):
-        return tuple(map(_frozen, value))
-    if isinstance(value, dict):
-        return _frozen(tuple(value.items()))
-    if isinstance(value, slice):
-        return slice, value.start, value.stop, value.step
-    return repr(value) if isinstance(value, float | np.generic) else (type(value), value)
 
 
 def perform(
@@ -185,7 +175,7 @@ def rearrange(build: Callable[..., Any], *operands: Any) -> Any:
     trace = current_trace.get()
     arrays = [_as_array(trace, each) for each in operands]
     bases = {Tensor((1,), each.dtype, ()): each for each in arrays}
-    built = build(*(ops.view(base, each._layout) for base, each in bases.items()))
+    built = build(*(View.of(base, each._layout) for base, each in bases.items()))
     tensors = [built] if isinstance(built, Tensor) else list(built)
     if not all(each.base in bases for each in tensors):
         return operate(build, *arrays)
