@@ -1,6 +1,7 @@
 """A function means in a kernel what it means in Python, which runs the same source for comparison."""
 
 import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -270,3 +271,14 @@ def test_a_kernel_returns_early(device):
 
     mark.over(6)(out := device.zeros(6, np.int32))
     assert out.numpy().tolist() == [0, 1, 2, 3, 9, 9]
+
+
+@pytest.mark.parametrize("function", [operator.sub, operator.floordiv, operator.xor, operator.le])
+def test_an_operator_as_a_function(any_device, function):
+    @ck.kernel
+    def combine(x, out, combining: ck.Const):
+        out[0] = combining(operator.neg(x[0]), x[1])
+
+    out = np.zeros(1, np.int32)
+    combine.over(1, device=any_device)(np.int32([7, 2]), out, function)
+    assert out[0] == function(-7, 2)

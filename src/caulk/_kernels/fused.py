@@ -17,6 +17,7 @@ from caulk._lang.source import func
 from caulk._lang.values import Number
 
 LANES = 4  # the neighbouring elements that one instruction loads or stores
+_GATHER_FAULT = "an index is out of range for the axis that it gathers along"
 
 
 class Operands(NamedTuple):
@@ -171,11 +172,11 @@ class Scatter(Store):
 
 
 @func
-def checked_index(index: Number, size: Number) -> Number:
+def checked_index(index: Number, size: Number, message: str = _GATHER_FAULT) -> Number:
     """An index that counts from the end if it is negative. One out of range is a fault, and gives 0."""
     inside = (index >= -size) & (index < size)
     if not inside:
-        fault("an index is out of range for its axis")
+        fault(message)
     return (int32(index) + size if index < 0 else int32(index)) if inside else int32(0)
 
 

@@ -11,7 +11,7 @@ from caulk._errors import CompileError
 from caulk._lang import dtypes, methods
 from caulk._lang.builtins.bits import bitcast, clz, popcount
 from caulk._lang.builtins.maths import MATH_FUNCTIONS, fma
-from caulk._lang.builtins.python import PYTHON_FUNCTIONS
+from caulk._lang.builtins.python import OPERATOR_FUNCTIONS, PYTHON_FUNCTIONS
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import cast, checked_dtype
 from caulk._lang.records import own_operator
@@ -20,7 +20,7 @@ from caulk._lang.tiles.arithmetic import elementwise
 from caulk._lang.values import Tile, describe, is_static
 
 _IMPLEMENTED: dict[Any, Builtin] = {**MATH_FUNCTIONS, **PYTHON_FUNCTIONS}
-_ELEMENTWISE = {*MATH_FUNCTIONS, abs, min, max, pow, round, fma, bitcast, clz, popcount}
+_ELEMENTWISE = {*MATH_FUNCTIONS, *OPERATOR_FUNCTIONS, abs, min, max, pow, round, fma, bitcast, clz, popcount}
 _AT_COMPILE_TIME = (np.dtype, np.iinfo, np.finfo, ml_dtypes.finfo)
 
 

@@ -12,7 +12,8 @@ from caulk._kernels.fused import checked_index
 from caulk._lang.builtins.atomics import atomic_add
 from caulk._lang.builtins.position import global_id
 from caulk._lang.dtypes import INT32
-from caulk._lang.values import Buffer, Const
+from caulk._lang.source import func
+from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.array.array import Array
 from caulk._runtime.launching.kernel import kernel
 from caulk._runtime.layout import Sizes, as_axis
@@ -24,9 +25,14 @@ def coordinate(shape: Sequence[int], axis: int) -> Tensor:
     return ops.broadcast_to(ops.arange(shape[axis])[(..., *(None,) * (len(shape) - axis - 1))], tuple(shape))
 
 
+@func
+def _checked(index: Number, size: Number) -> Number:
+    return checked_index(index, size, "an index is out of range for its axis")
+
+
 def checked(indexes: Tensor, size: int) -> Tensor:
     """Positions from 0, for indexes that count from the end if they are negative."""
-    return ops.map_elements(checked_index, INT32, ops.as_indexes(indexes, size), ops.full((), size, INT32))
+    return ops.map_elements(_checked, INT32, ops.as_indexes(indexes, size), ops.full((), size, INT32))
 
 
 def flat_positions(coordinates: Sequence[Tensor], shape: Sizes) -> Tensor:

@@ -1,13 +1,14 @@
 """For each class of node, the gradients of its inputs, given its own."""
 
 import math
+import operator
 from dataclasses import replace
 from functools import singledispatch
 
 from caulk._errors import UnsupportedError
 from caulk._graph.functions import scans
 from caulk._graph.gradients.elementwise_rules import Gradients, gradients_of_operands
-from caulk._graph.nodes import elementwise, ops
+from caulk._graph.nodes import ops
 from caulk._graph.nodes.calls import call
 from caulk._graph.nodes.ops import apply, where
 from caulk._graph.nodes.origins import with_gradient
@@ -47,9 +48,9 @@ def _of_reduction(node: Reduction, gradient: Tensor) -> Gradients:
     x, axis = node.inputs[0], node.axis
     result, gradient = (node, gradient) if axis == -1 else (node[:, None], gradient[:, None])
 
-    if node.combine is elementwise.add:
+    if node.combine is operator.add:
         return [ops.broadcast_to(gradient, x.shape)]
-    if node.combine is elementwise.multiply:
+    if node.combine is operator.mul:
         before = scans.products_before(x, axis)
         after = scans.flip(scans.products_before(scans.flip(x, axis), axis), axis)
         return [ops.vanishing_with(gradient, gradient * (before * after))]

@@ -1,6 +1,7 @@
 """The function that each elementwise operation applies, by its name in the Array API standard."""
 
 import math
+import operator
 from typing import Any
 
 from numpy import bool_, float32
@@ -18,106 +19,6 @@ _LEVEL = 40  # beyond it, GELU's gate is 0 or 1 even in float64
 @func
 def identity(x: Number) -> Number:
     return x
-
-
-@func
-def add(a: Number, b: Number) -> Number:
-    return a + b
-
-
-@func
-def subtract(a: Number, b: Number) -> Number:
-    return a - b
-
-
-@func
-def multiply(a: Number, b: Number) -> Number:
-    return a * b
-
-
-@func
-def divide(a: Number, b: Number) -> Number:
-    return a / b
-
-
-@func
-def floor_divide(a: Number, b: Number) -> Number:
-    return a // b
-
-
-@func
-def remainder(a: Number, b: Number) -> Number:
-    return a % b
-
-
-@func
-def power(a: Number, b: Number) -> Number:
-    return a**b
-
-
-@func
-def bitwise_and(a: Number, b: Number) -> Number:
-    return a & b
-
-
-@func
-def bitwise_or(a: Number, b: Number) -> Number:
-    return a | b
-
-
-@func
-def bitwise_xor(a: Number, b: Number) -> Number:
-    return a ^ b
-
-
-@func
-def bitwise_left_shift(a: Number, b: Number) -> Number:
-    return a << b
-
-
-@func
-def bitwise_right_shift(a: Number, b: Number) -> Number:
-    return a >> b
-
-
-@func
-def bitwise_invert(x: Number) -> Number:
-    return ~x
-
-
-@func
-def negative(x: Number) -> Number:
-    return -x
-
-
-@func
-def less(a: Number, b: Number) -> Number:
-    return a < b
-
-
-@func
-def less_equal(a: Number, b: Number) -> Number:
-    return a <= b
-
-
-@func
-def greater(a: Number, b: Number) -> Number:
-    return a > b
-
-
-@func
-def greater_equal(a: Number, b: Number) -> Number:
-    return a >= b
-
-
-@func
-def equal(a: Number, b: Number) -> Number:
-    return a == b
-
-
-@func
-def not_equal(a: Number, b: Number) -> Number:
-    return a != b
 
 
 @func
@@ -231,24 +132,24 @@ def uniform(seed: Number, counter: Number) -> Number:
     return random(seed, counter)
 
 
-def _by_name(*functions: Any) -> dict[str, Any]:
-    return {function.__name__: function for function in functions}
+def _by_name(*functions: Any, **renamed: Any) -> dict[str, Any]:
+    return {function.__name__: function for function in functions} | renamed
 
 
 # Each gives the promoted type of its operands.
 ARITHMETIC = {
-    **_by_name(add, subtract, multiply, floor_divide, remainder, negative, abs, sign, square),
-    **_by_name(bitwise_and, bitwise_or, bitwise_xor, bitwise_left_shift, bitwise_right_shift, bitwise_invert),
-    "pow": power,
-    "positive": identity,
-    "minimum": min,
-    "maximum": max,
+    **_by_name(operator.add, operator.pow, abs, sign, square, positive=identity, minimum=min, maximum=max),
+    **_by_name(subtract=operator.sub, multiply=operator.mul, negative=operator.neg),
+    **_by_name(floor_divide=operator.floordiv, remainder=operator.mod),
+    **_by_name(bitwise_and=operator.and_, bitwise_or=operator.or_, bitwise_xor=operator.xor),
+    **_by_name(bitwise_left_shift=operator.lshift, bitwise_right_shift=operator.rshift),
+    **_by_name(bitwise_invert=operator.invert),
 }
 # Each leaves an integer as it is.
 ROUNDINGS = _by_name(math.floor, math.ceil, math.trunc, round)
 # Each gives a float.
 REAL = {
-    **_by_name(divide, reciprocal, math.sqrt, rsqrt, math.hypot, math.copysign, math.erf),
+    **_by_name(reciprocal, math.sqrt, rsqrt, math.hypot, math.copysign, math.erf, divide=operator.truediv),
     **_by_name(math.exp, math.expm1, math.log, math.log1p, math.log2, math.log10, logaddexp),
     **_by_name(math.sin, math.cos, math.tan, math.asin, math.acos, math.atan, math.atan2),
     **_by_name(math.sinh, math.cosh, math.tanh, math.asinh, math.acosh, math.atanh),
@@ -256,7 +157,8 @@ REAL = {
 }
 # Each gives a bool.
 PREDICATES = {
-    **_by_name(less, less_equal, greater, greater_equal, equal, not_equal),
+    **_by_name(less=operator.lt, less_equal=operator.le, equal=operator.eq),
+    **_by_name(greater=operator.gt, greater_equal=operator.ge, not_equal=operator.ne),
     **_by_name(logical_and, logical_or, logical_xor, logical_not),
     **_by_name(math.isnan, math.isinf, math.isfinite, signbit),
 }

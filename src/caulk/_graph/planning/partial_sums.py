@@ -4,9 +4,10 @@ On a large GPU each such sum is cut into parts, and takes a second launch to add
 joined instead, so that one launch adds them all.
 """
 
+import operator
 from collections import Counter
 
-from caulk._graph.nodes import elementwise, ops
+from caulk._graph.nodes import ops
 from caulk._graph.nodes.tensor import ColumnReduce, Concat, Product, Tensor, in_order, rewritten
 from caulk._runtime.layout import Layout
 
@@ -42,12 +43,12 @@ def _joined(node: Concat) -> Tensor:
         Layout((_PARTS, *shape), (node.size, *strides), offset) for shape, strides, offset in node.places
     )
     joined = Concat((1, _PARTS, node.size), node.dtype, tuple(pieces), places)
-    return ColumnReduce.of(joined, ops.neutral("add", node.dtype), elementwise.add)
+    return ColumnReduce.of(joined, ops.neutral("add", node.dtype), operator.add)
 
 
 def _parts_of(node: Tensor) -> Tensor | None:
     """Sums over equal parts of the node's axis, along a new first axis."""
-    if isinstance(node, ColumnReduce) and node.combine is elementwise.add:
+    if isinstance(node, ColumnReduce) and node.combine is operator.add:
         outer, length, inner = node.inputs[0].shape
         if outer == 1 and length % _PARTS == 0:
             terms = ops.reshape(node.inputs[0], (_PARTS, length // _PARTS, inner))

@@ -7,6 +7,7 @@ items to each row to read back.
 
 import math
 from dataclasses import dataclass
+from operator import add
 from typing import Any
 
 from numpy import float32, int32, uint32
@@ -21,7 +22,7 @@ from caulk._lang.builtins.memory import as_vectors, shared_barrier, shared_vecto
 from caulk._lang.builtins.position import group_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.builtins.subgroups import subgroup_index, subgroup_lane
-from caulk._lang.library.groups import add, reduce_lanes
+from caulk._lang.library.groups import reduce_lanes
 from caulk._lang.source import func
 from caulk._lang.tiles.warp_blocks import pack_word
 from caulk._lang.values import Buffer, Const, Number

@@ -6,6 +6,7 @@ several groups, whose results a second kernel weighs together.
 
 import math
 from dataclasses import dataclass, replace
+from operator import add
 from typing import Any
 
 from numpy import int32
@@ -15,7 +16,7 @@ from caulk._kernels.fused_loops import combined, split
 from caulk._lang.builtins.memory import shared, shared_barrier
 from caulk._lang.builtins.position import global_id, group_id, local_id
 from caulk._lang.builtins.python import unrolled
-from caulk._lang.library.groups import add, reduce_group
+from caulk._lang.library.groups import reduce_group
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.launching.kernel import kernel

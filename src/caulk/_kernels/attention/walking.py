@@ -8,6 +8,7 @@ score would absorb the other.
 
 import math
 from dataclasses import dataclass
+from operator import add
 from typing import Any, Literal, NamedTuple
 
 from numpy import int32
@@ -18,7 +19,7 @@ from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier, shared_vectors, shortened, vector
 from caulk._lang.builtins.position import group_id, local_id
 from caulk._lang.builtins.python import unrolled
-from caulk._lang.library.groups import add, reduce_lanes
+from caulk._lang.library.groups import reduce_lanes
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number, rebuild_tuple
 from caulk._runtime.launching.kernel import kernel

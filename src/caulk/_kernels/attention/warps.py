@@ -7,6 +7,7 @@ Scores and totals are tuples of blocks 8 columns wide, and a lane has four numbe
 
 import math
 from dataclasses import dataclass
+from operator import add
 from typing import Any
 
 from numpy import float32, int32, uint32
@@ -19,7 +20,7 @@ from caulk._lang.builtins.copy_engines import instruct
 from caulk._lang.builtins.memory import as_vectors, shared_barrier, shared_vectors, vector
 from caulk._lang.builtins.position import group_id, local_id
 from caulk._lang.builtins.python import unrolled
-from caulk._lang.library.groups import add, reduce_lanes
+from caulk._lang.library.groups import reduce_lanes
 from caulk._lang.source import func
 from caulk._lang.tiles.warp_blocks import WARP, multiply_block, pack_word
 from caulk._lang.values import Buffer, Const, Number

@@ -6,6 +6,7 @@ the time goes on reading the right operand once, so many reads are started befor
 
 from dataclasses import dataclass
 from math import prod
+from operator import add
 from typing import Any
 
 from numpy import float16, float32, int32, uint16, uint32
@@ -20,7 +21,7 @@ from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.memory import as_vectors, vector
 from caulk._lang.builtins.position import global_id
 from caulk._lang.builtins.python import unrolled
-from caulk._lang.library.groups import add, reduce_group, reduce_lanes
+from caulk._lang.library.groups import reduce_group, reduce_lanes
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.array.array import Array

@@ -1,5 +1,6 @@
 """Python's own built-in functions."""
 
+import operator
 from functools import reduce
 from typing import Any
 
@@ -9,6 +10,7 @@ from caulk._errors import CompileError
 from caulk._lang import dtypes, methods, operators, weak_ops
 from caulk._lang.builtins.faults import print_values
 from caulk._lang.builtins.maths import as_float, library_call
+from caulk._lang.comparisons import PYTHON_COMPARISONS, compare
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import as_number, as_weak_floats, truth
 from caulk._lang.dtypes import BOOL, INT64
@@ -151,6 +153,10 @@ def _zip(context: Context, *sequences: Any, strict: bool = False) -> Any:
     return tuple(zip(*map(items_of, sequences), strict=False))
 
 
+def _operator(apply: Any, symbol: str) -> Any:
+    return lambda context, a, b: apply(context, symbol, a, b)
+
+
 _EXPANSIONS: dict[Any, Any] = {
     abs: lambda context, x: operators.unary(context, "abs", x),
     all: _logical("&"),
@@ -176,6 +182,16 @@ _EXPANSIONS: dict[Any, Any] = {
     np.maximum: lambda context, a, b: operators.binary(context, "max", a, b),
     np.minimum: lambda context, a, b: operators.binary(context, "min", a, b),
 }
+_BINARY = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": operator.pow}
+_BINARY |= {"//": operator.floordiv, "%": operator.mod, "<<": operator.lshift, ">>": operator.rshift}
+_BINARY |= {"&": operator.and_, "|": operator.or_, "^": operator.xor}
+OPERATOR_FUNCTIONS = {
+    **{each: _operator(compare, symbol) for symbol, each in PYTHON_COMPARISONS.items()},
+    **{each: _operator(operators.binary, symbol) for symbol, each in _BINARY.items()},
+    operator.neg: lambda context, x: operators.unary(context, "-", x),
+    operator.invert: lambda context, x: operators.unary(context, "~", x),
+}
+_EXPANSIONS |= OPERATOR_FUNCTIONS
 PYTHON_FUNCTIONS = {function: Builtin(expand, function.__name__) for function, expand in _EXPANSIONS.items()}
 
 

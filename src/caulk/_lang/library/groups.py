@@ -1,6 +1,7 @@
 """Reductions and scans over a group. Every item must reach them, as with a barrier."""
 
 from math import prod
+from operator import add
 from typing import Any
 
 from numpy import bool_, float32, int32
@@ -25,11 +26,6 @@ def _typed_call(context: Context, function: Func, x: Number, *arguments: Any) ->
 def doublings(limit: int) -> tuple[int, ...]:
     """The powers of two below `limit`."""
     return tuple(1 << bit for bit in range((limit - 1).bit_length()))
-
-
-@func
-def add(a: Number, b: Number) -> Number:
-    return a + b
 
 
 @func

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import add
 from typing import Any
 
 from caulk._errors import CompileError
 from caulk._lang import dtypes
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import as_weak_floats, cast, checked_dtype, held_as, shared_variable, to_typed
-from caulk._lang.library.groups import add
 from caulk._lang.tiles import movement
 from caulk._lang.tiles.layouts import layout_for
 from caulk._lang.values import Tile, WeakFloat, is_weak_float

@@ -33,6 +33,7 @@ _VERSIONED = {
     "ml_dtypes",
     "builtins",
     "math",
+    "_operator",
     "typing",
     "abc",
     "collections",

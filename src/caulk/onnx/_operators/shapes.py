@@ -146,7 +146,7 @@ def concat(call: Call, *pieces: Value, axis: int) -> Value:
 
 def _negated_and_plain(first: Tensor, second: Tensor, axis: int) -> Tensor | None:
     """The halves of a rotary embedding, as a choice that fuses with its user rather than as two copies."""
-    is_negation = isinstance(first, Map) and first.function is elementwise.negative
+    is_negation = isinstance(first, Map) and first.function is elementwise.FUNCTIONS["negative"]
     if (
         not is_negation
         or (first.shape, first.dtype) != (second.shape, second.dtype)
