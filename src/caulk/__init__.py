@@ -1,8 +1,7 @@
 """Write a GPU kernel once in Python; whatever the device lacks, Caulk fills in.
 
 The public interface is the names in `__all__` here, in `caulk.ops`, `caulk.onnx` and `caulk.spirv`.
-Whatever has a name that begins with
-an underscore, or lives in such a package, may change in any release.
+Whatever has a name that begins with an underscore, or lives in such a package, may change in any release.
 """
 
 from ml_dtypes import bfloat16

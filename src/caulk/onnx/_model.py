@@ -46,6 +46,8 @@ class NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """What a file says about its model, under onnxruntime's names."""
+
     producer_name: str
     graph_name: str
     graph_description: str

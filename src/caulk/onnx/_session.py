@@ -72,21 +72,27 @@ class InferenceSession:
         return self._runner.resume_count
 
     def get_inputs(self) -> list[NodeArg]:
+        """The inputs that must be fed."""
         return [each for each in self._model.inputs if each.name not in self._model.defaults]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default in the file, and may be left out."""
         return [each for each in self._model.inputs if each.name in self._model.defaults]
 
     def get_outputs(self) -> list[NodeArg]:
+        """The outputs, in the order in which `run` gives them."""
         return list(self._model.outputs)
 
     def get_modelmeta(self) -> ModelMetadata:
+        """What the file says about the model."""
         return self._model.metadata
 
     def get_providers(self) -> list[str]:
+        """A list of Caulk's one provider name."""
         return [_PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """The provider's one option, "device", which is the device's spec."""
         return {_PROVIDER: {"device": self.device.spec}}
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
@@ -104,6 +110,7 @@ class InferenceSession:
             )
 
     def get_session_options(self) -> Any:
+        """The `sess_options` that the session was given."""
         return self._sess_options
 
     def disable_fallback(self) -> None:
@@ -112,9 +119,11 @@ class InferenceSession:
     enable_fallback = disable_fallback
 
     def io_binding(self) -> IOBinding:
+        """A new binding of inputs and outputs, like onnxruntime's, for `run_with_iobinding`."""
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        """Runs the model on a binding's inputs, and leaves the outputs in the binding."""
         if not isinstance(iobinding, IOBinding) or iobinding._session is not self:
             raise InputTypeError("the binding must come from this session's io_binding()")
         iobinding._run()

@@ -44,8 +44,11 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
+    """The same interface as a class."""
+
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: Device | str = "CPU", **kwargs: Any) -> bool:
+        """Whether the model loads, with no operator or type that Caulk lacks."""
         try:
             load_model(model)
         except CaulkError:
@@ -54,7 +57,13 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: Device | str = "CPU", **kwargs: Any) -> BackendRep:
+        """Loads a model on a device. The keyword `precision` is the session's."""
         return BackendRep(InferenceSession(model, device=_open(device), precision=kwargs.get("precision")))
+
+    @classmethod
+    def run_model(cls, model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> Any:
+        """Prepares a model, and runs it once."""
+        return super().run_model(model, inputs, device, **kwargs)
 
     @classmethod
     def run_node(
@@ -65,6 +74,7 @@ class Backend(base.Backend):
         outputs_info: Sequence[Any] | None = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
+        """Runs one node, at the keyword `opset_version` or else the newest."""
         feeds = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
         given, wanted = (
             [onnx.ValueInfoProto(name=name) for name in names if name] for names in (feeds, node.output)
@@ -75,6 +85,7 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether the device can be opened."""
         try:
             _open(device)
         except (CaulkError, ValueError):

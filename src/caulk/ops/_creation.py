@@ -45,30 +45,36 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None) -> Any:
 
 
 def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    """An array of one value, whose dtype is by default the value's."""
     chosen = ops.result_type(fill_value) if dtype is None else as_dtype(dtype)
     sizes, value = as_shape(shape), ops.known_value(ops.full((), fill_value, chosen))
     return _create(lambda number: ops.broadcast_to(number, sizes), device, value)
 
 
 def zeros(shape: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    """An array of zeros, float32 by default."""
     return full(shape, 0.0, dtype=dtype, device=device)
 
 
 def ones(shape: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    """An array of ones, float32 by default."""
     return full(shape, 1.0, dtype=dtype, device=device)
 
 
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    """`full`, with the shape of `x`, and by default its dtype and device."""
     if device is None and isinstance(x, Array):
         device = x.device
     return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype, device=device)
 
 
 def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Any:
+    """`zeros`, with the shape of `x`, and by default its dtype and device."""
     return full_like(x, 0, dtype=dtype, device=device)
 
 
 def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Any:
+    """`ones`, with the shape of `x`, and by default its dtype and device."""
     return full_like(x, 1, dtype=dtype, device=device)
 
 
@@ -134,10 +140,12 @@ def _triangle(x: Any, comparison: str, k: int) -> Any:
 
 
 def tril(x: Any, /, *, k: int = 0) -> Any:
+    """Each matrix, with zeros above the diagonal that is `k` above the main one."""
     return _triangle(x, "less_equal", k)
 
 
 def triu(x: Any, /, *, k: int = 0) -> Any:
+    """Each matrix, with zeros below the diagonal that is `k` above the main one."""
     return _triangle(x, "greater_equal", k)
 
 

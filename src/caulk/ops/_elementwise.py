@@ -97,7 +97,6 @@ subtract = _binary("subtract")
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Any:
     """`x1` where the condition holds, and `x2` elsewhere."""
-
     test = np.bool(condition) if isinstance(condition, int | float) else condition
     return operate(ops.where, test, x1, x2, weak=True)
 

@@ -12,10 +12,12 @@ from caulk._kernels.attention.walking import Masking
 
 
 def softmax(x: Any, /, axis: int = -1) -> Any:
+    """exp(x) / sum(exp(x)) along an axis, computed after subtracting the maximum."""
     return operate(lambda each: normalisation.softmax(each, axis), x)
 
 
 def log_softmax(x: Any, /, axis: int = -1) -> Any:
+    """The logarithm of `softmax`, which stays finite where that underflows."""
     return operate(lambda each: normalisation.log_softmax(each, axis), x)
 
 

@@ -28,11 +28,12 @@ def _count(x: Tensor, axis: Axes | None) -> int:
 
 
 def sum(x: Any, /, axis: Axes | None = None, *, dtype: Any = None, keepdims: bool = False) -> Any:
-    """Integers give 64 bits unless `dtype` says otherwise, and bools int32."""
+    """The sum over the axes, or all. Integers give 64 bits unless `dtype` says otherwise, and bools int32."""
     return operate(lambda each: _reduced("add", _summable(each, dtype), axis, keepdims), x)
 
 
 def prod(x: Any, /, axis: Axes | None = None, *, dtype: Any = None, keepdims: bool = False) -> Any:
+    """The product over the axes, or all, with the dtypes of `sum`."""
     return operate(lambda each: _reduced("multiply", _summable(each, dtype), axis, keepdims), x)
 
 
@@ -43,22 +44,27 @@ def _extreme(name: str, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
 
 
 def max(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+    """The greatest over the axes, or all; NaN if there is one."""
     return operate(lambda each: _extreme("maximum", each, axis, keepdims), x)
 
 
 def min(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+    """The least over the axes, or all; NaN if there is one."""
     return operate(lambda each: _extreme("minimum", each, axis, keepdims), x)
 
 
 def all(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+    """Whether every element along the axes is true."""
     return operate(lambda each: _reduced("minimum", ops.astype(each, BOOL), axis, keepdims), x)
 
 
 def any(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+    """Whether some element along the axes is true."""
     return operate(lambda each: _reduced("maximum", ops.astype(each, BOOL), axis, keepdims), x)
 
 
 def count_nonzero(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+    """How many elements along the axes are not zero, as int32."""
     return operate(lambda each: _reduced("add", ops.astype(ops.astype(each, BOOL), INT32), axis, keepdims), x)
 
 
@@ -71,14 +77,17 @@ def _statistic(compute: Callable[..., Tensor], axis: Axes | None, keepdims: bool
 
 
 def mean(x: Any, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+    """The mean over the axes, or all. Integers give float32, or float64 if they have 64 bits."""
     return operate(lambda each: _statistic(statistics.mean, axis, keepdims, each), x)
 
 
 def var(x: Any, /, axis: Axes | None = None, *, correction: float = 0, keepdims: bool = False) -> Any:
+    """The variance over the axes, or all, with the count less `correction` as its divisor."""
     return operate(lambda each: _statistic(statistics.variance, axis, keepdims, each, correction), x)
 
 
 def std(x: Any, /, axis: Axes | None = None, *, correction: float = 0, keepdims: bool = False) -> Any:
+    """The square root of `var`."""
     return operate(lambda each: _statistic(statistics.deviation, axis, keepdims, each, correction), x)
 
 
@@ -110,12 +119,14 @@ def _running(name: str, x: Tensor, axis: int | None, include_initial: bool) -> T
 def cumulative_sum(
     x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Any:
+    """Running sums along an axis, after a 0 with `include_initial`. Only a vector needs no `axis`."""
     return operate(lambda each: _running("add", _summable(each, dtype), axis, include_initial), x)
 
 
 def cumulative_prod(
     x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Any:
+    """Running products along an axis, after a 1 with `include_initial`. Only a vector needs no `axis`."""
     return operate(lambda each: _running("multiply", _summable(each, dtype), axis, include_initial), x)
 
 
@@ -135,6 +146,8 @@ def diff(x: Any, /, axis: int = -1, *, n: int = 1) -> Any:
 
 
 def vecdot(x1: Any, x2: Any, /, axis: int = -1) -> Any:
+    """The dot products along an axis, with the other axes broadcast."""
+
     def build(a: Tensor, b: Tensor) -> Tensor:
         a, b = ops.moveaxis(a, axis, -1), ops.moveaxis(b, axis, -1)
         if a.shape[-1] != b.shape[-1]:

@@ -33,18 +33,23 @@ def flattened(x: Tensor) -> Tensor:
 
 
 def reshape(x: Any, /, shape: Any) -> Any:
+    """A view where strides can express the new shape, and otherwise a copy. One size may be -1."""
     return rearrange(lambda each: ops.reshape(each, shape), x)
 
 
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Any:
+    """A view with the axes in the given order."""
     return rearrange(lambda each: ops.permute_dims(each, axes), x)
 
 
 def matrix_transpose(x: Any, /) -> Any:
+    """A view with the last two axes swapped."""
     return moveaxis(x, -1, -2)
 
 
 def moveaxis(x: Any, source: Axes, destination: Axes, /) -> Any:
+    """A view with some axes moved, and the others in their old order."""
+
     def build(each: Tensor) -> Tensor:
         moved, places = (
             [as_axis(axis, each.ndim) for axis in _listed(axes)] for axes in (source, destination)
@@ -58,10 +63,13 @@ def moveaxis(x: Any, source: Axes, destination: Axes, /) -> Any:
 
 
 def broadcast_to(x: Any, /, shape: Any) -> Any:
+    """A view that repeats `x` to fill the shape."""
     return rearrange(lambda each: ops.broadcast_to(each, as_shape(shape)), x)
 
 
 def broadcast_arrays(*arrays: Any) -> list[Any]:
+    """Views of the arrays, broadcast to one shape."""
+
     def build(*tensors: Tensor) -> list[Tensor]:
         shape = np.broadcast_shapes(*(each.shape for each in tensors))
         return [ops.broadcast_to(each, shape) for each in tensors]
@@ -74,10 +82,13 @@ def _expanded(x: Tensor, axis: int) -> Tensor:
 
 
 def expand_dims(x: Any, /, axis: int = 0) -> Any:
+    """A view with a new axis of size 1."""
     return rearrange(lambda each: _expanded(each, axis), x)
 
 
 def squeeze(x: Any, /, axis: Axes) -> Any:
+    """A view without the given axes, which must have size 1."""
+
     def build(each: Tensor) -> Tensor:
         axes = distinct_axes(axis, each.ndim)
         if any(each.shape[at] != 1 for at in axes):
@@ -88,10 +99,12 @@ def squeeze(x: Any, /, axis: Axes) -> Any:
 
 
 def flip(x: Any, /, axis: Axes | None = None) -> Any:
+    """A view that is reversed along the axes, or all."""
     return rearrange(lambda each: reduce(scans.flip, distinct_axes(axis, each.ndim), each), x)
 
 
 def unstack(x: Any, /, axis: int = 0) -> Any:
+    """A view for each index along an axis."""
     return rearrange(lambda each: [ops.moveaxis(each, axis, 0)[at] for at in range(each.shape[axis])], x)
 
 
@@ -105,6 +118,7 @@ def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Any:
 
 
 def stack(arrays: Sequence[Any], /, axis: int = 0) -> Any:
+    """Joins arrays of one shape along a new axis."""
     if not len(arrays):
         raise ValueError("there are no arrays to stack")
     return operate(lambda *tensors: ops.concat([_expanded(each, axis) for each in tensors], axis), *arrays)
@@ -117,6 +131,8 @@ def _rolled(x: Tensor, shift: int, axis: int) -> Tensor:
 
 
 def roll(x: Any, /, shift: Axes, *, axis: Axes | None = None) -> Any:
+    """Shifts elements cyclically along the axes, or as a flat array if `axis` is None."""
+
     def build(each: Tensor) -> Tensor:
         if axis is None:
             return ops.reshape(_rolled(flattened(each), sum(_listed(shift)), 0), each.shape)
@@ -128,6 +144,8 @@ def roll(x: Any, /, shift: Axes, *, axis: Axes | None = None) -> Any:
 
 
 def tile(x: Any, repetitions: Sequence[int], /) -> Any:
+    """Repeats the whole of `x`, so many times along each axis."""
+
     def build(each: Tensor) -> Tensor:
         counts = as_shape(repetitions)
         rank = max(each.ndim, len(counts))
@@ -154,13 +172,15 @@ def repeat(x: Any, repeats: int, /, axis: int | None = None) -> Any:
 
 
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Any:
-    """A negative index counts from the end. One out of range is a `KernelError` at the next wait."""
+    """Picks along an axis. A negative index counts from the end; a bad one is a later `KernelError`."""
     return operate(
         lambda each, at: ops.take(flattened(each) if axis is None else each, at, axis or 0), x, indices
     )
 
 
 def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Any:
+    """Picks along an axis, with separate indices for each place on the other axes."""
+
     def build(each: Tensor, at: Tensor) -> Tensor:
         if each.ndim != at.ndim:
             raise ValueError(f"indexes of shape {at.shape} do not fit an array of shape {each.shape}")
@@ -178,4 +198,5 @@ def argsort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool
 
 
 def sort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Any:
+    """The elements in order along an axis. The sort is always stable, and NaN is the greatest."""
     return operate(lambda each: ops.take_along_axis(each, sorting.sort(each, axis, descending)[1], axis), x)

@@ -26,6 +26,8 @@ class Binding:
 
 @dataclass(frozen=True)
 class SpecConstant:
+    """A specialisation constant, which `lower` can freeze by its `id`."""
+
     id: int
     dtype: str
     default: bool | int | float

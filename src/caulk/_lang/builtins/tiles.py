@@ -55,14 +55,14 @@ def zero_tile(context: Context, shape: Any, dtype: Any) -> Tile:
 
 @Builtin
 def load_tile(context: Context, array: Any, index: Any, shape: Any) -> Tile:
-    """load_tile(array, (row, column), shape): part of a 2-D array, with zeros past its edges."""
+    """load_tile(array, index, shape): part of a 2-D array from a (row, column), with zeros past an edge."""
     layout = layout_for(context, shape)
     return Tile(layout, context.call(movement.load, layout, _matrix(array), _corner(context, index)))
 
 
 @Builtin
 def store_tile(context: Context, array: Any, index: Any, tile: Any) -> None:
-    """store_tile(array, (row, column), tile): writes the part of the tile that lies within a 2-D array."""
+    """store_tile(array, index, tile): writes a tile to a 2-D array at a (row, column), up to its edges."""
     tile = _tile(tile, "what is stored")
     context.call(movement.store, tile.layout, tile.values, _matrix(array), _corner(context, index))
 

@@ -79,6 +79,7 @@ class Array(Exportable):
         return self.numpy().item()
 
     def tolist(self) -> Any:
+        """Waits for the device, and gives the elements as nested lists."""
         return self.numpy().tolist()
 
     def __copy__(self) -> "Array":

@@ -77,6 +77,7 @@ class Device:
         return allocate_array(self, shape, as_dtype(dtype))
 
     def zeros(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+        """An array of zeros."""
         array = self.empty(shape, dtype)
         if array.size:
             self._queue.submit(Step(Clear(array._allocation, round_up(array.nbytes, 4))))
@@ -94,6 +95,7 @@ class Device:
         self._queue.synchronize()
 
     def timer(self) -> Timer:
+        """A context manager that gives its block's device time, as `seconds` and `milliseconds`."""
         return Timer(self._queue)
 
     def record(self) -> Recording:
