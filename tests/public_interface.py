@@ -19,11 +19,13 @@ def public_objects():
         for name in module.__all__:
             value = getattr(module, name)
             yield f"{module.__name__}.{name}", value
-            if is_own_class(value):
-                members = {*dir(value), *getattr(value, "__dataclass_fields__", ()), *_assigned(value)}
-                for member in sorted(members - set(dir(Exception))):
-                    if not member.startswith("_"):
-                        yield f"{module.__name__}.{name}.{member}", getattr(value, member, None)
+            for member in members(value) if is_own_class(value) else ():
+                yield f"{module.__name__}.{name}.{member}", getattr(value, member, None)
+
+
+def members(cls):
+    names = {*dir(cls), *getattr(cls, "__dataclass_fields__", ()), *_assigned(cls)} - set(dir(Exception))
+    return sorted(name for name in names if not name.startswith("_"))
 
 
 def _assigned(cls):
@@ -53,7 +55,7 @@ def signature(value):
 
 def _literal(default):
     is_plain = isinstance(default, int | float | str | tuple | None) or default is inspect.Parameter.empty
-    return default if is_plain else f"<{getattr(default, '__name__', type(default).__name__)}>"
+    return default if is_plain else getattr(default, "__name__", "...")
 
 
 if __name__ == "__main__":

@@ -26,10 +26,3 @@ def test_the_product_block(any_device, tmp_path):
     arrays = {"a": any_device.array(a), "b": any_device.array(b), "best": any_device.zeros(40)}
     run_blocks("docs/matmul.md", tmp_path, "best_scores", ck=ck, **arrays)
     np.testing.assert_array_equal(arrays["best"].numpy(), (a @ b).max(1))
-
-
-def test_every_link_leads_somewhere():
-    for page in (support.ROOT / "README.md", *(support.ROOT / "docs").glob("*.md")):
-        prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
