@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 from caulk._cli import app
-from caulk._runtime.submission.timeline import Trace
+from caulk._runtime.submission.timeline import Timeline
 
 
 def commands(command, *path):
@@ -50,6 +50,6 @@ def test_what_an_encoding_lacks_is_spelt_out(tmp_path):
 
 def test_a_full_disk_ends_a_trace_and_not_the_work():
     with pytest.warns(UserWarning, match="No space left") as warned:
-        trace = Trace("/dev/full")
+        trace = Timeline("/dev/full")
         trace.add("device", "kernel", "add", 0.0, 2.0, {"variant": "a", "items": 4})
     assert (len(warned), trace.take_kernel_times()[0].seconds) == (1, 2.0)

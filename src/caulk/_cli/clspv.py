@@ -10,7 +10,7 @@ from caulk import spirv
 from caulk._cli.ending import run_to_end
 from caulk._errors import InputError
 from caulk._spirv.binary import is_spirv
-from caulk._system.files import write_file
+from caulk._system.files import explaining, write_file
 from caulk._system.printable import printable
 
 _RUNNING = "_CAULK_CLSPV_RUNNING"  # set for the child, in case that is this wrapper under another name
@@ -43,10 +43,8 @@ def _run_clspv(arguments: list[str]) -> int:
             f"CAULK_CLSPV names {named}, which is not a program" if named else "clspv is not on the PATH"
         )
         raise InputError(problem, hint=_HINT)
-    try:
+    with explaining(f"{program} cannot be run", _HINT):
         return subprocess.run([program, *arguments], env=os.environ | {_RUNNING: "1"}, check=False).returncode
-    except OSError as error:
-        raise InputError(f"{program} cannot be run: {error.strerror}", hint=_HINT) from None
 
 
 def _output_of(arguments: list[str]) -> Path | None:
@@ -60,10 +58,8 @@ def _output_of(arguments: list[str]) -> Path | None:
 
 
 def _holds_spirv(path: Path) -> bool:
-    try:
+    with explaining(f"{path} cannot be read"):
         if not path.is_file():
             return False
         with path.open("rb") as file:
             return is_spirv(file.read(4))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}") from None

@@ -6,8 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from caulk._errors import InputError
-from caulk._system.files import write_file
+from caulk._system.files import explaining, write_file
 
 
 class Log:
@@ -15,10 +14,8 @@ class Log:
         """Forgets what a killed run logged after `last_step`, since those steps will be taken again."""
         self._folder, self._path = folder, folder / "log.jsonl"
         self.entries: list[dict[str, Any]] = []
-        try:
+        with explaining(f"{self._path} cannot be read"):
             old = self._path.read_bytes() if self._path.exists() else b""
-        except OSError as error:
-            raise InputError(f"{self._path} cannot be read: {error.strerror}") from None
         for line in old.splitlines():
             with suppress(ValueError, LookupError, TypeError, RecursionError):  # a kill can cut a line short
                 entry = json.loads(line)
@@ -30,11 +27,8 @@ class Log:
 
     def add(self, step: int, train_loss: float, val_loss: float) -> None:
         self.entries.append({"step": step, "train_loss": train_loss, "val_loss": val_loss})
-        try:
-            with self._path.open("ab") as file:
-                file.write(_line(self.entries[-1]))
-        except OSError as error:
-            raise InputError(f"{self._path} cannot be written: {error.strerror}") from None
+        with explaining(f"{self._path} cannot be written"), self._path.open("ab") as file:
+            file.write(_line(self.entries[-1]))
 
     def plot(self) -> None:
         from matplotlib.figure import Figure
@@ -42,12 +36,8 @@ class Log:
         figure, image = Figure(figsize=(7, 4), layout="constrained"), io.BytesIO()
         axes, steps = figure.subplots(), [entry["step"] for entry in self.entries]
         for key, label in (("train_loss", "training"), ("val_loss", "validation")):
-            axes.plot(
-                steps,
-                [entry[key] for entry in self.entries],
-                marker="." if len(steps) < 50 else "",
-                label=label,
-            )
+            losses = [entry[key] for entry in self.entries]
+            axes.plot(steps, losses, marker="." if len(steps) < 50 else "", label=label)
         axes.set(xlabel="step", ylabel="loss (nats a token)")
         axes.grid(alpha=0.3)
         axes.legend()

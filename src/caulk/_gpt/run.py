@@ -75,9 +75,8 @@ def _fresh(request: Request) -> tuple[Checkpoint, Text]:
     text = read_text(request.text, request.encoding, tokenizer)
     text.split(size.context)
     description, count = text.vocabulary.description, text.vocabulary.size
-    return Checkpoint(
-        size, recipe, description, count, text.digest, 0, initial_state(size, count, recipe.seed)
-    ), text
+    state = initial_state(size, count, recipe.seed)
+    return Checkpoint(size, recipe, description, count, text.digest, 0, state), text
 
 
 def _resumed(request: Request, saved: Checkpoint) -> tuple[Checkpoint, Text]:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from caulk._errors import InputError
 from caulk._gpt.vocabulary import Characters, Vocabulary
+from caulk._system.files import explaining
 
 _PIECE = 1 << 18  # characters
 _MARKS = {  # UTF-32's come first, because one of them begins with one of UTF-16's
@@ -45,15 +46,12 @@ class Text(NamedTuple):
 
 def read_text(path: Path, encoding: str | None = None, vocabulary: Vocabulary | None = None) -> Text:
     """Without a vocabulary, the text's own characters are it."""
-    try:
-        with ExitStack() as files:
-            file: IO[bytes] = files.enter_context(path.open("rb"))
-            if not file.seekable():  # a pipe, and the text is read twice
-                source, file = file, files.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(source, file)
-            return _tokenised(_Decoder(path, file, encoding), vocabulary)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+    with explaining(f"{path} cannot be read"), ExitStack() as files:
+        file: IO[bytes] = files.enter_context(path.open("rb"))
+        if not file.seekable():  # a pipe, and the text is read twice
+            source, file = file, files.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(source, file)
+        return _tokenised(_Decoder(path, file, encoding), vocabulary)
 
 
 class _Decoder:

@@ -24,9 +24,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _DEFAULT_LIMIT = 1024  # MiB
 _KINDS = ("cuda", "opencl", "translations", "tuning", "vulkan")
 _ENTRY_NAME = re.compile("[0-9a-f]{64}|" + PARTIAL_NAME)
-_rooms: dict[
-    tuple[Path, int], int
-] = {}  # the bytes that this process may add before it measures the cache again
+# The bytes that this process may add before it measures the cache again.
+_rooms: dict[tuple[Path, int], int] = {}
 
 
 class Entry(NamedTuple):

@@ -27,13 +27,13 @@ def write_file(path: Path, data: bytes) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
-    with _reporting(path), _opened(path) as file:
+    with explaining(f"{path} cannot be written"), _opened(path) as file:
         yield file
 
 
 def check_destination(path: Path) -> None:
     """Refuses a name that no file can have, before the work of filling it is done."""
-    with _reporting(path):
+    with explaining(f"{path} cannot be written"):
         mode = _mode_of(path)
         if not _followed(path).parent.is_dir() or (mode is not None and stat.S_ISDIR(mode)):
             raise InputError(f"{path} cannot be written: it must name a file in a folder that exists")
@@ -48,11 +48,12 @@ def discard_unfinished(path: Path) -> None:
 
 
 @contextmanager
-def _reporting(path: Path) -> Iterator[None]:
+def explaining(problem: str, hint: str = "") -> Iterator[None]:
+    """Turns an `OSError` into an `InputError` that states the problem, and then the system's reason."""
     try:
         yield
     except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror or error}") from None
+        raise InputError(f"{problem}: {error.strerror or error}", hint=hint) from None
 
 
 def _mode_of(path: Path) -> int | None:

@@ -246,6 +246,14 @@ def test_timestamps_enclose_the_work_between_them(bench):
     assert 0 <= idle < busy <= (time.perf_counter() - began) * 1.05
 
 
+def test_a_queue_without_timestamps_is_timed_by_the_host(lavapipe, monkeypatch):
+    monkeypatch.setattr(lavapipe.driver, "_clock", None)
+    before = time.perf_counter()
+    start, end = lavapipe.driver.timestamp(), lavapipe.driver.timestamp()
+    assert before <= start <= end <= time.perf_counter()
+    assert lavapipe.driver.elapsed(start, end) == end - start
+
+
 def test_any_thread_may_call(bench):
     with ThreadPoolExecutor(1) as pool:
         memory = pool.submit(bench.filled, np.ones(64, np.uint32)).result()

@@ -54,6 +54,16 @@ def test_a_block_is_captured_with_its_names_and_its_data(lavapipe, tmp_path):
     np.testing.assert_array_equal(pixels.numpy(), 16 * start)
 
 
+def test_uploads_copies_and_clears_are_captured(lavapipe, tmp_path):
+    values = np.arange(100, dtype=np.float32) + 0.25
+    with lavapipe.capture(tmp_path / "moves.rdc"):
+        lavapipe.zeros(100)[...] = lavapipe.array(values)
+    _, _, data = _read(tmp_path / "moves.rdc")
+    text = (tmp_path / "moves.zip.xml").read_text()
+    assert all(f">{label}<" in text for label in ("clear", "copy"))
+    assert any(values.tobytes() in blob for blob in data)
+
+
 def test_the_environment_captures_a_whole_program(lavapipe, script, tmp_path):
     source = "double.over(4)(np.ones(4, np.float32), np.ones(4, np.float32))"
     assert not script(source, CAULK_DEVICE=lavapipe.spec, CAULK_RENDERDOC="whole.rdc").stderr

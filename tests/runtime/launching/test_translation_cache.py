@@ -12,7 +12,6 @@ import numpy as np
 import caulk as ck
 import helper
 from caulk import ops
-from caulk._runtime import cache
 
 @ck.kernel
 def scale(x):

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 PROGRAM = """
-    from caulk._runtime import tracing
+    from caulk._runtime.submission import timeline
 
     @ck.kernel
     def grind(x):
@@ -20,7 +20,7 @@ PROGRAM = """
     for _ in range(3):
         recording.replay()
     assert y.numpy().tolist() == [2] * 64
-    print(*(f"{each.name} {each.launches}" for each in tracing.start().take_kernel_times()))
+    print(*(f"{each.name} {each.launches}" for each in timeline.start().take_kernel_times()))
     grind.over(64 if gpu.backend != "check" else 0)(x)  # still running at exit
 """
 
@@ -52,7 +52,7 @@ def test_the_check_device_is_traced_too(script, tmp_path):
 
 
 def test_a_file_that_cannot_be_written_is_an_error(tmp_path):
-    from caulk._runtime.submission.timeline import Trace
+    from caulk._runtime.submission.timeline import Timeline
 
     with pytest.raises(ValueError, match=r"CAULK_TRACE names .* cannot be written"):
-        Trace(str(tmp_path / "absent/trace.json"))
+        Timeline(str(tmp_path / "absent/trace.json"))

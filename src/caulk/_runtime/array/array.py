@@ -13,7 +13,6 @@ from caulk._lang.translate import ArrayType
 from caulk._runtime.array.exporting import Exportable
 from caulk._runtime.array.function_tracing import current_trace, refuse_while_tracing
 from caulk._runtime.array.strided import Strided
-from caulk._runtime.drivers.interface import Bytes
 from caulk._runtime.layout import MOST_ELEMENTS, Layout, as_shape
 from caulk._runtime.submission.pool import Allocation
 from caulk._runtime.submission.recording import Capture
@@ -141,8 +140,8 @@ class Array(Exportable):
     def _upload(self, data: NDArray[Any]) -> None:
         """This array is packed, and has `data`'s shape."""
         if data.size:
-            data = np.ascontiguousarray(data, self.dtype)
-            self.device._queue.upload(self._allocation, self._offset * self.dtype.itemsize, _as_bytes(data))
+            content = np.ascontiguousarray(data, self.dtype).reshape(-1).view(np.uint8)
+            self.device._queue.upload(self._allocation, self._offset * self.dtype.itemsize, content)
 
 
 class _Anchor(Array):
@@ -170,10 +169,6 @@ def overlap(a: Array, b: Array) -> bool:
         *([at * each.dtype.itemsize for at in each._layout.extent()] for each in (a, b)), strict=True
     )
     return bool(max(first) < min(end))
-
-
-def _as_bytes(data: NDArray[Any]) -> Bytes:
-    return data.reshape(-1).view(np.uint8)
 
 
 def allocate_array(device: "Device", shape: Any, dtype: DType) -> Array:

@@ -1,1 +1,4 @@
-"""Examines the machine's drivers. Each is loaded only in a child process, which may crash or hang."""
+"""Examines the machine's drivers, and says how to mend each fault.
+
+A driver is loaded only in a child process, which may crash or hang.
+"""

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from caulk._runtime.doctor.findings import Finding
+from caulk._runtime.drivers.vulkan.instance import DRIVER_LISTS
 
 # The variables that replace a loader's search, the strongest first.
-OVERRIDES = {"vulkan": ("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), "opencl": ("OCL_ICD_VENDORS",), "cuda": ()}
+OVERRIDES = {"vulkan": DRIVER_LISTS, "opencl": ("OCL_ICD_VENDORS",), "cuda": ()}
 
 _OPENCL_VENDORS = Path("/etc/OpenCL/vendors")
 

@@ -85,15 +85,14 @@ def judge_driver(backend: str, manifest: Manifest, reply: Reply) -> Finding:
 
 def _judge_load_error(manifest: Manifest, error: str) -> Finding:
     path, culprit = manifest.path, error.partition(": ")[0]
-    if "static TLS" in error:
-        remedy = f"Load it before Python's own libraries: set LD_PRELOAD={culprit}"
-        return Finding("fault", f"{path}: its driver does not load: {error}", remedy)
     if "wrong ELF class" in error:
         return Finding("note", f"{path}: this driver is for programs of another word size")
     if "No such file" in error and culprit == manifest.library:
         remedy = "Reinstall that driver, add its folder to LD_LIBRARY_PATH, or delete the manifest."
         return Finding("fault", f"{path} points at a missing library, {culprit}", remedy)
-    if "No such file" in error:
+    if "static TLS" in error:
+        remedy = f"Load it before Python's own libraries: set LD_PRELOAD={culprit}"
+    elif "No such file" in error:
         remedy = f"Install the package that has {culprit}."
     elif re.search(r"version .* not found", error):
         remedy = (
@@ -111,18 +110,13 @@ def judge_test(device: dict[str, Any], reply: Reply) -> list[Finding]:
     if reply.death:
         return [Finding("fault", f"{subject}: the test kernel {reply.death}", elsewhere, _tail(reply))]
     if "error" in answer:
-        return [
-            Finding(
-                "fault", f"{subject}: the test kernel fails: {answer['error']}", answer["hint"] or elsewhere
-            )
-        ]
+        remedy = answer["hint"] or elsewhere
+        return [Finding("fault", f"{subject}: the test kernel fails: {answer['error']}", remedy)]
     if not answer["is_right"]:
         return [Finding("fault", f"{subject}: the test kernel gives wrong results", elsewhere)]
-    emulated = [name for name, feature in _EMULATIONS.items() if feature not in answer["features"]]
+    emulated = ", ".join(name for name, feature in _EMULATIONS.items() if feature not in answer["features"])
     findings = [
-        Finding(
-            "ok", f"{subject}: the test kernel passes", detail=f"emulated: {', '.join(emulated) or 'nothing'}"
-        )
+        Finding("ok", f"{subject}: the test kernel passes", detail=f"emulated: {emulated or 'nothing'}")
     ]
     if "llvmpipe" in device["name"] and Feature.LONG_LOOPS not in answer["features"]:
         findings.append(Finding("note", f"{spec} cannot run a loop 65,535 times", "Mesa 25.0 and later can."))

@@ -5,6 +5,7 @@ A driver owns one in-order queue: every operation sees the effects of all earlie
 them from any thread. A driver reports every failure as a `DeviceError`.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from caulk._errors import DeviceError
 from caulk._runtime.layout import Layout
 from caulk._target import Feature, Target
+from caulk._target.policy import Schedule
 
 Bytes = NDArray[np.uint8]  # one-dimensional and contiguous
 
@@ -24,6 +26,9 @@ Memory = Any
 Program = Any
 Replay = Any
 Timestamp = Any
+
+Kind = Literal["gpu", "integrated", "cpu"]
+SCHEDULES: dict[Kind, Schedule] = {"gpu": "large", "integrated": "small", "cpu": "cpu"}
 
 
 class OutOfMemoryError(DeviceError):
@@ -38,7 +43,7 @@ class DeviceInfo:
     index: int  # among the back end's devices
     name: str
     vendor: str
-    kind: Literal["gpu", "integrated", "cpu"]
+    kind: Kind
     pci_address: str | None  # such as 0000:03:00.0
     driver: str  # its name and version
     memory_bytes: int
@@ -49,6 +54,14 @@ class DeviceInfo:
     def spec(self) -> str:
         """What selects this device in `ck.device` and `--device`."""
         return f"{self.backend}:{self.index}"
+
+
+def c_text(padded: bytes) -> str:
+    return padded.partition(b"\0")[0].decode(errors="replace").strip()
+
+
+def format_pci_address(domain: int, bus: int, device: int, function: int) -> str:
+    return f"{domain:04x}:{bus:02x}:{device:02x}.{function:x}"
 
 
 @dataclass(frozen=True)
@@ -143,7 +156,10 @@ class Prepared(NamedTuple):
 
 
 class Driver(ABC):
-    """An open device. Each back end's package has `discover() -> list[DeviceInfo]` and `connect(info)`."""
+    """An open device. Each back end's package has `discover() -> list[DeviceInfo]` and `connect(info)`.
+
+    Unless a driver has its own, a recording is a list of commands to submit, and the clock is the host's.
+    """
 
     @abstractmethod
     def allocate(self, size: int) -> Memory:
@@ -196,26 +212,28 @@ class Driver(ABC):
         """Describes an array to the copy engine of a target with `Feature.TENSOR_COPY`."""
         raise NotImplementedError
 
-    @abstractmethod
     def record(self, commands: Sequence[Command]) -> Replay:
         """Prepares at least one command to run many times. The caller keeps their memory alive."""
+        return list(commands)
 
-    @abstractmethod
     def replay(self, replay: Replay) -> None:
         """Starts recorded commands, which may still be running from the last time."""
+        for command in replay:
+            self.submit(command)
 
-    @abstractmethod
     def release(self, replay: Replay) -> None:
         """Frees a recording. The caller has waited for its last run."""
+        replay.clear()
 
     @abstractmethod
     def synchronize(self) -> None:
         """Waits for all earlier work."""
 
-    @abstractmethod
     def timestamp(self) -> Timestamp:
         """Marks the device's time when all earlier work has finished."""
+        self.synchronize()
+        return time.perf_counter()
 
-    @abstractmethod
     def elapsed(self, start: Timestamp, end: Timestamp) -> float:
         """Waits for `end`, and gives the seconds between the two."""
+        return float(end - start)

@@ -46,23 +46,19 @@ def print_and_clear(driver: Driver, buffer: Memory, start: Bytes, reports: dict[
     words = start.view(np.uint32)
     if not (words[0] or words[CURSOR]):
         return
-    header: list[int] = words.tolist()
-    log = _download(driver, buffer, CURSOR + 1, min(header[CURSOR], LOG_WORDS))
-    driver.submit(Clear(buffer, 4 * (len(header) + len(log))))
+    written = int(words[CURSOR])
+    stored = np.zeros(min(written, LOG_WORDS), np.uint32)
+    if written:
+        driver.download(buffer, HEADER_BYTES, stored.view(np.uint8))
+    driver.submit(Clear(buffer, HEADER_BYTES + stored.nbytes))
+    log: list[int] = stored.tolist()
     lines, at = [], 0
     while at < len(log) and log[at] in reports:
         report = reports[log[at]]
         lines.append(report.text(log[at + 1 : at + 1 + report.words]))
         at += 1 + report.words
     print("".join(lines), end="", flush=True)
-    if header[CURSOR] > LOG_WORDS:
+    if written > LOG_WORDS:
         print(
             f"caulk: kernels printed more than these {len(lines):,} lines; the rest is lost", file=sys.stderr
         )
-
-
-def _download(driver: Driver, buffer: Memory, first: int, count: int) -> list[int]:
-    words = np.zeros(count, np.uint32)
-    if count:
-        driver.download(buffer, 4 * first, words.view(np.uint8))
-    return list(map(int, words.tolist()))

@@ -20,6 +20,11 @@ _deadline = ContextVar("deadline", default=math.inf)
 _was_interrupted = False
 
 
+def spin_seconds(kind: str) -> float:
+    """A thread that sleeps wakes tens of microseconds late, but a software driver needs the core."""
+    return 0 if kind == "cpu" else 0.002
+
+
 def _pause(waited: float) -> None:
     if waited < _YIELDING_SECONDS and hasattr(os, "sched_yield"):
         os.sched_yield()

@@ -72,10 +72,8 @@ class Arguments:
         if isinstance(value, Array):
             buffer, array_type = value._allocation, value._type
         elif isinstance(value, np.ndarray):
-            buffer, array_type = (
-                id(value),
-                ArrayType(_supported(value.dtype, declared), value.ndim, "packed", False),
-            )
+            buffer = id(value)
+            array_type = ArrayType(_supported(value.dtype, declared), value.ndim, "packed", False)
             self.has_host_arrays = True
         elif isinstance(value, tuple):
             record = record_class(value)

@@ -7,7 +7,6 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from caulk._errors import InputError
 from caulk._ir.nodes import Variable
 from caulk._ir.printer import print_module
 from caulk._ir.types import decoration
@@ -25,6 +24,7 @@ from caulk._lang.translate import (
 from caulk._lang.values import rebuild_tuple
 from caulk._runtime.drivers.interface import Executable
 from caulk._runtime.submission import timeline
+from caulk._system.files import explaining
 from caulk._system.settings import is_debugging
 from caulk._target import Target
 
@@ -91,11 +91,9 @@ def dump_module(name: str, code: bytes | str, language: str) -> None:
     if not (folder := os.environ.get("CAULK_DUMP")):
         return
     data = code.encode() if isinstance(code, str) else code
-    try:
+    with explaining(f"CAULK_DUMP names {folder}, which cannot be written to"):
         Path(folder).mkdir(parents=True, exist_ok=True)
         Path(folder, f"{name.strip('_')}-{timeline.variant_of(data)}.{_SUFFIXES[language]}").write_bytes(data)
-    except OSError as error:
-        raise InputError(f"CAULK_DUMP names {folder}, which cannot be written to: {error.strerror}") from None
 
 
 def _buffer_names(variables: list[Variable]) -> tuple[str, ...]:

@@ -102,12 +102,9 @@ class _Describer:
             self._add_class(value)
         elif dataclasses.is_dataclass(value):
             fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-            self._add_all(
-                kind,
-                (
-                    fields if _is_versioned(kind.__module__) else getattr(value, "__dict__", {}) | fields
-                ).items(),
-            )
+            if not _is_versioned(kind.__module__):
+                fields = getattr(value, "__dict__", {}) | fields
+            self._add_all(kind, fields.items())
         elif isinstance(value, Source):
             self._add_source(value)
         elif isinstance(value, Func):

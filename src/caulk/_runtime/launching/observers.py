@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from caulk._system.scopes import VariableScope
+
 
 @dataclass
 class Observer:
@@ -18,11 +20,8 @@ current_observer: ContextVar[Observer | None] = ContextVar("observer", default=N
 
 @contextmanager
 def observing(observer: Observer) -> Iterator[Observer]:
-    token = current_observer.set(observer)
-    try:
+    with VariableScope(current_observer, observer):
         yield observer
-    finally:
-        current_observer.reset(token)
 
 
 def announce_compiled(name: str) -> None:

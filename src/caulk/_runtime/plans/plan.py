@@ -230,7 +230,7 @@ class Plan:
             allocations.append(each._allocation)
         with queue.lock:
             if self._is_replayed or queue.local.recording is not None:
-                self._run_at_length(allocations, shifts, numbers)
+                self._run_general(allocations, shifts, numbers)
             else:
                 for free, size in self._bins:
                     allocations.append(Allocation(free.pop()) if free else queue.allocate(size))
@@ -254,7 +254,7 @@ class Plan:
         self._recordings.clear()
         self._stretches = None
 
-    def _run_at_length(self, allocations: list[Allocation], shifts: Any, numbers: Sequence[Any]) -> None:
+    def _run_general(self, allocations: list[Allocation], shifts: Any, numbers: Sequence[Any]) -> None:
         queue, recording = self._queue, self._queue.recording
         allocations += [queue.allocate(size) for _, size in self._bins]
         if isinstance(recording, Capture):  # whose steps may be made to overlap with others

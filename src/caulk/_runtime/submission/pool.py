@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from caulk._integers import ceil_div, round_up
+from caulk._integers import round_up
 from caulk._runtime.drivers.interface import Driver, Memory
 
 _GRANULE = 256
@@ -48,7 +48,7 @@ class Pool:
     def bin_for(self, size: int) -> tuple[list[Block], int]:
         """The free blocks that suit a size, and their own size."""
         step = max(_GRANULE, 1 << max(size.bit_length() - 4, 0))  # wastes at most an eighth
-        rounded = max(ceil_div(size, step), 1) * step
+        rounded = round_up(max(size, 1), step)
         if rounded > self._largest:
             rounded = round_up(size, _GRANULE)
         return self._free[rounded], rounded

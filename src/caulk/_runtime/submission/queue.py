@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from caulk._errors import DeviceError
-from caulk._integers import ceil_div
+from caulk._integers import round_up
 from caulk._runtime.drivers import discovery, waiting
 from caulk._runtime.drivers.interface import (
     Bytes,
@@ -50,7 +50,7 @@ class _Unpooled(Pool):
     """For the `check` device, which must know that new memory holds nothing."""
 
     def bin_for(self, size: int) -> tuple[list[Block], int]:
-        return [], max(ceil_div(size, 16), 1) * 16
+        return [], round_up(max(size, 1), 16)
 
     def allocate(self, size: int) -> Allocation:
         size = self.bin_for(size)[1]

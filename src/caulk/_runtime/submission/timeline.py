@@ -16,11 +16,10 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple, TextIO
 
-from caulk._errors import DeviceError, InputError
+from caulk._errors import DeviceError
 from caulk._runtime.drivers.interface import (
     Bytes,
     Command,
-    Copy,
     DeviceInfo,
     Dispatch,
     Driver,
@@ -29,7 +28,7 @@ from caulk._runtime.drivers.interface import (
     Program,
     Timestamp,
 )
-from caulk._runtime.drivers.stepwise import StepwiseDriver
+from caulk._system.files import explaining
 
 _MOST_UNREAD = 1024  # commands whose timestamps have yet to be read
 
@@ -55,12 +54,8 @@ class Timeline:
         self._lock, self._owner, self._origin = threading.RLock(), os.getpid(), time.perf_counter()
         self._file: TextIO | None = None
         if path:
-            try:
+            with explaining(f"CAULK_TRACE names {path}, which cannot be written"):
                 self._file = open(path, "w", encoding="utf-8")  # noqa: SIM115
-            except OSError as error:
-                raise InputError(
-                    f"CAULK_TRACE names {path}, which cannot be written: {error.strerror}"
-                ) from None
             atexit.register(self._close)
         self._write('{"traceEvents": [\n', {"ph": "M", "name": "process_name", "args": {"name": "caulk"}})
 
@@ -71,13 +66,8 @@ class Timeline:
         with self._lock:
             if track not in self._tracks:
                 self._tracks[track] = len(self._tracks) + 1
-                naming = {
-                    "ph": "M",
-                    "name": "thread_name",
-                    "tid": self._tracks[track],
-                    "args": {"name": track},
-                }
-                self._write(",\n", naming)
+                naming = {"ph": "M", "name": "thread_name", "args": {"name": track}}
+                self._write(",\n", naming | {"tid": self._tracks[track]})
             if category == "kernel":
                 key = name, details["variant"], details["items"]
                 total = self._kernels.setdefault(key, KernelTime(*key))
@@ -164,7 +154,7 @@ class _Unread(NamedTuple):
     end: Timestamp
 
 
-class TimingDriver(StepwiseDriver):
+class TimingDriver(Driver):
     """Puts a timestamp on each side of every command. A recording is replayed command by command."""
 
     def __init__(self, driver: Driver, timeline: Timeline, track: str) -> None:
@@ -206,11 +196,7 @@ class TimingDriver(StepwiseDriver):
             items = prod(command.groups) * command.group_items
             details = {"variant": variant, "items": items, "group": command.group_items}
         else:
-            category, name, details = (
-                "copy",
-                "copy" if isinstance(command, Copy) else "clear",
-                {"bytes": command.size},
-            )
+            category, name, details = "copy", type(command).__name__.lower(), {"bytes": command.size}
         self._time(category, name, details, lambda: self._driver.submit(command))
 
     def tensor_map(self, *arguments: Any, **options: Any) -> bytes:

@@ -1,4 +1,7 @@
-"""The `check` device: an interpreter of the IR, which needs no driver and finds bugs in kernels."""
+"""The `check` device: an interpreter of the IR, which needs no driver and finds bugs in kernels.
+
+A command has finished when its call returns, and new memory counts as unwritten.
+"""
 
 import numpy as np
 

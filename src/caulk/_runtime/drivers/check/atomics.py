@@ -33,7 +33,7 @@ def apply_atomic(op: str, place: Place, operands: list[Values], active: Active) 
     before = numbers[positions]
     old, new = before.copy(), _step(op, before, *operands)
     numbers[positions] = new
-    for turns in _meetings(positions):
+    for turns in _collisions(positions):
         history = _history(op, before[turns[0]], *(each[turns] for each in operands))
         old[turns], numbers[positions[turns[0]]] = history[:-1], history[-1]
     result = np.zeros(len(active.mask), dtype)
@@ -47,7 +47,7 @@ def _step(op: str, held: Values, value: Values, expected: Values | None = None) 
     return value if expected is None else np.where(held == expected, value, held)
 
 
-def _meetings(positions: Values) -> Iterator[Values]:
+def _collisions(positions: Values) -> Iterator[Values]:
     """For each element that several items name, those items in order."""
     order = np.argsort(positions, kind="stable")
     edges = np.flatnonzero(np.diff(positions[order], prepend=-1, append=-1))

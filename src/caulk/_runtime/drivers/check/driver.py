@@ -1,6 +1,5 @@
 """The driver interface on the interpreter. Every command has finished when its call returns."""
 
-import time
 from math import prod
 
 from caulk._lang.nesting import deep_stack
@@ -9,11 +8,18 @@ from caulk._runtime.drivers.check.interpreter import Interpreter
 from caulk._runtime.drivers.check.items import Batch
 from caulk._runtime.drivers.check.memory import Buffer
 from caulk._runtime.drivers.check.program import Program
-from caulk._runtime.drivers.interface import Bytes, Command, Copy, Dispatch, Executable, OutOfMemoryError
-from caulk._runtime.drivers.stepwise import StepwiseDriver
+from caulk._runtime.drivers.interface import (
+    Bytes,
+    Command,
+    Copy,
+    Dispatch,
+    Driver,
+    Executable,
+    OutOfMemoryError,
+)
 
 
-class CheckDriver(StepwiseDriver):
+class CheckDriver(Driver):
     def __init__(self) -> None:
         self._hazards = Hazards()
 
@@ -49,12 +55,6 @@ class CheckDriver(StepwiseDriver):
 
     def synchronize(self) -> None:
         """Nothing is ever in flight."""
-
-    def timestamp(self) -> float:
-        return time.perf_counter()
-
-    def elapsed(self, start: float, end: float) -> float:
-        return end - start
 
     @deep_stack()
     def _dispatch(self, dispatch: Dispatch) -> None:

@@ -121,8 +121,7 @@ class Hazards:
         stamps = active.select(self._who) | len(self._sites) << _TIME_SHIFT
         outside = cells > size - span
         if outside.any():
-            problem = "is out of bounds"
-            raise self._error(_Touch(site, indexes, active, cells, stamps), outside, problem)
+            raise self._error(_Touch(site, indexes, active, cells, stamps), outside, "is out of bounds")
         if owners is not None:
             cells += active.select(owners) * size
         if span > 1:

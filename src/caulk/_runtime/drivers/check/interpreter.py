@@ -78,10 +78,8 @@ class Interpreter:
             return Place(np.frombuffer(scalars.ljust(padded(len(scalars))), np.uint8), _START, type)
         if storage == "Input" or variable.initializer:
             raise UnsupportedError(f"the check device cannot index the variable {variable.name}")
-        owners, size = (
-            batch.group if storage == "Workgroup" else np.arange(batch.size),
-            padded(natural_size(type)),
-        )
+        owners = batch.group if storage == "Workgroup" else np.arange(batch.size)
+        size = padded(natural_size(type))
         return Place(unwritten_bytes(size * (owners[-1] + 1)), owners * size, type)
 
     def _block(self, block: Block, active: Active | None) -> Active | None:

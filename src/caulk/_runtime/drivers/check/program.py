@@ -18,9 +18,8 @@ _SHADOW_RATIO = 8  # roughly, the bytes of bookkeeping for a byte of shared memo
 
 class Program:
     def __init__(self, module: Module) -> None:
-        contents = contents_of(module)
+        self.contents = contents = contents_of(module)
         self.function = module.entry_points[0].function
-        self.contents = contents
         self.constants = {constant: constant_values(constant) for constant in contents.constants}
         indexed = {each.operands[0] for each in contents.instructions if opcode(each.op).chains}
         # Variables that hold one value for each item, and so need no addresses.

@@ -1,4 +1,7 @@
-"""The CUDA back end, through cuda-bindings and NVRTC."""
+"""The CUDA back end, through cuda-bindings and NVRTC.
+
+Every call leaves the thread's current context as it found it.
+"""
 
 from caulk._errors import DeviceError
 from caulk._runtime.drivers.interface import DeviceInfo, Driver

@@ -8,7 +8,7 @@ from cuda.bindings import driver as cu
 from caulk._errors import DeviceError, UnsupportedError
 from caulk._runtime.drivers.cuda import nvrtc
 from caulk._runtime.drivers.cuda.calls import checked
-from caulk._runtime.drivers.interface import DeviceInfo
+from caulk._runtime.drivers.interface import DeviceInfo, c_text, format_pci_address
 from caulk._target import cuda_target
 
 
@@ -22,7 +22,7 @@ def describe_devices() -> list[DeviceInfo]:
     reasons = []
     for ordinal in range(checked(cu.cuDeviceGetCount())):
         device = checked(cu.cuDeviceGet(ordinal))
-        name = _text(checked(cu.cuDeviceGetName(256, device)))
+        name = c_text(checked(cu.cuDeviceGetName(256, device)))
         try:
             found.append(_describe(device, name, driver, len(found)))
         except UnsupportedError as error:
@@ -61,7 +61,7 @@ def _describe(device: Any, name: str, driver: str, index: int) -> DeviceInfo:
         name=name,
         vendor="NVIDIA",
         kind="integrated" if attribute("INTEGRATED") else "gpu",
-        pci_address=f"{domain:04x}:{bus:02x}:{slot:02x}.0",
+        pci_address=format_pci_address(domain, bus, slot, 0),
         driver=driver,
         memory_bytes=memory_bytes,
         _target=replace(
@@ -69,7 +69,3 @@ def _describe(device: Any, name: str, driver: str, index: int) -> DeviceInfo:
         ),
         _handle=device,
     )
-
-
-def _text(padded: bytes) -> str:
-    return padded.partition(b"\0")[0].decode(errors="replace").strip()

@@ -5,13 +5,13 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial, wraps
+from functools import cached_property, lru_cache, partial
 from itertools import cycle
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from cuda.bindings import driver as cu
 
-from caulk._runtime.drivers.cuda.calls import checked, wait_for
+from caulk._runtime.drivers.cuda.calls import checked, in_context, untimed_event, wait_for
 from caulk._runtime.drivers.cuda.nvrtc import compile_cubin, compile_in_background
 from caulk._runtime.drivers.cuda.program import Program
 from caulk._runtime.drivers.cuda.sharing import Sharing
@@ -31,27 +31,12 @@ from caulk._runtime.drivers.interface import (
 )
 from caulk._runtime.layout import Layout
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
 _FEWEST_WORTH_FORKING = 4  # launches in a wave
 
 
 @dataclass
 class _Mark:
     event: Any
-
-
-def _in_context(method: _Method) -> _Method:
-    """Restores the thread's context afterwards, since other libraries take their current device from it."""
-
-    @wraps(method)
-    def in_context(self: "CudaDriver", *arguments: Any, **options: Any) -> Any:
-        checked(cu.cuCtxPushCurrent(self.context))
-        try:
-            return method(self, *arguments, **options)
-        finally:
-            cu.cuCtxPopCurrent()
-
-    return cast(_Method, in_context)
 
 
 class CudaDriver(Driver):
@@ -63,7 +48,7 @@ class CudaDriver(Driver):
         self.sharing = Sharing(int(info._handle), self.context, self.stream)
         self._tensor_maps = lru_cache(4096)(self._encode_tensor_map)
 
-    @_in_context
+    @in_context
     def _open_streams(self) -> None:
         """The main one takes turns with the default stream, which is where other libraries mostly work."""
         self.stream = checked(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_DEFAULT)))
@@ -71,23 +56,23 @@ class CudaDriver(Driver):
         self._uploader, self._downloader = Uploader(self.stream), Downloader(self.stream)
         self._pinned, self._start = PinnedResults(), int(checked(cu.cuMemHostAlloc(1024, 0)))
 
-    @_in_context
+    @in_context
     def allocate(self, size: int) -> int:
         try:
             return int(checked(cu.cuMemAlloc(size)))
         except OutOfMemoryError:
             raise OutOfMemoryError(f"the device has no room for {size:,} more bytes") from None
 
-    @_in_context
+    @in_context
     def free(self, memory: int) -> None:
         checked(cu.cuCtxSynchronize())  # another library may have been given it
         checked(cu.cuMemFree(memory))
 
-    @_in_context
+    @in_context
     def upload(self, memory: int, offset: int, data: Bytes) -> None:
         self._uploader.upload(memory + offset, data)
 
-    @_in_context
+    @in_context
     def download(self, memory: int, offset: int, into: Bytes) -> None:
         if self._pinned.holds(into):
             checked(cu.cuMemcpyDtoHAsync(into.ctypes.data, memory + offset, into.size, self.stream))
@@ -96,14 +81,14 @@ class CudaDriver(Driver):
             self._downloader.download(memory + offset, into)
         self.sharing.release_finished(idle=into.size > 0)
 
-    @_in_context
+    @in_context
     def download_with_start(self, memory: int, offset: int, into: Bytes, other: int, start: Bytes) -> None:
         checked(cu.cuMemcpyDtoHAsync(self._start, other, start.size, self.stream))
         self.download(memory, offset, into)
         wait_for(cu.cuStreamQuery, self.stream)
         ctypes.memmove(start.ctypes.data, self._start, start.size)
 
-    @_in_context
+    @in_context
     def host_memory(self, size: int) -> Bytes:
         return self._pinned.take(size)
 
@@ -117,11 +102,11 @@ class CudaDriver(Driver):
     def load_soon(self, executable: Executable) -> Program:
         return Program(executable, compile_in_background(str(executable.code), self._target))
 
-    @_in_context
+    @in_context
     def _finish_loading(self, program: Program) -> None:
         program.finish_loading()
 
-    @_in_context
+    @in_context
     def submit(self, command: Command) -> None:
         _enqueue(command, self.stream)
 
@@ -131,18 +116,18 @@ class CudaDriver(Driver):
         start = program.launcher(groups, items, self.stream)
         return Prepared(program.fill, start, partial(self._start_in_context, start))
 
-    @_in_context
+    @in_context
     def _start_in_context(self, start: Callable[[], int]) -> None:
         checked((cu.CUresult(start()),))
 
     def tensor_map(self, memory: int, itemsize: int, layout: Layout, rows: int, as_tf32: bool) -> bytes:
         return self._tensor_maps(memory, itemsize, layout, rows, as_tf32)
 
-    @_in_context
+    @in_context
     def _encode_tensor_map(self, *description: Any) -> bytes:
         return encode_tensor_map(*description)
 
-    @_in_context
+    @in_context
     def record(self, commands: Sequence[Command]) -> Any:
         stream = self._capturing
         for command in commands:
@@ -185,29 +170,29 @@ class CudaDriver(Driver):
 
     @cached_property
     def _forking(self) -> Any:
-        return checked(cu.cuEventCreate(int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+        return untimed_event()
 
-    @_in_context
+    @in_context
     def replay(self, replay: Any) -> None:
         checked(cu.cuGraphLaunch(replay, self.stream))
 
-    @_in_context
+    @in_context
     def release(self, replay: Any) -> None:
         checked(cu.cuGraphExecDestroy(replay))
 
-    @_in_context
+    @in_context
     def synchronize(self) -> None:
         wait_for(cu.cuStreamQuery, self.stream)
         self.sharing.release_finished(idle=True)
 
-    @_in_context
+    @in_context
     def timestamp(self) -> _Mark:
         mark = _Mark(self._spare_events.pop() if self._spare_events else checked(cu.cuEventCreate(0)))
         weakref.finalize(mark, self._spare_events.append, mark.event)
         checked(cu.cuEventRecord(mark.event, self.stream))
         return mark
 
-    @_in_context
+    @in_context
     def elapsed(self, start: _Mark, end: _Mark) -> float:
         wait_for(cu.cuEventQuery, end.event)
         return float(checked(cu.cuEventElapsedTime(start.event, end.event))) * 1e-3

@@ -14,7 +14,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from caulk._integers import power_of_two_above, round_up
-from caulk._runtime.drivers.cuda.calls import checked, wait_for
+from caulk._runtime.drivers.cuda.calls import checked, untimed_event, wait_for
 from caulk._runtime.drivers.interface import Bytes
 
 _CHUNK_BYTES = 4 << 20
@@ -24,7 +24,7 @@ _LEAST_PINNED, _MOST_PINNED = 256 << 10, 128 << 20
 class _Chunk:
     def __init__(self) -> None:
         self.address = int(checked(cu.cuMemHostAlloc(_CHUNK_BYTES, 0)))
-        self.last_use = checked(cu.cuEventCreate(int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+        self.last_use = untimed_event()
 
 
 class Uploader:

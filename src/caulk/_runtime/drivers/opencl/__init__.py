@@ -1,4 +1,7 @@
-"""The OpenCL back end, through pyopencl."""
+"""The OpenCL back end, through pyopencl.
+
+It asks no more of a device than OpenCL C 1.2, and builds every program through the disk cache.
+"""
 
 from importlib.util import find_spec
 

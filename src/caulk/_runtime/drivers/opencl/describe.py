@@ -2,16 +2,15 @@
 
 import os
 import re
-from typing import Any, Literal
+from typing import Any
 
 import pyopencl as cl
 
 from caulk._errors import DeviceError
 from caulk._runtime.drivers.discovery import cuts_long_loops
-from caulk._runtime.drivers.interface import DeviceInfo
+from caulk._runtime.drivers.interface import SCHEDULES, DeviceInfo, Kind
 from caulk._runtime.drivers.opencl.pci import pci_address
 from caulk._target import Feature, Limits, Target
-from caulk._target.policy import Schedule
 
 _VERSION = (1, 2)
 _ALWAYS = """
@@ -29,7 +28,6 @@ _VENDORS = {
     "Qualcomm": "qualcomm",
     "Mesa": "mesa",
 }
-_SCHEDULES: dict[str, Schedule] = {"gpu": "large", "integrated": "small", "cpu": "cpu"}
 
 
 def describe_devices() -> list[DeviceInfo]:
@@ -74,12 +72,12 @@ def _describe(platform: Any, device: Any, index: int) -> DeviceInfo:
         pci_address=pci_address(device),
         driver=f"{driver} {device.driver_version.strip()}",
         memory_bytes=device.global_mem_size,
-        _target=Target(name, "opencl", _VERSION, _features(device), _limits(device), _SCHEDULES[kind]),
+        _target=Target(name, "opencl", _VERSION, _features(device), _limits(device), SCHEDULES[kind]),
         _handle=device,
     )
 
 
-def _kind(device: Any) -> Literal["gpu", "integrated", "cpu"]:
+def _kind(device: Any) -> Kind:
     if device.type & cl.device_type.CPU or not device.type & cl.device_type.GPU:
         return "cpu"  # emulators too, so that they are never chosen over a GPU
     return "integrated" if device.host_unified_memory else "gpu"

@@ -22,7 +22,7 @@ from caulk._runtime.drivers.interface import (
 )
 from caulk._runtime.drivers.opencl.build import build, require_linker
 from caulk._runtime.drivers.opencl.direct import launcher
-from caulk._runtime.drivers.waiting import wait_while
+from caulk._runtime.drivers.waiting import spin_seconds, wait_while
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -32,7 +32,6 @@ _LARGEST_QUEUED_UPLOAD = 1 << 20  # a larger one waits for the device instead of
 _MOST_QUEUED_UPLOADS = 64
 _COMMANDS_A_MARKER = 1024
 _ZERO = np.zeros(1, np.uint32)
-_SPIN_SECONDS = 0.002
 _EXHAUSTED = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
@@ -68,7 +67,7 @@ class OpenCLDriver(Driver):
         self._transfers: deque[Any] = deque()  # events: each keeps its data, and blocks if dropped early
         self._marker: Any = None
         self._unmarked = 0
-        self._spin_seconds = 0 if info.kind == "cpu" else _SPIN_SECONDS  # such a driver needs the core
+        self._spin_seconds = spin_seconds(info.kind)
         # Without this flag PoCL allocates at first use, and aborts if it cannot.
         self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if info.kind == "cpu" else 0)
 
@@ -149,9 +148,6 @@ class OpenCLDriver(Driver):
             if earlier is not None:
                 self._wait(earlier)
         self._queue.flush()
-
-    def release(self, replay: list[_Step]) -> None:
-        replay.clear()
 
     @_reporting
     def synchronize(self) -> None:

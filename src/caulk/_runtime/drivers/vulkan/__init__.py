@@ -1,4 +1,7 @@
-"""The Vulkan back end, through ctypes."""
+"""The Vulkan back end, through ctypes.
+
+A device is created with every feature that its target claims. A barrier precedes each wave of commands.
+"""
 
 from caulk._runtime.drivers.interface import DeviceInfo, Driver
 from caulk._runtime.drivers.vulkan.describe import discover, discover_with

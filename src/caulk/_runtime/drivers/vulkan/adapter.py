@@ -3,12 +3,18 @@
 import ctypes as c
 from typing import Any, NamedTuple, TypeVar
 
+from caulk._runtime.drivers.interface import Kind, c_text
 from caulk._runtime.drivers.vulkan import api as vk
 from caulk._runtime.drivers.vulkan.calls import chain, listed
 from caulk._runtime.drivers.vulkan.instance import Instance, unpack_version
 from caulk._target import Feature
 
 _Properties = TypeVar("_Properties", bound=vk.Tagged)
+_KINDS: dict[int, Kind] = {
+    vk.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "gpu",
+    vk.PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: "gpu",
+    vk.PHYSICAL_DEVICE_TYPE_CPU: "cpu",
+}
 
 
 class _Option(NamedTuple):
@@ -101,6 +107,8 @@ class Adapter:
         calls = instance.calls
         self.properties = vk.PhysicalDeviceProperties()
         calls.vkGetPhysicalDeviceProperties(handle, c.byref(self.properties))
+        self.name = c_text(self.properties.deviceName)
+        self.kind: Kind = _KINDS.get(self.properties.deviceType, "integrated")
         self.limits = self.properties.limits
         self.version = min(unpack_version(self.properties.apiVersion), instance.version)
         offered = listed(calls.vkEnumerateDeviceExtensionProperties, vk.ExtensionProperties, handle, None)

@@ -1,7 +1,6 @@
-"""Timestamps from the device's clock, or from the host's where the queue has none."""
+"""Timestamps from the device's clock."""
 
 import ctypes as c
-import time
 import weakref
 from dataclasses import dataclass
 
@@ -51,15 +50,3 @@ class DeviceClock:
             device.handle, query.pool, query.index, 1, 8, c.byref(ticks), 8, flags
         )
         return ticks.value
-
-
-class HostClock:
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
-
-    def timestamp(self) -> float:
-        self._queue.drain()
-        return time.perf_counter()
-
-    def elapsed(self, start: float, end: float) -> float:
-        return end - start

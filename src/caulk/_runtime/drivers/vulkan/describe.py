@@ -3,17 +3,15 @@
 import ctypes as c
 import os
 from dataclasses import dataclass, field
-from typing import Literal
 
 from caulk._errors import DeviceError, InputError
 from caulk._runtime.drivers.discovery import cuts_long_loops
-from caulk._runtime.drivers.interface import DeviceInfo
+from caulk._runtime.drivers.interface import SCHEDULES, DeviceInfo, c_text, format_pci_address
 from caulk._runtime.drivers.vulkan import api as vk
 from caulk._runtime.drivers.vulkan.adapter import FEATURE_SWITCHES, Adapter
 from caulk._runtime.drivers.vulkan.calls import listed
 from caulk._runtime.drivers.vulkan.instance import Instance, instance_of, shared_instance
 from caulk._target import Feature, Limits, MatrixShape, Target
-from caulk._target.policy import Schedule
 
 _MOST_STORAGE_BUFFERS = 64
 _VENDORS = {
@@ -30,12 +28,6 @@ _VENDORS = {
     0x8086: "Intel",
     0x10005: "Mesa",
 }
-_KINDS: dict[int, Literal["gpu", "integrated", "cpu"]] = {
-    vk.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "gpu",
-    vk.PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: "gpu",
-    vk.PHYSICAL_DEVICE_TYPE_CPU: "cpu",
-}
-_SCHEDULES: dict[str, Schedule] = {"gpu": "large", "integrated": "small", "cpu": "cpu"}
 _SUBGROUP_OPERATIONS = {
     Feature.SUBGROUP_BASIC: vk.SUBGROUP_FEATURE_BASIC_BIT,
     Feature.SUBGROUP_VOTE: vk.SUBGROUP_FEATURE_VOTE_BIT,
@@ -97,20 +89,15 @@ def _devices_of(instance: Instance) -> list[DeviceInfo]:
     adapters = [Adapter(instance, handle) for handle in handles]
     usable = [adapter for adapter in adapters if adapter.usable]
     if adapters and not usable:
-        found = ", ".join(_text(adapter.properties.deviceName) for adapter in adapters)
+        found = ", ".join(adapter.name for adapter in adapters)
         raise DeviceError(f"Caulk needs Vulkan 1.1 with a compute queue, which is more than {found} offers")
     return [_describe(adapter, index) for index, adapter in enumerate(usable)]
 
 
-def _text(characters: bytes) -> str:
-    return characters.decode(errors="replace").strip()
-
-
 def _describe(adapter: Adapter, index: int) -> DeviceInfo:
     properties, pci = adapter.properties, adapter.pci
-    name = _text(properties.deviceName)
-    kind = _KINDS.get(properties.deviceType, "integrated")
-    driver = _text(adapter.driver.driverName + b" " + adapter.driver.driverInfo)
+    name, kind = adapter.name, adapter.kind
+    driver = c_text(adapter.driver.driverName + b" " + adapter.driver.driverInfo)
     heaps = adapter.memory.memoryHeaps[: adapter.memory.memoryHeapCount]
     features = _features(adapter)
     matrices = _matrices(adapter) if Feature.COOPERATIVE_MATRIX in features else ()
@@ -120,11 +107,11 @@ def _describe(adapter: Adapter, index: int) -> DeviceInfo:
         adapter.spirv_version,
         features,
         _limits(adapter),
-        _SCHEDULES[kind],
+        SCHEDULES[kind],
         matrices,
         _assumes_finite="llvmpipe" in name,
     )
-    address = f"{pci.pciDomain:04x}:{pci.pciBus:02x}:{pci.pciDevice:02x}.{pci.pciFunction:x}" if pci else None
+    address = format_pci_address(pci.pciDomain, pci.pciBus, pci.pciDevice, pci.pciFunction) if pci else None
     return DeviceInfo(
         backend="vulkan",
         index=index,
@@ -151,11 +138,9 @@ def _features(adapter: Adapter) -> frozenset[Feature]:
         Feature.FLOAT_CONTROLS: controls.shaderSignedZeroInfNanPreserveFloat32,
         Feature.FLOAT64_CONTROLS: controls.shaderSignedZeroInfNanPreserveFloat64,
         Feature.FLOAT16_ROUNDING: controls.shaderRoundingModeRTEFloat16,
-        Feature.LONG_LOOPS: not cuts_long_loops(
-            _text(adapter.properties.deviceName), _text(adapter.driver.driverInfo)
-        ),
+        Feature.LONG_LOOPS: not cuts_long_loops(adapter.name, c_text(adapter.driver.driverInfo)),
     }
-    if "llvmpipe" in _text(adapter.properties.deviceName) and subgroups.subgroupSize != 8:
+    if "llvmpipe" in adapter.name and subgroups.subgroupSize != 8:
         offered[Feature.COOPERATIVE_MATRIX] = False  # its 8×8 matrices crash in wider subgroups
     return frozenset(feature for feature, present in offered.items() if present)
 

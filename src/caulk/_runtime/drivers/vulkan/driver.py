@@ -22,7 +22,7 @@ from caulk._runtime.drivers.interface import (
 )
 from caulk._runtime.drivers.vulkan import api as vk
 from caulk._runtime.drivers.vulkan.bindings import Bindings, allocate_sets
-from caulk._runtime.drivers.vulkan.clock import DeviceClock, HostClock
+from caulk._runtime.drivers.vulkan.clock import DeviceClock
 from caulk._runtime.drivers.vulkan.device import Device
 from caulk._runtime.drivers.vulkan.instance import at_own_exit
 from caulk._runtime.drivers.vulkan.journal import Journal
@@ -50,7 +50,7 @@ class VulkanDriver(Driver):
         self._queue = queue = Queue(device)
         self._allocator = Allocator(device, may_use_host_memory=info.kind != "gpu")
         self._uploader, self._downloader = Uploader(device, queue), Downloader(device, queue)
-        self._clock = DeviceClock(device, queue) if device.adapter.timestamp_bits else HostClock(queue)
+        self._clock = DeviceClock(device, queue) if device.adapter.timestamp_bits else None
         self._bindings: dict[tuple[int, bool], Bindings] = {}
         self._info = info
         self._journals: list[Journal] = []
@@ -128,10 +128,10 @@ class VulkanDriver(Driver):
         self._calls.raise_complaints()
 
     def timestamp(self) -> Timestamp:
-        return self._clock.timestamp()
+        return self._clock.timestamp() if self._clock else super().timestamp()
 
     def elapsed(self, start: Timestamp, end: Timestamp) -> float:
-        seconds = self._clock.elapsed(start, end)
+        seconds = self._clock.elapsed(start, end) if self._clock else super().elapsed(start, end)
         self._calls.raise_complaints()
         return seconds
 

@@ -21,7 +21,7 @@ _LOADERS = {"win32": ["vulkan-1.dll"], "darwin": ["libvulkan.1.dylib", "libMolte
 _NEWEST_VERSION = (1, 3)
 _PORTABILITY = "VK_KHR_portability_enumeration"
 _DEBUG_UTILS = "VK_EXT_debug_utils"
-_DRIVER_LISTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")  # the second is an older loader's name for the first
+DRIVER_LISTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")  # the second is an older loader's name for the first
 _ERROR = vk.DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT
 _Callback = function_type(
     c.c_uint32, c.c_uint32, c.c_uint32, c.POINTER(vk.DebugUtilsMessengerCallbackDataEXT), c.c_void_p
@@ -81,10 +81,8 @@ class Instance:
             extensions |= {_DEBUG_UTILS, "VK_EXT_validation_features"}
             request.pNext = c.addressof(synchronisation)
             request.enabledLayerCount, request.ppEnabledLayerNames = 1, names([VALIDATION_LAYER])
-        request.enabledExtensionCount, request.ppEnabledExtensionNames = (
-            len(extensions),
-            names(sorted(extensions)),
-        )
+        request.enabledExtensionCount = len(extensions)
+        request.ppEnabledExtensionNames = names(sorted(extensions))
         handle = c.c_void_p()
         try:
             loader.vkCreateInstance(c.byref(request), None, c.byref(handle))
@@ -113,7 +111,7 @@ class Instance:
 @cache
 def shared_instance() -> Instance:
     """The instance of the drivers that the environment chooses."""
-    current, older = _DRIVER_LISTS
+    current, older = DRIVER_LISTS
     return (
         instance_of(os.environ[current])
         if os.environ.get(current) and older not in os.environ
@@ -123,8 +121,8 @@ def shared_instance() -> Instance:
 
 def instance_of(manifests: str) -> Instance:
     """An instance of those drivers alone. The loader can be told that only through the environment."""
-    before = {name: os.environ.get(name) for name in _DRIVER_LISTS}
-    os.environ.update(dict.fromkeys(_DRIVER_LISTS, manifests))
+    before = {name: os.environ.get(name) for name in DRIVER_LISTS}
+    os.environ.update(dict.fromkeys(DRIVER_LISTS, manifests))
     try:
         return Instance()
     finally:

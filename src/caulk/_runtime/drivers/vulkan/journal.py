@@ -5,33 +5,39 @@ know. So the program runs as usual and keeps a journal of its commands, which a 
 under RenderDoc (see `renderdoc`). There each array also gets a buffer of its own, which can carry its name.
 """
 
-import json
 import os
+import pickle
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from caulk._errors import DeviceError, InputError
-from caulk._runtime.drivers.interface import Bytes, Command, Copy, DeviceInfo, Dispatch
+from caulk._runtime.drivers.interface import Bytes, Command, DeviceInfo, Dispatch
 from caulk._runtime.drivers.vulkan.instance import RENDERDOC_LAYER
 from caulk._runtime.drivers.vulkan.memory import Span
 from caulk._system.processes import python_module
 
-STEPS, CONTENTS, CAPTURE = "steps.jsonl", "contents", "capture.rdc"
+STEPS, CONTENTS, CAPTURE = "steps.pickle", "contents", "capture.rdc"
 
 _HINT = "On Debian and Ubuntu, `apt install renderdoc`; elsewhere, see https://renderdoc.org."
 
 Reader = Callable[[Span, int, Bytes], None]
+Stored = tuple[int, int]  # the start and the length of some of the contents
+
+
+class Upload(NamedTuple):
+    buffer: int
+    offset: int
+    data: Stored
 
 
 class Journal:
-    """Each line of the steps is a JSON list that begins with its kind. Bytes go to one file beside it."""
+    """Its commands name buffers by number, and programs by their `Executable`. Bytes go to one file."""
 
     def __init__(self, info: DeviceInfo, path: str | os.PathLike[str], read: Reader | None) -> None:
         """`read` fetches what a buffer holds at its first use; a journal that misses nothing needs none."""
@@ -41,37 +47,25 @@ class Journal:
         if self._path.is_dir() or not os.access(self._path.parent, os.W_OK | os.X_OK):
             raise InputError(f"a capture cannot be written to {os.fspath(path)}")
         self._folder = Path(tempfile.mkdtemp(prefix="caulk-capture-"))
-        self._steps: list[str] = []
-        self._buffers: dict[Span, int] = {}
-        self._programs: dict[Any, int] = {}
+        self._steps: list[Command | Upload] = []
+        self._numbers: dict[Span, int] = {}
+        self._buffers: list[tuple[int, Stored]] = []  # the size of each, and what it held at first
         (self._folder / CONTENTS).touch()
 
     def upload(self, span: Span, offset: int, data: Bytes) -> None:
-        self._add("upload", self._buffer(span), offset, self._keep(data.data))
+        self._steps.append(Upload(self._buffer(span), offset, self._keep(data)))
 
     def command(self, command: Command) -> None:
         if isinstance(command, Dispatch):
-            program, spans, scalars, groups, items = command
-            self._add(
-                "dispatch",
-                self._program(program),
-                list(map(self._buffer, spans)),
-                bytes(scalars).hex(),
-                groups,
-                items,
-            )
-        elif isinstance(command, Copy):
-            destination, to, source, start, size = command
-            self._add("copy", self._buffer(destination), to, self._buffer(source), start, size)
-        else:
-            self._add("clear", self._buffer(command.destination), command.size)
+            command = command._replace(program=command.program.executable, scalars=bytes(command.scalars))
+        self._steps.append(command.on(list(map(self._buffer, command.buffers))))
 
     def finish(self) -> None:
         """Writes the capture."""
         command, environment = python_module(f"{__package__}.renderdoc", self._info.spec, str(self._folder))
         environment["ENABLE_VULKAN_RENDERDOC_CAPTURE"] = "1"
         try:
-            (self._folder / STEPS).write_text("\n".join(self._steps))
+            (self._folder / STEPS).write_bytes(pickle.dumps((self._buffers, self._steps)))
             done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
             if not (self._folder / CAPTURE).exists():
                 reason = done.stderr.strip() or f"its process ended with status {done.returncode}"
@@ -82,28 +76,15 @@ class Journal:
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _add(self, *step: Any) -> None:
-        self._steps.append(json.dumps(step))
-
-    def _keep(self, content: bytes | memoryview) -> tuple[int, int]:
+    def _keep(self, content: Bytes) -> Stored:
         with open(self._folder / CONTENTS, "ab") as file:
-            return file.tell(), file.write(content)
+            return file.tell(), file.write(content.data)
 
     def _buffer(self, span: Span) -> int:
-        if span not in self._buffers:
-            self._buffers[span] = len(self._buffers)
+        if span not in self._numbers:
             held = np.empty(span.size if self._read else 0, np.uint8)
             if self._read:
                 self._read(span, 0, held)
-            self._add("buffer", span.size, self._keep(held.data))
-        return self._buffers[span]
-
-    def _program(self, program: Any) -> int:
-        if program not in self._programs:
-            self._programs[program], executable = len(self._programs), program.executable
-            fields = asdict(executable) | {
-                "code": self._keep(executable.code),
-                "features": sorted(executable.features),
-            }
-            self._add("program", fields)
-        return self._programs[program]
+            self._buffers.append((span.size, self._keep(held)))
+            self._numbers[span] = len(self._buffers) - 1
+        return self._numbers[span]

@@ -37,8 +37,7 @@ class Block:
         self.buffer = device.create(device.calls.vkCreateBuffer, vk.BufferCreateInfo(size=size, usage=usage))
         try:
             self.allocation, self.properties = self._allocate(preferences)
-            is_cpu = device.adapter.properties.deviceType == vk.PHYSICAL_DEVICE_TYPE_CPU
-            if is_cpu and self.properties & vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT:
+            if device.adapter.kind == "cpu" and self.properties & vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT:
                 self._check_backed()
             device.calls.vkBindBufferMemory(device.handle, self.buffer, self.allocation, 0)
         except DeviceError:

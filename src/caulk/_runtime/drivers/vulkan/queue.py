@@ -7,11 +7,10 @@ from typing import NamedTuple
 from caulk._errors import DeviceError
 from caulk._runtime.drivers.vulkan import api as vk
 from caulk._runtime.drivers.vulkan.device import Device
-from caulk._runtime.drivers.waiting import wait_while
+from caulk._runtime.drivers.waiting import spin_seconds, wait_while
 
 RING_SLOTS = 64
 
-_SPIN_SECONDS = 0.002  # a thread that sleeps on a fence wakes tens of microseconds late
 _WAIT_NANOSECONDS = 100_000_000  # Python handles Ctrl-C only between waits
 _MOST_DEFERRED = 16
 _STAGES = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.PIPELINE_STAGE_TRANSFER_BIT
@@ -44,8 +43,7 @@ class Queue:
             count: c.byref(vk.SubmitInfo(commandBufferCount=count, pCommandBuffers=self._batch))
             for count in (1, 2)
         }
-        is_cpu = device.adapter.properties.deviceType == vk.PHYSICAL_DEVICE_TYPE_CPU
-        self._spin_seconds = 0 if is_cpu else _SPIN_SECONDS  # a software driver needs the core
+        self._spin_seconds = spin_seconds(device.adapter.kind)
         self._deferred: list[_DeferredCopy] = []
         self._is_recording = False
         self._finished = self._submitted = 0

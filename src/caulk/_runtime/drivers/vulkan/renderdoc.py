@@ -1,24 +1,23 @@
 """Repeats a journal under RenderDoc. It runs as a process of its own, with a device's spec and the folder."""
 
 import ctypes as c
-import json
+import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from caulk._errors import CaulkError, DeviceError
 from caulk._runtime.drivers.discovery import select_device
-from caulk._runtime.drivers.interface import Bytes, Clear, Command, Copy, DeviceInfo, Dispatch, Executable
+from caulk._runtime.drivers.interface import Bytes, Command, DeviceInfo, Dispatch, Executable
 from caulk._runtime.drivers.vulkan import api as vk
 from caulk._runtime.drivers.vulkan.driver import VulkanDriver
-from caulk._runtime.drivers.vulkan.journal import CAPTURE, CONTENTS, STEPS
+from caulk._runtime.drivers.vulkan.journal import CAPTURE, CONTENTS, STEPS, Stored, Upload
 from caulk._runtime.drivers.vulkan.memory import Span
 from caulk._runtime.drivers.vulkan.program import Program
-from caulk._target import Feature
 
 _LIBRARY = "renderdoc.dll" if sys.platform == "win32" else "librenderdoc.so"
 _API_VERSION = 10000
@@ -54,62 +53,53 @@ class _LabellingDriver(VulkanDriver):
         self._debug.vkCmdEndDebugUtilsLabelEXT(buffer)
 
 
-class _Repetition:
+class _Replayer:
     """Makes the journal's buffers and programs, which leaves the work that the capture shows."""
 
     def __init__(self, info: DeviceInfo, folder: Path) -> None:
         self._info, self._folder, self._driver = info, folder, _LabellingDriver(info)
-        self._buffers: list[Span] = []
-        self._programs: list[Program] = []
+        buffers, steps = pickle.loads((folder / STEPS).read_bytes())  # the parent's, in its private folder
+        self._spans = [self._allocate(size, held) for size, held in buffers]
+        self._program = cache(self._load)
         self._names: dict[int, dict[str, None]] = {}  # every parameter that each buffer is passed as
-        self._work: list[Command | tuple[Span, int, list[int]]] = []
-        for line in (folder / STEPS).read_text().splitlines():
-            kind, *arguments = json.loads(line)
-            getattr(self, f"_on_{kind}")(*arguments)
+        self._work = [step if isinstance(step, Upload) else self._resolve(step) for step in steps]
         for buffer, names in self._names.items():
             self._driver.name(vk.OBJECT_TYPE_BUFFER, buffer, ", ".join(names))
         self._driver.synchronize()
 
     def run(self) -> None:
         for step in self._work:
-            if isinstance(step, Dispatch | Copy | Clear):
-                self._driver.submit(step)
+            if isinstance(step, Upload):
+                self._driver.upload(self._spans[step.buffer], step.offset, self._bytes(step.data))
             else:
-                self._driver.upload(step[0], step[1], self._bytes(step[2]))
+                self._driver.submit(step)
         self._driver.synchronize()
 
-    def _bytes(self, place: list[int]) -> Bytes:
-        return np.fromfile(self._folder / CONTENTS, np.uint8, place[1], offset=place[0])
+    def _bytes(self, stored: Stored) -> Bytes:
+        return np.fromfile(self._folder / CONTENTS, np.uint8, stored[1], offset=stored[0])
 
-    def _on_buffer(self, size: int, held: list[int]) -> None:
-        self._buffers.append(self._driver.allocate(size))
-        self._driver.upload(self._buffers[-1], 0, self._bytes(held))
+    def _allocate(self, size: int, held: Stored) -> Span:
+        span = self._driver.allocate(size)
+        self._driver.upload(span, 0, self._bytes(held))
+        return span
 
-    def _on_program(self, fields: dict[str, Any]) -> None:
-        features = frozenset(map(Feature, fields["features"]))
-        if hidden := sorted(features - self._info._target.features):
+    def _load(self, executable: Executable) -> Program:
+        if hidden := sorted(executable.features - self._info._target.features):
             raise DeviceError(
-                f"{fields['name']} uses {', '.join(hidden)}, which this RenderDoc does not support. "
+                f"{executable.name} uses {', '.join(hidden)}, which this RenderDoc does not support. "
                 "Use a newer one, or a profile that lacks it."
             )
-        fields |= {"code": self._bytes(fields["code"]).tobytes(), "features": features}
-        self._programs.append(self._driver.load(Executable(**fields)))
+        return self._driver.load(executable)
 
-    def _on_dispatch(self, index: int, buffers: list[int], scalars: str, groups: Any, items: int) -> None:
-        program, spans = self._programs[index], [self._buffers[each] for each in buffers]
-        self._driver.name(vk.OBJECT_TYPE_PIPELINE, program.pipeline(items), program.executable.name)
-        for span, name in zip(spans, program.executable.buffer_names, strict=False):
+    def _resolve(self, command: Command) -> Command:
+        command = command.on([self._spans[number] for number in command.buffers])
+        if not isinstance(command, Dispatch):
+            return command
+        executable, program = command.program, self._program(command.program)
+        self._driver.name(vk.OBJECT_TYPE_PIPELINE, program.pipeline(command.group_items), executable.name)
+        for span, name in zip(command.buffers, executable.buffer_names, strict=False):
             self._names.setdefault(span.buffer, {})[name] = None
-        self._work.append(Dispatch(program, spans, bytes.fromhex(scalars), groups, items))
-
-    def _on_upload(self, buffer: int, offset: int, data: list[int]) -> None:
-        self._work.append((self._buffers[buffer], offset, data))
-
-    def _on_copy(self, destination: int, to: int, source: int, start: int, size: int) -> None:
-        self._work.append(Copy(self._buffers[destination], to, self._buffers[source], start, size))
-
-    def _on_clear(self, destination: int, size: int) -> None:
-        self._work.append(Clear(self._buffers[destination], size))
+        return command._replace(program=program)
 
 
 @contextmanager
@@ -132,9 +122,9 @@ def _capturing(folder: Path) -> Iterator[None]:
 
 def main(spec: str, folder: str) -> None:
     try:
-        repetition = _Repetition(select_device(spec), Path(folder))
+        replayer = _Replayer(select_device(spec), Path(folder))
         with _capturing(Path(folder)):
-            repetition.run()
+            replayer.run()
     except CaulkError as error:
         sys.exit(str(error))
 
