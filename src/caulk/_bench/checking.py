@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from caulk._bench.measuring import Measurement, check, compare, host_clock
+from caulk._bench.measuring import Measurement, check, host_clock, race
 from caulk._lang.builtins.position import global_id, group_id, local_id
 from caulk._lang.library.groups import group_scan
 from caulk._lang.values import Buffer
 from caulk._runtime.array.array import Array
-from caulk._runtime.array.device import device
+from caulk._runtime.array.device import Device, device
 from caulk._runtime.launching.kernel import kernel
 
 _ITEMS = 1_000_000
@@ -30,7 +30,7 @@ def group_totals(x: Buffer, totals: Buffer) -> None:
         totals[group_id(0)] = running
 
 
-def measure() -> Iterator[Measurement]:
+def measure(_: Device) -> Iterator[Measurement]:
     interpreter, numbers = device("check"), np.arange(_ITEMS, dtype=np.float32) % 100
     x, y, totals = interpreter.array(numbers), interpreter.array(numbers), interpreter.empty(_ITEMS // _GROUP)
     cases: dict[str, tuple[Callable[[], None], Array, Any]] = {
@@ -44,5 +44,4 @@ def measure() -> Iterator[Measurement]:
     for name, (work, result, expected) in cases.items():
         work()
         check(name, result.numpy(), expected, 0)
-        (seconds,) = compare(host_clock(work))
-        yield Measurement(f"check, {name}, 10⁶ items", seconds, _ITEMS / seconds / 1e6, "M items/s")
+        yield race(f"check, {name}, 10⁶ items", host_clock(work), {}, _ITEMS / 1e6, "M items/s")

@@ -27,13 +27,8 @@ _SLACK = 0.1  # of the logits' deviation: how far rounding may leave a chosen to
 
 
 def measure(device: Device) -> Iterator[Measurement]:
-    if device.target.schedule == "large":
-        models = [
-            replace(each, is_packed=is_packed) for each in (SMALL, LARGE) for is_packed in (False, True)
-        ]
-    else:
-        models = [replace(SMALL, dtype="float32", is_packed=is_packed) for is_packed in (False, True)]
-    for model in models:
+    sizes = (SMALL, LARGE) if device.target.schedule == "large" else (replace(SMALL, dtype="float32"),)
+    for model in (replace(each, is_packed=is_packed) for each in sizes for is_packed in (False, True)):
         with tempfile.TemporaryDirectory() as folder:
             yield from measure_model(device, model, Path(folder))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from caulk import ops
-from caulk._bench.measuring import Clock, Measurement, check, compare, enqueuing_clock
+from caulk._bench.measuring import Measurement, check, enqueuing_clock, host_clock, race
 from caulk._bench.peers import torch_on
 from caulk._runtime.array.device import Device
 
@@ -26,31 +26,19 @@ def measure(device: Device) -> Iterator[Measurement]:
     for name, work in _WORK.items():
         ours = partial(work, ops, device.array(data))
         check(name, ours().numpy(), work(np, data.astype(np.float64)), 1e-5)
-        clocks = [enqueuing_clock(ours, device.synchronize)]
+        clock, peers = enqueuing_clock(ours, device.synchronize), {}
         if torch:
-            clocks.append(
-                enqueuing_clock(partial(work, torch.torch, torch.tensor(data)), torch.torch.cuda.synchronize)
-            )
-        seconds, *peer = compare(*clocks, rounds=31)
-        yield Measurement(
-            f"host time of {name}, {_SMALL}×{_SMALL}", seconds, None, "", "PyTorch" if torch else None, *peer
-        )
+            theirs = partial(work, torch.torch, torch.tensor(data))
+            peers["PyTorch"] = enqueuing_clock(theirs, torch.torch.cuda.synchronize)
+        yield race(f"host time of {name}, {_SMALL}×{_SMALL}", clock, peers, rounds=31)
     if device.target.schedule != "large":
         return
     pair = random.standard_normal((2, _LARGE, _LARGE), np.float32).astype(np.float16)
     a, b = map(device.array, pair)
     name = f"eager float16 {_LARGE}³"
     check(name, (a @ b)[:64].numpy(), pair[0, :64].astype(np.float64) @ pair[1].astype(np.float64), 2e-3)
-    clocks = [_waiting_clock(lambda: a @ b, device.synchronize)]
+    clock, peers = host_clock(lambda: a @ b, device.synchronize), {}
     if torch:
         left, right = map(torch.tensor, pair)
-        clocks.append(_waiting_clock(lambda: left @ right, torch.torch.cuda.synchronize))
-    seconds, *peer = compare(*clocks, rounds=15)
-    yield Measurement(
-        name, seconds, 2 * _LARGE**3 / seconds / 1e12, "TFLOP/s", torch.blas if torch else None, *peer
-    )
-
-
-def _waiting_clock(work: Callable[[], Any], wait: Callable[[], Any]) -> Clock:
-    """Wall time until the last of the calls has finished."""
-    return lambda count: enqueuing_clock(lambda: [*(work() is None for _ in range(count)), wait()], wait)(1)
+        peers[torch.blas] = host_clock(lambda: left @ right, torch.torch.cuda.synchronize)
+    yield race(name, clock, peers, 2 * _LARGE**3 / 1e12, "TFLOP/s", rounds=15)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
-from caulk._bench.measuring import Clock, Measurement, check, compare, device_clock
+from caulk._bench.measuring import Clock, Measurement, check, device_clock, race
 from caulk._lang.builtins.atomics import atomic_add
 from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.position import global_id
@@ -88,10 +88,9 @@ def _clock(
 
 def _against_native(name: str, device: Device, prefixes: tuple[str, ...], *case: Any) -> Measurement:
     emulated = _without(device, lambda feature: any(part in feature for part in prefixes))
-    if not any(prefixes[0] in feature for feature in device.features):
-        return Measurement(f"{name}, emulated", compare(_clock(name, emulated, *case))[0])
-    seconds, native = compare(_clock(name, emulated, *case), _clock(name, device, *case))
-    return Measurement(f"{name}, emulated", seconds, peer="native", peer_seconds=native)
+    is_native = any(prefixes[0] in feature for feature in device.features)
+    peers = {"native": _clock(name, device, *case)} if is_native else {}
+    return race(f"{name}, emulated", _clock(name, emulated, *case), peers)
 
 
 def measure(device: Device) -> Iterator[Measurement]:
@@ -126,6 +125,5 @@ def measure(device: Device) -> Iterator[Measurement]:
         "float64", _without(device, lambda feature: "float64" in feature), multiply_add, (x,), limit, 1e-10
     )
     single = _clock("float32", device, multiply_add, (x.astype(np.float32),), limit.astype(np.float32), 1e-5)
-    seconds, peer_seconds = compare(emulated, single)
-    rate = 2 * _MULTIPLY_ADDS * len(x) / seconds / 1e9
-    yield Measurement("float64 multiply-add, emulated", seconds, rate, "GFLOP/s", "float32", peer_seconds)
+    gigaflop = 2 * _MULTIPLY_ADDS * len(x) / 1e9
+    yield race("float64 multiply-add, emulated", emulated, {"float32": single}, gigaflop, "GFLOP/s")

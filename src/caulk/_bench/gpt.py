@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from caulk._bench.measuring import Clock, Measurement, check, compare, host_clock
+from caulk._bench.measuring import Clock, Measurement, check, host_clock, race
 from caulk._bench.peers import Torch, torch_on
 from caulk._errors import CaulkError
 from caulk._gpt import model
@@ -29,28 +30,27 @@ _VOCABULARY = 65
 def measure(device: Device) -> Iterator[Measurement]:
     has_units = device.target._multiplies_in_hardware("bfloat16")
     for name in MODELS if has_units else ["default"]:
-        yield measure_one(device, name, torch_on(device), PEER_MODES)
+        yield _steps(device, name, torch_on(device))
 
 
-def measure_one(device: Device, name: str, peer: Torch | None, modes: dict[str, bool]) -> Measurement:
+def _steps(device: Device, name: str, peer: Torch | None) -> Measurement:
     """Wall time, with Caulk's batches drawn and uploaded as in training; PyTorch keeps one on the device."""
     size, recipe = MODELS[name]
     tokens = np.random.default_rng(0).zipf(1.5, 1 << 20) % _VOCABULARY
     trainer = Trainer(device, size, _VOCABULARY, recipe, initial_state(size, _VOCABULARY, 0), Ranks())
     count = 2 if device.target.schedule != "large" else MOST_STEPS_AT_ONCE if name == "default" else 20
-    peers = _peer_clocks(peer, trainer, name, tokens, count, modes) if peer else {}
+    peers = _peer_clocks(peer, trainer, name, tokens, count) if peer else {}
     before = trainer.validation_loss(tokens)
-    seconds, *peer_seconds = compare(host_clock(lambda: trainer.train(tokens, 0, count)), *peers.values())
+    label, kilotokens = f"GPT step, {name}, {recipe.precision}", count * recipe.batch * size.context / 1e3
+    whole = race(label, host_clock(lambda: trainer.train(tokens, 0, count)), peers, kilotokens, "k tokens/s")
     if not trainer.validation_loss(tokens) < before:
         raise CaulkError(f"the {name} GPT did not learn, so it is not timed")
-    rate = count * recipe.batch * size.context / seconds / 1e3
-    fastest, mode = min(zip(peer_seconds, peers, strict=True), default=(None, None))
-    label = f"GPT step, {name}, {recipe.precision}"
-    return Measurement(label, seconds / count, rate, "k tokens/s", mode, fastest and fastest / count)
+    peer_seconds = whole.peer_seconds and whole.peer_seconds / count
+    return replace(whole, seconds=whole.seconds / count, peer_seconds=peer_seconds)
 
 
 def _peer_clocks(
-    peer: Torch, trainer: Trainer, name: str, tokens: NDArray[Any], count: int, modes: dict[str, bool]
+    peer: Torch, trainer: Trainer, name: str, tokens: NDArray[Any], count: int
 ) -> dict[str, Clock]:
     """First checks Caulk's gradient against PyTorch's."""
     from caulk._bench import gpt_twin
@@ -73,7 +73,7 @@ def _peer_clocks(
         return host_clock(steps)
 
     clocks = {}
-    for mode, compiled in modes.items():
+    for mode, compiled in PEER_MODES.items():
         parameters = gpt_twin.as_parameters(weights, peer.device)
         try:
             step = gpt_twin.graphed_step(parameters, size, recipe, peer.tensor(windows), compiled=compiled)

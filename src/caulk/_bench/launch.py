@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from caulk._bench.measuring import Clock, Measurement, check, compare, enqueuing_clock
+from caulk._bench.measuring import Clock, Measurement, check, enqueuing_clock, race
 from caulk._lang.builtins.position import global_id
 from caulk._lang.values import Buffer, Number
 from caulk._runtime.array.device import Device
@@ -40,9 +40,8 @@ def _raw_kernel_clock(device: Device) -> Clock | None:
 def measure(device: Device) -> Iterator[Measurement]:
     data = np.random.default_rng(0).random(_SIZE, np.float32)
     x, out = device.array(data), device.zeros(_SIZE)
-    clocks = [enqueuing_clock(lambda: scale.over(_SIZE)(x, out, 2.0), device.synchronize)]
-    clocks[0](2)
+    clock = enqueuing_clock(lambda: scale.over(_SIZE)(x, out, 2.0), device.synchronize)
+    clock(2)
     check("a launch", out.numpy(), data * 2, 0)
     peer = _raw_kernel_clock(device)
-    seconds, *peer_seconds = compare(*clocks, *filter(None, [peer]), rounds=31)
-    yield Measurement("a warm launch", seconds, None, "", "CuPy's RawKernel" if peer else None, *peer_seconds)
+    yield race("a warm launch", clock, {"CuPy's RawKernel": peer} if peer else {}, rounds=31)

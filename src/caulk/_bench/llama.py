@@ -53,10 +53,8 @@ class Llama:
         for name, (rows, columns) in self.shapes():
             shift, blocks = int(random.integers(_POOL)), columns // BLOCK
             if not self.is_packed:
-                yield (
-                    name,
-                    [np.resize(np.roll(normal / columns**0.5, shift).astype(self.dtype), (rows, columns))],
-                )
+                values = np.roll(normal / columns**0.5, shift).astype(self.dtype)
+                yield name, [np.resize(values, (rows, columns))]
                 continue
             scales = random.uniform(0.8, 1.2, (rows, blocks)) / (4.3 * columns**0.5)
             pairs = np.roll(codes[0] | codes[1] << 4, shift)
@@ -107,17 +105,8 @@ class _Graph:
         if not self._model.is_packed:
             return self._add("MatMul", x, self._add("Transpose", f"{name}.0"), outputs=outputs)
         rows, columns = self._shapes[name]
-        return self._add(
-            "MatMulNBits",
-            x,
-            f"{name}.0",
-            f"{name}.1",
-            outputs=outputs,
-            N=rows,
-            K=columns,
-            bits=4,
-            block_size=BLOCK,
-        )
+        packing = {"N": rows, "K": columns, "bits": 4, "block_size": BLOCK}
+        return self._add("MatMulNBits", x, f"{name}.0", f"{name}.1", outputs=outputs, **packing)
 
     def _embedded(self) -> str:
         if not self._model.is_packed:
@@ -127,9 +116,8 @@ class _Graph:
 
     def _normed_sum(self, residual: str, x: str) -> tuple[str, str]:
         names = [f"normed{len(self._nodes)}", "", "", f"sum{len(self._nodes)}"]
-        return self._add(
-            "SkipSimplifiedLayerNormalization", residual, x, "gain", outputs=names, epsilon=EPSILON
-        ), names[3]
+        self._add("SkipSimplifiedLayerNormalization", residual, x, "gain", outputs=names, epsilon=EPSILON)
+        return names[0], names[3]
 
     def build(self) -> onnx.GraphProto:
         model, add = self._model, self._add
@@ -140,11 +128,8 @@ class _Graph:
         tables = list(map(self._store, ("cosines", "sines"), model.rotations()))
         lengths = add("ReduceSum", "attention_mask", self._constant([1]), keepdims=0)
         ends = add("Cast", add("Sub", lengths, self._constant([1])), to=onnx.TensorProto.INT32)
-        total = add(
-            "Cast",
-            add("Gather", add("Shape", "attention_mask"), self._constant(1)),
-            to=onnx.TensorProto.INT32,
-        )
+        width = add("Gather", add("Shape", "attention_mask"), self._constant(1))
+        total = add("Cast", width, to=onnx.TensorProto.INT32)
         residual = self._embedded()
         x = add("SimplifiedLayerNormalization", residual, "gain", epsilon=EPSILON)
         caches = [[f"{layer}.{kind}" for kind in ("key", "value")] for layer in range(model.layers)]
@@ -165,10 +150,8 @@ class _Graph:
             x = add("Mul", add("Mul", gate, add("Sigmoid", gate)), self._product(x, f"{layer}.up"))
             x, residual = self._normed_sum(residual, self._product(x, f"{layer}.down"))
         self._product(x, "embedding", ["logits"])
-        element, declare = (
-            helper.np_dtype_to_tensor_dtype(np.dtype(model.dtype)),
-            helper.make_tensor_value_info,
-        )
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(model.dtype))
+        declare = helper.make_tensor_value_info
 
         def declared(prefix: str, length: str) -> list[onnx.ValueInfoProto]:
             shape: list[int | str] = ["batch", model.key_heads, length, model.depth]

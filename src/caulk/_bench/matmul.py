@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caulk import ops
-from caulk._bench.measuring import Measurement, after_rest, check, compare, device_clock, host_clock
+from caulk._bench.measuring import Measurement, after_rest, check, device_clock, host_clock, race
 from caulk._bench.peers import Torch, torch_on
 from caulk._graph.tracing.arithmetic import matmul
 from caulk._graph.tracing.jit import jit
@@ -86,37 +86,31 @@ def _product(
     def as_b(array: Any) -> Any:
         return array.T if transposed else array
 
-    left, right, out = (
-        device.array(a),
-        as_b(device.array(stored)),
-        device.array(np.full((m, n), np.nan, a.dtype)),
-    )
+    left, right = device.array(a), as_b(device.array(stored))
+    out = device.array(np.full((m, n), np.nan, a.dtype))
     name, precision = f"matmul {kind} {m}×{n}×{k}", "tf32" if kind == "tf32" else None
     result = matmul(left, right, out, precision).numpy()
     _check(name, result, a, lambda rows: rows @ as_b(stored).astype(np.float64), kind)
 
-    clocks, peer_name = [device_clock(device, lambda: matmul(left, right, out, precision))], None
+    clock, peers = device_clock(device, lambda: matmul(left, right, out, precision)), {}
     if peer is not None:
         x, y, z = map(peer.tensor, (a, stored, result))
         peer.torch.backends.cuda.matmul.allow_tf32 = kind == "tf32"
-        clocks.append(peer.clock(lambda: peer.torch.matmul(x, as_b(y), out=z)))
-        peer_name = peer.blas
+        peers[peer.blas] = peer.clock(lambda: peer.torch.matmul(x, as_b(y), out=z))
     elif a.dtype == FLOAT32:
-        clocks.append(host_clock(lambda: np.matmul(a, as_b(stored), out=result)))
-        clocks, peer_name = list(map(after_rest, clocks)), "NumPy"
-    seconds, *peer_seconds = compare(*clocks)
+        clock = after_rest(clock)
+        peers["NumPy"] = after_rest(host_clock(lambda: np.matmul(a, as_b(stored), out=result)))
+    measured = race(name, clock, peers, 2 * m * n * k / 1e9, "GFLOP/s")
     if peer is not None:
         peer.torch.backends.cuda.matmul.allow_tf32 = False
-    return Measurement(name, seconds, 2 * m * n * k / seconds / 1e9, "GFLOP/s", peer_name, *peer_seconds)
+    return measured
 
 
 def _with_epilogue(device: Device, peer: Torch | None, kind: str, size: int) -> Measurement:
     a, b, bias = _normal((size, size), kind, 0), _normal((size, size), kind, 1), _normal((size,), kind, 2)
     b = (b / math.sqrt(size)).astype(kind)
-    layer, arrays = (
-        jit(lambda x, weights, offsets: ops.gelu(x @ weights + offsets)),
-        tuple(map(device.array, (a, b, bias))),
-    )
+    layer = jit(lambda x, weights, offsets: ops.gelu(x @ weights + offsets))
+    arrays = tuple(map(device.array, (a, b, bias)))
 
     def expected(rows: NDArray[Any]) -> Any:
         sums = rows @ b.astype(np.float64) + bias.astype(np.float64)
@@ -124,16 +118,9 @@ def _with_epilogue(device: Device, peer: Torch | None, kind: str, size: int) -> 
 
     name = f"matmul + bias + GELU {kind} {size}³"
     _check(name, layer(*arrays).numpy(), a, expected, kind)
-    clocks = [device_clock(device, lambda: layer(*arrays))]
+    clock, peers = device_clock(device, lambda: layer(*arrays)), {}
     if peer is not None:
         x, y, z = map(peer.tensor, (a, b, bias))
-        clocks.append(peer.clock(lambda: peer.torch.nn.functional.gelu(peer.torch.addmm(z, x, y))))
-    seconds, *peer_seconds = compare(*clocks)
-    return Measurement(
-        name,
-        seconds,
-        2 * size**3 / seconds / 1e9,
-        "GFLOP/s",
-        "PyTorch eager" if peer else None,
-        *peer_seconds,
-    )
+        gelu = peer.torch.nn.functional.gelu
+        peers["PyTorch eager"] = peer.clock(lambda: gelu(peer.torch.addmm(z, x, y)))
+    return race(name, clock, peers, 2 * size**3 / 1e9, "GFLOP/s")

@@ -1,7 +1,7 @@
 """How things are timed and checked."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -42,6 +42,15 @@ def compare(*clocks: Clock, rounds: int = 7, round_seconds: float = 0.02) -> lis
     return [median(times) for times in zip(*turns, strict=True)]
 
 
+def race(
+    name: str, clock: Clock, peers: Mapping[str, Clock], amount: float = 0, unit: str = "", rounds: int = 7
+) -> Measurement:
+    """A clock beside the fastest of its peers, if any. `amount` is the work in one run, for the rate."""
+    seconds, *others = compare(clock, *peers.values(), rounds=rounds)
+    peer_seconds, peer = min(zip(others, peers, strict=True), default=(None, None))
+    return Measurement(name, seconds, amount / seconds if amount else None, unit, peer, peer_seconds)
+
+
 def after_rest(clock: Clock) -> Clock:
     """For work on the CPU, where the other side's threads keep spinning for a while after its turn."""
 
@@ -69,13 +78,15 @@ def device_clock(device: Device, work: Callable[[], Any]) -> Clock:
     return clock
 
 
-def host_clock(work: Callable[[], Any]) -> Clock:
-    """Wall time, for work that waits for its own result."""
+def host_clock(work: Callable[[], Any], wait: Callable[[], Any] = lambda: None) -> Clock:
+    """Wall time. Work that does not wait for its own result comes with the way to `wait`."""
 
     def clock(count: int) -> float:
+        wait()
         start = time.perf_counter()
         for _ in range(count):
             work()
+        wait()
         return time.perf_counter() - start
 
     return clock

@@ -1,12 +1,15 @@
 """How long `caulk.spirv.lower` takes, from bytes to bytes, on generated modules full of 64-bit arithmetic."""
 
 import time
+from collections.abc import Iterator
 from statistics import median
 
 from caulk import spirv
+from caulk._bench.measuring import Measurement
 from caulk._ir.builder import Builder, word
 from caulk._ir.nodes import EntryPoint, Function, If, Module, Variable, integer
 from caulk._ir.types import U64, Array, Member, Pointer, Struct
+from caulk._runtime.array.device import Device
 from caulk._spirv.binary import decode
 from caulk._spirv.exporter import export_module
 
@@ -34,13 +37,14 @@ def generate(instructions: int) -> bytes:
     return export_module(Module([EntryPoint("main", main, (("LocalSize", 1, 1, 1),))]))
 
 
-def measure() -> list[tuple[int, float]]:
-    """(instructions, CPU seconds) for a module of about 10,000 instructions, and for one of 100,000."""
+def measure(_: Device) -> Iterator[Measurement]:
+    """CPU time, for a module of about 10,000 instructions and for one of 100,000."""
     spirv.lower(generate(100), "pi5")  # the emulation's routines are compiled once in a process
     modules = [generate(size) for size in (10_000, 100_000)]
     rounds = [list(map(_seconds, modules)) for _ in range(_REPEATS)]
-    typical = map(median, zip(*rounds, strict=True))
-    return [(len(decode(code).statements), seconds) for code, seconds in zip(modules, typical, strict=True)]
+    for code, seconds in zip(modules, map(median, zip(*rounds, strict=True)), strict=True):
+        instructions = len(decode(code).statements)
+        yield Measurement(f"lower {instructions:,} instructions", seconds, instructions / seconds, "a second")
 
 
 def _seconds(code: bytes) -> float:

@@ -1,4 +1,7 @@
-"""The `caulk` command: argument parsing and display, nothing else."""
+"""The `caulk` command: argument parsing and display, nothing else.
+
+A command ends with at most one message, and text from a file is escaped before it reaches a terminal.
+"""
 
 from typing import Annotated
 

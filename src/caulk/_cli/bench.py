@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from caulk._bench.catalogue import BENCHMARKS, DEFAULT_MODEL, Settings
+from caulk._bench.catalogue import BENCHMARKS, DEFAULT_MODEL
 from caulk._bench.measuring import Measurement
 from caulk._cli.ending import message_for
-from caulk._cli.options import DeviceOption, ProfileOption
+from caulk._cli.options import DeviceOption, ProfileOption, require_onnx
 from caulk._errors import UnsupportedError
 from caulk._runtime.array.device import device as open_device
 from caulk._system.printable import printable
@@ -50,7 +50,9 @@ def bench(
     records = []
     for name in names or BENCHMARKS:
         try:
-            for result in BENCHMARKS[name](Settings(opened, model)):
+            if BENCHMARKS[name].needs_onnx:
+                require_onnx()
+            for result in BENCHMARKS[name].run(opened, model):
                 records.append({"benchmark": name, **asdict(result), "speed_ratio": result.speed_ratio})
                 if not as_json:
                     print(_row(result), flush=True)

@@ -7,19 +7,13 @@ from typing import Annotated
 
 import typer
 
-from caulk._cli.options import DeviceOption, PrecisionOption, ProfileOption
+from caulk._cli.options import DeviceOption, ModelArgument, PrecisionOption, ProfileOption, require_onnx
 from caulk._cli.terminal import as_written, compiling_progress
-from caulk._errors import UnsupportedError
 from caulk._runtime.array.device import device as open_device
 
 
 def generate(
-    model: Annotated[
-        str,
-        typer.Argument(
-            help="A file, its folder, or hf:OWNER/REPO with perhaps /FILE after it.", show_default=False
-        ),
-    ],
+    model: ModelArgument,
     prompt: Annotated[
         str, typer.Option(help="What to answer, or with --raw what to continue.", show_default=False)
     ],
@@ -38,11 +32,10 @@ def generate(
     profile: ProfileOption = None,
 ) -> None:
     """Generate text with a decoder-only ONNX model."""
-    try:
-        from caulk.onnx import Completion, Generator
-        from caulk.onnx._generation.sampling import Sampling
-    except ImportError as error:
-        raise UnsupportedError(str(error)) from None
+    require_onnx()
+    from caulk.onnx import Completion, Generator
+    from caulk.onnx._generation.sampling import Sampling
+
     sampling, completion = Sampling(temperature, top_p, seed), Completion()
     sampling.check()
     with compiling_progress():

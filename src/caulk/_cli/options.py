@@ -1,9 +1,11 @@
-"""Options that several commands share."""
+"""What several commands share: options, and the need for ONNX."""
 
 from enum import StrEnum
 from typing import Annotated
 
 import typer
+
+from caulk._errors import UnsupportedError
 
 
 class Precision(StrEnum):
@@ -11,6 +13,12 @@ class Precision(StrEnum):
     FLOAT16 = "float16"
 
 
+ModelArgument = Annotated[
+    str,
+    typer.Argument(
+        help="A file, its folder, or hf:OWNER/REPO with perhaps /FILE after it.", show_default=False
+    ),
+]
 PrecisionOption = Annotated[Precision | None, typer.Option(help="Let float32 products round their operands.")]
 DeviceOption = Annotated[
     str | None,
@@ -26,3 +34,10 @@ ProfileOption = Annotated[
         "--profile", metavar="NAME", help="Hide what this hardware lacks: pi5, minimal, … or a file."
     ),
 ]
+
+
+def require_onnx() -> None:
+    try:
+        import caulk.onnx  # noqa: F401
+    except ImportError as error:
+        raise UnsupportedError(str(error)) from None

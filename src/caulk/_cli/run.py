@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from caulk._cli.answers import answer_lines
 from caulk._cli.array_files import read_npy, unused, write_npz
-from caulk._cli.options import DeviceOption, PrecisionOption, ProfileOption
+from caulk._cli.options import DeviceOption, ModelArgument, PrecisionOption, ProfileOption, require_onnx
 from caulk._cli.terminal import compiling_progress
-from caulk._errors import CaulkError, UnsupportedError
+from caulk._errors import CaulkError
 from caulk._runtime.array.device import device as open_device
 from caulk._runtime.submission import timeline
 from caulk._system.files import check_destination
@@ -24,12 +24,7 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def run(
-    model: Annotated[
-        str,
-        typer.Argument(
-            help="A file, its folder, or hf:OWNER/REPO with perhaps /FILE after it.", show_default=False
-        ),
-    ],
+    model: ModelArgument,
     inputs: Annotated[
         list[str] | None, typer.Option("--input", metavar="NAME=FILE.npy", help="An input. Repeatable.")
     ] = None,
@@ -47,10 +42,9 @@ def run(
     profile: ProfileOption = None,
 ) -> None:
     """Run an ONNX model."""
-    try:
-        from caulk.onnx import InferenceSession, _sources, _text
-    except ImportError as error:
-        raise UnsupportedError(str(error)) from None
+    require_onnx()
+    from caulk.onnx import InferenceSession, _sources, _text
+
     feeds = _read_inputs(inputs or [])
     if output is not None:
         check_destination(output)
