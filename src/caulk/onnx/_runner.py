@@ -8,7 +8,7 @@ import numpy as np
 
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
-from caulk._runtime.plans.plan import Plans
+from caulk._system.lru import LruCache
 from caulk.onnx._growth.inputs import Feeds, GrowingInputs, cache_axes
 from caulk.onnx._model import Model
 from caulk.onnx._rewrites import specialised
@@ -30,9 +30,9 @@ class Runner:
         self._model, self._device, self._precision = model, device, precision
         self._weights = Weights(device)
         self._has_caches = bool(cache_axes(model.graph, {each.name: each for each in model.inputs}))
-        self._graphs: Plans[Graph] = Plans(_MOST_GRAPHS)
-        self._pruned: Plans[Graph] = Plans(_MOST_GRAPHS)
-        self._chains: Plans[list[Chain]] = Plans(_MOST_CHAINS)
+        self._graphs: LruCache[Graph] = LruCache(_MOST_GRAPHS)
+        self._pruned: LruCache[Graph] = LruCache(_MOST_GRAPHS)
+        self._chains: LruCache[list[Chain]] = LruCache(_MOST_CHAINS)
         self._read_feeds: set[str] = set()  # those whose data some plan depends on
         self._calls = self.trace_count = self.resume_count = 0
 

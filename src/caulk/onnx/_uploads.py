@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
-from caulk._runtime.plans.plan import Plans
+from caulk._system.lru import LruCache
 from caulk.onnx._values import Host
 
 _MOST_BUFFERS = 64
@@ -14,7 +14,7 @@ _LARGEST_KEPT = 1 << 20  # bytes
 class Uploads:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._buffers: Plans[Array] = Plans(_MOST_BUFFERS)
+        self._buffers: LruCache[Array] = LruCache(_MOST_BUFFERS)
 
     def array(self, name: Hashable, value: Host) -> Array:
         """It holds the value until the next one of that name."""

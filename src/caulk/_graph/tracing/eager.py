@@ -21,12 +21,13 @@ from caulk._runtime.array.device import Device
 from caulk._runtime.array.device import device as open_device
 from caulk._runtime.array.function_tracing import current_trace
 from caulk._runtime.launching import tuner
-from caulk._runtime.plans.plan import Plan, Plans
+from caulk._runtime.plans.plan import Plan
 from caulk._runtime.plans.slots import sharing_groups, sharing_key, slots_for
+from caulk._system.lru import LruCache
 
 Effect = Callable[..., Any]  # takes a trace and the operands, and gives None, a tensor or a sequence of them
 _PLAIN = frozenset({int, str, bool, type(None), type, type(lambda: None)})
-_plans: Plans[tuple[Plan, bool]] = Plans(2048)  # each with whether it gives a single array
+_plans: LruCache[tuple[Plan, bool]] = LruCache(2048)  # each with whether it gives a single array
 tuner.on_start.append(_plans.clear)
 
 

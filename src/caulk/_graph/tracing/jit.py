@@ -22,10 +22,11 @@ from caulk._runtime.array.device import device as open_device
 from caulk._runtime.array.function_tracing import current_trace
 from caulk._runtime.launching import staging
 from caulk._runtime.layout import Layout
-from caulk._runtime.plans.plan import Plan, Plans
+from caulk._runtime.plans.plan import Plan
 from caulk._runtime.plans.slots import Group, sharing_groups, sharing_key, slots_for
 from caulk._runtime.submission.pool import Allocation
 from caulk._runtime.submission.queue import Slot
+from caulk._system.lru import LruCache
 
 _MOST_TRACES = 16
 _MOST_ALIGNMENTS = 64  # plans for one trace
@@ -74,7 +75,7 @@ class _Traced:
         self._returned = map_leaves(lambda x: _RESULT if isinstance(x, Traced | Array) else x, returned)
         self._writes, self.device = trace.writes(), trace.device
         self._enclosed = trace.touched.difference(slot for slot, _ in self._places)
-        self._plans: Plans[Plan] = Plans(_MOST_ALIGNMENTS)
+        self._plans: LruCache[Plan] = LruCache(_MOST_ALIGNMENTS)
         self.changed = [at for at, (slot, _) in enumerate(self._places) if slot in self._writes]
 
     def aliasing(self, arrays: Sequence[Array]) -> _Aliasing | None:
@@ -147,7 +148,7 @@ class Jitted:
             self, function, updated=() if isinstance(function, Jitted) else ("__dict__",)
         )
         self._function, self._device = function, device
-        self._plans: Plans[_Traced] = Plans(_MOST_TRACES)
+        self._plans: LruCache[_Traced] = LruCache(_MOST_TRACES)
         self._lock, self._watch = threading.RLock(), _watch_for(function)
         self.trace_count = 0
 

@@ -4,12 +4,10 @@ A short plan is launched step by step. A longer one is recorded whole once it me
 until then only its stretches that touch none of the caller's buffers are.
 """
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from caulk._runtime.array.array import ALIGNMENT, Array
 from caulk._runtime.array.device import Device
@@ -19,43 +17,11 @@ from caulk._runtime.submission.pool import Allocation
 from caulk._runtime.submission.queue import Slot
 from caulk._runtime.submission.recording import Capture, Recorded
 from caulk._runtime.submission.steps import Step, faults_of, resolved
+from caulk._system.lru import LruCache
 
 _FEWEST_RECORDED = 4  # steps
 _MOST_BINDINGS = 8  # that a plan keeps a recording for
 _MOST_PACKINGS = 16  # that a step remembers
-
-_Value = TypeVar("_Value")
-
-
-class Plans(Generic[_Value]):
-    """A cache that drops what was least recently used."""
-
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._kept: OrderedDict[Hashable, _Value] = OrderedDict()
-
-    def __len__(self) -> int:
-        return len(self._kept)
-
-    def find(self, key: Hashable) -> _Value | None:
-        try:
-            self._kept.move_to_end(key)
-            return self._kept[key]
-        except KeyError:
-            return None
-
-    def keep(self, key: Hashable, value: _Value) -> _Value:
-        self._kept[key] = value
-        with suppress(KeyError):  # another thread may be doing the same
-            while len(self._kept) > self._most:
-                self._kept.popitem(last=False)
-        return value
-
-    def values(self) -> list[_Value]:
-        return list(self._kept.values())
-
-    def clear(self) -> None:
-        self._kept.clear()
 
 
 class _Input(NamedTuple):
@@ -212,7 +178,8 @@ class Plan:
         ]
         self._steps = [_Step(step, device, places, self._movable, numbers) for step in steps]
         self._faults = faults_of(steps)
-        self._recordings: Plans[list[Recorded]] = Plans(_MOST_BINDINGS)  # empty if the binding was met once
+        # A list is empty if its binding was met once.
+        self._recordings: LruCache[list[Recorded]] = LruCache(_MOST_BINDINGS)
         self._stretches: list[Recorded | list[_Step]] | None = None
         self._generation = self._queue.generation
 
