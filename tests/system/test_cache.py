@@ -1,8 +1,10 @@
 import errno
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import support
 from typer.testing import CliRunner
 
 from caulk._cli import app
@@ -94,3 +96,11 @@ def test_the_command_shows_and_clears_only_its_own_files(folder, monkeypatch):
     assert [each.name for each in folder.glob("*/*")] == ["notes.txt"]
     monkeypatch.setenv("CAULK_CACHE_LIMIT", "lots")
     assert "a number of MiB" in str(CliRunner().invoke(app, ["cache"]).exception)
+
+
+def test_every_kind_of_entry_is_counted(folder):
+    sources = "".join(path.read_text("utf-8") for path in (support.ROOT / "src").rglob("*.py"))
+    kinds = set(re.findall(r'cache\.(?:cached|store)\(\s*"(\w+)"', sources))
+    for kind in kinds:
+        cache.store(kind, ["key"], b"content")
+    assert {each.kind for each in cache.entries()} == kinds >= {"layer", "shim", "tuning"}

@@ -22,7 +22,7 @@ Key = Sequence[bytes | str | int]
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _DEFAULT_LIMIT = 1024  # MiB
-_KINDS = ("cuda", "opencl", "translations", "tuning", "vulkan")
+_KINDS = ("cuda", "layer", "opencl", "shim", "translations", "tuning", "vulkan")
 _ENTRY_NAME = re.compile("[0-9a-f]{64}|" + PARTIAL_NAME)
 # The bytes that this process may add before it measures the cache again.
 _rooms: dict[tuple[Path, int], int] = {}

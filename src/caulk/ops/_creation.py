@@ -17,6 +17,22 @@ from caulk._runtime.array.device import device as open_device
 from caulk._runtime.array.function_tracing import current_trace
 from caulk._runtime.layout import MOST_ELEMENTS, as_shape
 
+__all__ = [
+    "arange",
+    "asarray",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "ones",
+    "ones_like",
+    "random",
+    "tril",
+    "triu",
+    "zeros",
+    "zeros_like",
+]
+
 
 def _create(build: Callable[..., Tensor], device: Any, *operands: Any) -> Any:
     return operate(build, *operands, device=None if device is None else open_device(device))

@@ -12,6 +12,8 @@ from caulk._graph.tracing.traced import Trace, Traced
 from caulk._runtime.array.function_tracing import current_trace
 from caulk._runtime.array.operators import Operators
 
+__all__ = ["call", "custom_gradient", "stop_gradient"]
+
 
 def call(launch: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]]) -> Any:
     """Runs kernels as one operation, which also works inside `jit` and `grad`. Gives a tuple of arrays.

@@ -10,6 +10,8 @@ from caulk._graph.nodes.tensor import Tensor
 from caulk._graph.tracing.eager import operate
 from caulk._kernels.attention.walking import Masking
 
+__all__ = ["attention", "gelu", "layer_norm", "log_softmax", "softmax"]
+
 
 def softmax(x: Any, /, axis: int = -1) -> Any:
     """exp(x) / sum(exp(x)) along an axis, computed after subtracting the maximum."""

@@ -12,6 +12,26 @@ from caulk._lang.dtypes import BOOL, INT32, INT64, UINT64, is_float
 from caulk._runtime.layout import as_axis
 from caulk.ops._shapes import Axes, distinct_axes, flattened
 
+__all__ = [
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "count_nonzero",
+    "cumulative_prod",
+    "cumulative_sum",
+    "diff",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "tensordot",
+    "var",
+    "vecdot",
+]
+
 
 def _summable(x: Tensor, dtype: Any) -> Tensor:
     if dtype is None and not is_float(x.dtype) and x.dtype.itemsize < 8:

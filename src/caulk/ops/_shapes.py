@@ -14,6 +14,28 @@ from caulk._graph.nodes.tensor import Tensor
 from caulk._graph.tracing.eager import operate, rearrange
 from caulk._runtime.layout import as_axis, as_shape
 
+__all__ = [
+    "argsort",
+    "broadcast_arrays",
+    "broadcast_to",
+    "concat",
+    "expand_dims",
+    "flip",
+    "matrix_transpose",
+    "moveaxis",
+    "permute_dims",
+    "repeat",
+    "reshape",
+    "roll",
+    "sort",
+    "squeeze",
+    "stack",
+    "take",
+    "take_along_axis",
+    "tile",
+    "unstack",
+]
+
 Axes = int | Sequence[int]
 
 

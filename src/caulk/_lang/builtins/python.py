@@ -185,7 +185,7 @@ _EXPANSIONS: dict[Any, Any] = {
 _BINARY = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": operator.pow}
 _BINARY |= {"//": operator.floordiv, "%": operator.mod, "<<": operator.lshift, ">>": operator.rshift}
 _BINARY |= {"&": operator.and_, "|": operator.or_, "^": operator.xor}
-OPERATOR_FUNCTIONS = {
+OPERATOR_FUNCTIONS: dict[Any, Any] = {
     **{each: _operator(compare, symbol) for symbol, each in PYTHON_COMPARISONS.items()},
     **{each: _operator(operators.binary, symbol) for symbol, each in _BINARY.items()},
     operator.neg: lambda context, x: operators.unary(context, "-", x),
