@@ -5,26 +5,15 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from caulk._codegen.printer import CPrinter
-from caulk._codegen.ptx import PREFIXES, inline_assembly
+from caulk._codegen.ptx import PTX_FEATURES, inline_assembly
 from caulk._integers import round_up
 from caulk._ir.nodes import Instruction, Variable
+from caulk._ir.opcodes import opcode
 from caulk._ir.types import BF16, F32, Type, Vector, natural_size, part_of
 
 _MOST_STATIC_SHARED = 48 * 1024
 _SHARED_ALIGNMENT = 1024  # the period of the matrix units' swizzle
-_ATOMICS = {
-    "IAdd": "Add",
-    "FAddEXT": "Add",
-    "SMin": "Min",
-    "UMin": "Min",
-    "SMax": "Max",
-    "UMax": "Max",
-    "And": "And",
-    "Or": "Or",
-    "Xor": "Xor",
-    "Exchange": "Exch",
-    "CompareExchange": "CAS",
-}
+_ATOMICS = {"Exchange": "Exch", "CompareExchange": "CAS"}
 _BUILTINS = {
     "LocalInvocationId": "Vec<uint, 3>{threadIdx.x, 0, 0}",
     "WorkgroupId": "Vec<uint, 3>{blockIdx.x, blockIdx.y, blockIdx.z}",
@@ -69,7 +58,7 @@ class CudaPrinter(CPrinter):
         "f32_to_bf16": "float_to_bfloat({0})",
     }
     function_qualifier = "DEVICE"
-    buffer_qualifier = ""
+    buffer_qualifier = shared_qualifier = atomic_qualifier = ""
     constant_qualifier = "const __grid_constant__ "
     restrict = "__restrict__"
     long_suffix = "ull"
@@ -125,17 +114,13 @@ class CudaPrinter(CPrinter):
     def math_call(self, name: str, type: Type, arguments: list[str]) -> str:
         return f"{name}{'f' * (type is F32)}({', '.join(arguments)})"
 
-    def atomic(self, instruction: Instruction) -> str:
-        element, values = self.atomic_parts(instruction)
-        if instruction.op == "AtomicLoad":
-            return "*" + self.address(instruction.operands[0], element, "volatile ")
-        arguments = [self.address(instruction.operands[0], element), *values]
-        return f"atomic{_ATOMICS[instruction.op[6:]]}({', '.join(arguments)})"
+    def atomic_function(self, operation: str, width: int) -> str:
+        return "atomic" + _ATOMICS.get(operation, operation)
 
     def special(self, instruction: Instruction) -> str | None:
         op, operands = instruction.op, instruction.operands
         if op in _WARP_FUNCTIONS:
             return _WARP_FUNCTIONS[op].format(*map(self.text, operands[1:]))
-        if op.startswith(PREFIXES):
+        if opcode(op).feature in PTX_FEATURES:
             return inline_assembly(instruction, self.text, self.type)
         return {"ControlBarrier": "__syncthreads()", "MemoryBarrier": "__threadfence()"}.get(op)

@@ -9,19 +9,7 @@ from caulk._ir.nodes import Instruction, Variable
 from caulk._ir.opcodes import opcode
 from caulk._ir.types import BOOL, F16, F32, F64, U64, Type, Vector, lanes_of, scalar_of, width_of
 
-_ATOMICS = {
-    "IAdd": "add",
-    "ISub": "sub",
-    "SMin": "min",
-    "UMin": "min",
-    "SMax": "max",
-    "UMax": "max",
-    "And": "and",
-    "Or": "or",
-    "Xor": "xor",
-    "Exchange": "xchg",
-    "CompareExchange": "cmpxchg",
-}
+_ATOMICS = {"Exchange": "xchg", "CompareExchange": "cmpxchg"}
 _ON_VECTORS = {**FLOAT_OPERATORS, "BitwiseAnd": "&", "BitwiseOr": "|", "ShiftRightLogical": ">>"}
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 _ALL_WHOLE_FROM: dict[Type, str] = {F32: "0x1p23f", F64: "0x1p52"}
@@ -41,6 +29,8 @@ class OpenCLPrinter(CPrinter):
     }
     function_qualifier = "static inline __attribute__((always_inline))"
     buffer_qualifier = "__global "
+    shared_qualifier = "__local "
+    atomic_qualifier = "volatile "
     constant_qualifier = ""
     restrict = "restrict"
     long_suffix = "ul"
@@ -89,18 +79,12 @@ class OpenCLPrinter(CPrinter):
             return f"fabs({arguments[0]}) < {_ALL_WHOLE_FROM[type]} ? {call} : {arguments[0]}"
         return call
 
-    def atomic(self, instruction: Instruction) -> str:
-        pointer = instruction.operands[0]
-        element, values = self.atomic_parts(instruction)
-        space = "volatile __local " if self.is_shared(pointer) else "volatile __global "
-        if instruction.op == "AtomicLoad":
-            return "*" + self.address(pointer, element, space)
-        name = ("atom_" if width_of(instruction.type) == 64 else "atomic_") + _ATOMICS[instruction.op[6:]]
-        return f"{name}({', '.join([self.address(pointer, element, space), *values])})"
+    def atomic_function(self, operation: str, width: int) -> str:
+        return ("atom_" if width == 64 else "atomic_") + _ATOMICS.get(operation, operation.lower())
 
     def special(self, instruction: Instruction) -> str | None:
         op, operands = instruction.op, instruction.operands
-        if op in ("ControlBarrier", "MemoryBarrier"):
+        if opcode(op).barrier:
             flags = "CLK_LOCAL_MEM_FENCE" + " | CLK_GLOBAL_MEM_FENCE" * bool(
                 operands[-1].bits & opcodes.BUFFER_MEMORY
             )

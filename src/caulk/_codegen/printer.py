@@ -5,7 +5,7 @@ import re
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from caulk._errors import UnsupportedError
 from caulk._ir.builder import NO_WRAP, split_constant
@@ -21,10 +21,11 @@ from caulk._ir.nodes import (
     Value,
     Variable,
     is_local,
+    part_at,
     pointer_type,
     root_of,
 )
-from caulk._ir.opcodes import opcode
+from caulk._ir.opcodes import atomic_operation, opcode
 from caulk._ir.types import (
     BOOL,
     F32,
@@ -39,7 +40,6 @@ from caulk._ir.types import (
     Vector,
     decoration,
     lanes_of,
-    part_of,
     scalar_of,
     width_of,
 )
@@ -93,6 +93,8 @@ class CPrinter(ABC):
     templates: ClassVar[dict[str, str]]
     function_qualifier: ClassVar[str]
     buffer_qualifier: ClassVar[str]
+    shared_qualifier: ClassVar[str]
+    atomic_qualifier: ClassVar[str]
     constant_qualifier: ClassVar[str]
     restrict: ClassVar[str]
     long_suffix: ClassVar[str]
@@ -129,7 +131,7 @@ class CPrinter(ABC):
     def builtin(self, name: str, type: Type) -> str: ...
 
     @abstractmethod
-    def atomic(self, instruction: Instruction) -> str: ...
+    def atomic_function(self, operation: str, width: int) -> str: ...
 
     @abstractmethod
     def special(self, instruction: Instruction) -> str | None:
@@ -214,7 +216,7 @@ class CPrinter(ABC):
         size = decoration(self.module.entry_points[0].modes, "LocalSize")
         heading = self.kernel_heading(size[0] if size else None)
         yield f"{heading} {self.entry}(\n    " + ",\n    ".join(parameters + scalars) + ") {"
-        shared = [variable for variable in self.contents.variables if variable.type.storage == "Workgroup"]
+        shared = self.contents.variables_in("Workgroup")
         yield from ("  " + line for line in self.declare_shared(shared))
         yield from self._body(function)
         yield "}"
@@ -229,7 +231,7 @@ class CPrinter(ABC):
         if views[0].type.storage == "Uniform":
             self._text[views[0]] = f"(*{name})"
             return f"{qualifiers}Scalars* {name}"
-        pointers = [f"{qualifiers}{self.type(part_of(part_of(view.type.pointee, 0), 0))}*" for view in views]
+        pointers = [f"{qualifiers}{self.type(part_at(view.type.pointee, (0, 0)))}*" for view in views]
         for view, pointer in zip(views[1:], pointers[1:], strict=True):
             self._text[view] = f"(({pointer}){name})"
         return f"{pointers[0]} {'' if 'Coherent' in flags else self.restrict + ' '}{name}"
@@ -310,7 +312,7 @@ class CPrinter(ABC):
                     else self.signed(index, self.text(index))
                 )
                 text += f"[{shown}]"
-            type = part_of(type, index.bits if isinstance(index, Constant) else 0)
+            type = part_at(type, [index])
         return text
 
     def _expression(self, instruction: Instruction) -> str:
@@ -321,7 +323,7 @@ class CPrinter(ABC):
         if op == "CompositeExtract":
             return self.lane(self.text(operands[0]), operands[1])
         if opcode(op).atomic:
-            return self.atomic(instruction)
+            return self._atomic(instruction)
         texts = [self.text(operand) for operand in operands]
         if op == "FunctionCall":
             return f"{texts[0]}({', '.join(texts[1:])})"
@@ -361,25 +363,23 @@ class CPrinter(ABC):
             f"{op} cannot be written in this target's language", location=instruction.location
         )
 
-    def address(self, pointer: Value, element: str, qualifier: str = "") -> str:
+    def _address(self, pointer: Value, pointee: str) -> str:
         base, *indexes = pointer.operands if isinstance(pointer, Instruction) else (pointer,)
         if indexes and isinstance(pointer_type(base).pointee, Vector):  # OpenCL gives a lane no address
-            return f"({self.address(base, element, qualifier)} + {self.text(indexes[0])})"
-        return f"({qualifier}{element}*)&{self.text(pointer)}"
+            return f"({self._address(base, pointee)} + {self.text(indexes[0])})"
+        return f"({pointee}*)&{self.text(pointer)}"
 
-    def is_shared(self, pointer: Value) -> bool:
-        return pointer_type(pointer).storage == "Workgroup"
-
-    def atomic_parts(self, instruction: Instruction) -> tuple[str, list[str]]:
-        """The element's type for the call, and the operands in C's order."""
-        values: Any = (
-            instruction.operands[4:][::-1]
-            if instruction.op == "AtomicCompareExchange"
-            else instruction.operands[3:]
-        )
-        is_signed = instruction.op in ("AtomicSMin", "AtomicSMax")
-        element = self.signed_type(instruction.type) if is_signed else self.type(instruction.type)
-        return element, [f"({element}){self.text(value)}" for value in values]
+    def _atomic(self, instruction: Instruction) -> str:
+        op, type, (pointer, _, _, *values) = instruction.op, instruction.type, instruction.operands
+        if op == "AtomicCompareExchange":  # C takes the expected value first, and no second ordering
+            values = values[:0:-1]
+        element = self.signed_type(type) if opcode(op).signed else self.type(type)
+        texts = [f"({element}){self.text(value)}" for value in values]
+        space = self.shared_qualifier if pointer.type.storage == "Workgroup" else self.buffer_qualifier
+        if op == "AtomicLoad":
+            return "*" + self._address(pointer, f"volatile {space}{element}")
+        arguments = [self._address(pointer, self.atomic_qualifier + space + element), *texts]
+        return f"{self.atomic_function(atomic_operation(op), width_of(type))}({', '.join(arguments)})"
 
 
 def _identifier(name: str) -> str:

@@ -17,8 +17,9 @@ from typing import Any
 
 from caulk._ir.nodes import Instruction, Value
 from caulk._ir.types import F32, F64, U64, Pointer, Type, lanes_of, scalar_of
+from caulk._target import Feature
 
-PREFIXES = ("Warp", "Async", "Tensor")
+PTX_FEATURES = {Feature.WARP_MATRIX, Feature.WARPGROUP_MATRIX, Feature.ASYNC_COPY, Feature.TENSOR_COPY}
 
 _BULK_LOAD = "cp.async.bulk.tensor.{0}d.shared::cluster.global.tile.mbarrier::complete_tx::bytes"
 _EFFECTS = {

@@ -1,7 +1,7 @@
 """Appends instructions to a block, folding them and reusing equal ones as it goes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from caulk._errors import Location
@@ -16,9 +16,10 @@ from caulk._ir.nodes import (
     Value,
     Variable,
     integer,
+    part_at,
     pointer_type,
 )
-from caulk._ir.opcodes import opcode
+from caulk._ir.opcodes import SUBGROUP_PREFIX, SUBGROUP_SCOPE, opcode
 from caulk._ir.types import (
     BOOL,
     U32,
@@ -107,11 +108,28 @@ class Builder:
             yield
         self.block.append(If(condition, then, []))
 
+    def otherwise(self) -> AbstractContextManager[Block]:
+        """The other arm of the `when` that has just ended."""
+        branch = self.block[-1]
+        assert isinstance(branch, If)
+        return self.inside(branch.otherwise)
+
     @contextmanager
     def loop(self) -> Iterator[None]:
         with self.inside([]) as body:
             yield
         self.block.append(Loop(body))
+
+    @contextmanager
+    def counting(self, name: str, start: Value, end: Value, op: str, step: int) -> Iterator[Value]:
+        """A loop over the words below `end`, each of which `op` makes from the last one and `step`."""
+        counter = local_variable(U32, name)
+        self.store(counter, start)
+        with self.loop():
+            current = self.load(counter)
+            self.break_if(self.test("UGreaterThanEqual", current, end))
+            yield current
+            self.store(counter, self.apply(op, current, step))
 
     def break_if(self, condition: Value) -> None:
         with self.when(condition):
@@ -153,6 +171,16 @@ class Builder:
             condition = self.splat(condition, lanes)
         return self.emit("Select", yes.type, condition, yes, _like(yes, no))
 
+    def choose(self, index: Value, options: Sequence[Value]) -> Value:
+        """`options[index]`, or the first where that is out of range."""
+        chosen = options[0]
+        for position, option in enumerate(options[1:], 1):
+            chosen = self.select(self.test("IEqual", index, position), option, chosen)
+        return chosen
+
+    def subgroup(self, name: str, type: Type, *operands: Any) -> Value:
+        return self.emit(SUBGROUP_PREFIX + name, type, word(SUBGROUP_SCOPE), *operands)
+
     def bitcast(self, value: Value, type: Type) -> Value:
         return self.emit("Bitcast", type, value)
 
@@ -165,25 +193,35 @@ class Builder:
         unsigned = vector_of(Int(width_of(type)), lanes_of(type))
         return self.bitcast(self.emit("UConvert", unsigned, value), type)
 
+    def resize_float(self, value: Value, type: Type) -> Value:
+        return value if value.type is type else self.emit("FConvert", type, value)
+
     def construct(self, type: Type, *parts: Value) -> Value:
         return self.emit("CompositeConstruct", type, *parts)
 
-    def splat(self, value: Value, lanes: int) -> Value:
-        return value if lanes == 1 else self.construct(vector_of(value.type, lanes), *[value] * lanes)
+    def join(self, lanes: Sequence[Value]) -> Value:
+        """The inverse of `lanes`."""
+        return lanes[0] if len(lanes) == 1 else self.construct(vector_of(lanes[0].type, len(lanes)), *lanes)
 
-    def extract(self, composite: Value, index: int) -> Value:
-        return self.emit("CompositeExtract", part_of(composite.type, index), composite, index)
+    def splat(self, value: Value, lanes: int) -> Value:
+        return self.join([value] * lanes)
+
+    def extract(self, value: Value, *path: int) -> Value:
+        for index in path:
+            value = self.emit("CompositeExtract", part_of(value.type, index), value, index)
+        return value
 
     def lanes(self, value: Value) -> list[Value]:
         count = lanes_of(value.type)
         return [value] if count == 1 else [self.extract(value, lane) for lane in range(count)]
 
+    def map_lanes(self, build: Callable[..., Value], *vectors: Value) -> Value:
+        return self.join([build(*each) for each in zip(*map(self.lanes, vectors), strict=True)])
+
     def access(self, base: Value, *indexes: Value | int) -> Value:
         pointer = pointer_type(base)
         values = [word(index) if isinstance(index, int) else index for index in indexes]
-        pointee = pointer.pointee
-        for index in values:
-            pointee = part_of(pointee, index.bits if isinstance(index, Constant) else 0)
+        pointee = part_at(pointer.pointee, values)
         return self.emit("AccessChain", Pointer(pointer.storage, pointee), base, *values) if values else base
 
     def load(self, pointer: Value, *memory_operands: Any) -> Value:

@@ -30,6 +30,9 @@ class Contents:
     types: list[Type] = field(default_factory=list)
     has_loops: bool = False
 
+    def variables_in(self, storage: str) -> list[Variable]:
+        return [each for each in self.variables if each.type.storage == storage]
+
 
 def contents_of(*roots: Module | Value) -> Contents:
     found = Contents()

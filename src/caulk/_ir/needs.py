@@ -1,20 +1,15 @@
 """Which optional features a module uses."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from caulk._errors import Location
 from caulk._ir.contents import Contents, contents_of
-from caulk._ir.nodes import Instruction, Module, Value, pointer_type
-from caulk._ir.opcodes import (
-    CLUSTERED_REDUCE,
-    SUBGROUP_PREFIX,
-    opcode,
-)
+from caulk._ir.nodes import Instruction, Module, Value, pointer_type, types_of
+from caulk._ir.opcodes import CLUSTERED_REDUCE, FLOAT_ATOMICS, SUBGROUP_PREFIX, opcode
 from caulk._ir.types import (
     BF16,
     F16,
     F64,
-    Array,
     Float,
     Int,
     Opaque,
@@ -25,6 +20,7 @@ from caulk._ir.types import (
     nested_types,
     scalar_of,
     width_of,
+    without_arrays,
 )
 from caulk._target import Feature
 
@@ -35,7 +31,7 @@ SUBGROUP_BUILTINS = {
     "SubgroupLocalInvocationId": Feature.SUBGROUP_BASIC,
     **{f"Subgroup{order}Mask": Feature.SUBGROUP_BALLOT for order in ("Eq", "Ge", "Gt", "Le", "Lt")},
 }
-_DECLARED = {
+DECLARED_FEATURES = {
     "PhysicalStorageBufferAddresses": Feature.BUFFER_ADDRESS,
     "VariablePointersStorageBuffer": Feature.VARIABLE_POINTERS,
     "VariablePointers": Feature.SHARED_VARIABLE_POINTERS,
@@ -45,7 +41,10 @@ MODE_FEATURES = {
     ("SignedZeroInfNanPreserve", 64): Feature.FLOAT64_CONTROLS,
     ("RoundingModeRTE", 16): Feature.FLOAT16_ROUNDING,
 }
-_FLOAT_ATOMIC_KINDS = {"AtomicFAddEXT": "add", "AtomicFMinEXT": "min_max", "AtomicFMaxEXT": "min_max"}
+# The execution modes that apply to the floats of one width. IEEE 754's defaults come first.
+IEEE_MODES = ("SignedZeroInfNanPreserve", "RoundingModeRTE", "DenormPreserve")
+FLOAT_MODES = (*IEEE_MODES, "RoundingModeRTZ", "DenormFlushToZero")
+_FLOAT_FEATURES: dict[Type, Feature] = {F16: Feature.FLOAT16, BF16: Feature.BFLOAT16, F64: Feature.FLOAT64}
 
 
 def _is_plain_move(op: str) -> bool:
@@ -69,13 +68,16 @@ def arithmetic_feature(type: Type) -> Feature | None:
     return _FLOAT_FEATURES.get(type)
 
 
-_FLOAT_FEATURES: dict[Type, Feature] = {F16: Feature.FLOAT16, BF16: Feature.BFLOAT16, F64: Feature.FLOAT64}
+def is_emulated(type: Type, features: Container[Feature]) -> bool:
+    """Of a scalar or a vector, on a target with these features."""
+    feature = arithmetic_feature(scalar_of(type))
+    return feature is not None and feature not in features
 
 
 def memory_kind(pointer: Pointer) -> str | None:
     """For a variable or an address that the host lays out: "storage", "uniform" or "push_constant"."""
     if pointer.storage == "Uniform":
-        block = pointer.pointee.element if isinstance(pointer.pointee, Array) else pointer.pointee
+        block = without_arrays(pointer.pointee)
         is_storage = isinstance(block, Struct) and decoration(block.decorations, "BufferBlock") is not None
         return "storage" if is_storage else "uniform"
     kinds = {"StorageBuffer": "storage", "PhysicalStorageBuffer": "storage", "PushConstant": "push_constant"}
@@ -91,9 +93,11 @@ def atomic_feature(instruction: Instruction) -> Feature | None:
     where, type = "shared" if pointer.storage == "Workgroup" else "buffer", scalar_of(pointer.pointee)
     if not isinstance(type, Float):
         return int64_atomics_feature(pointer) if width_of(type) == 64 else None
-    if type.width == 16:
-        return Feature(f"{where}_float16_atomics")
-    return Feature(f"{where}_float{type.width}_atomic_{_FLOAT_ATOMIC_KINDS.get(instruction.op, 'exchange')}")
+    return float_atomic_feature(where, type.width, FLOAT_ATOMICS.get(instruction.op, "exchange"))
+
+
+def float_atomic_feature(where: str, width: int, kind: str) -> Feature:
+    return Feature(f"{where}_float16_atomics" if width == 16 else f"{where}_float{width}_atomic_{kind}")
 
 
 def subgroup_feature(instruction: Instruction) -> Feature | None:
@@ -108,7 +112,7 @@ def is_extended_type(type: Type) -> bool:
 
 
 def _all_needs(module: Module, contents: Contents) -> Iterator[tuple[Feature, Location | None]]:
-    yield from ((_DECLARED[name], None) for name in module.capabilities & _DECLARED.keys())
+    yield from ((DECLARED_FEATURES[name], None) for name in module.capabilities & DECLARED_FEATURES.keys())
     if module.memory_model == "Vulkan":
         yield Feature.MEMORY_MODEL, None
     for entry in module.entry_points:
@@ -167,8 +171,7 @@ def _type_needs(contents: Contents) -> Iterator[tuple[Feature, Location | None]]
     held: list[Value] = [*contents.constants, *contents.functions]
     held += [parameter for function in contents.functions for parameter in function.parameters]
     for instruction in contents.instructions:
-        types = [each.type for each in (instruction, *instruction.operands) if isinstance(each, Value)]
-        touched = [type for type in types if type in narrow]
+        touched = [type for type in types_of(instruction) if type in narrow]
         if touched and not (narrow[touched[0]] <= stored and _only_moves(instruction, touched)):
             yield from ((feature, instruction.location) for type in touched for feature in narrow[type])
     yield from ((feature, None) for value in held for feature in narrow.get(value.type, ()))

@@ -7,13 +7,13 @@ travels through a function-local variable. Variables, constants and callees are 
 belong to whatever mentions them.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeGuard
 
 from caulk._errors import Location
 from caulk._ir.opcodes import opcode
-from caulk._ir.types import BOOL, VOID, Decoration, Int, Interned, Pointer, Type, decoration
+from caulk._ir.types import BOOL, VOID, Decoration, Int, Interned, Pointer, Type, decoration, part_of
 
 
 class Value:
@@ -153,6 +153,12 @@ class Module:
     memory_model: str = "GLSL450"
     version: tuple[int, int] = (1, 3)
 
+    @property
+    def size_builtin(self) -> Global | None:
+        """The constant that overrides the group size of every entry point."""
+        found = (each for each in self.retained if isinstance(each, Global))
+        return next((each for each in found if ("BuiltIn", "WorkgroupSize") in each.decorations), None)
+
 
 def blocks_of(node: If | Loop | Switch) -> tuple[Block, ...]:
     if isinstance(node, If):
@@ -168,6 +174,11 @@ def operands_of(node: Node) -> tuple[Any, ...]:
     if isinstance(node, Loop):
         return () if node.repeat_if is None else (node.repeat_if,)
     return (node.condition if isinstance(node, If) else node.selector,)
+
+
+def types_of(instruction: Instruction) -> list[Type]:
+    """Those of its result and of the values that it takes."""
+    return [instruction.type, *[each.type for each in instruction.operands if isinstance(each, Value)]]
 
 
 def walk(block: Block) -> Iterator[Node]:
@@ -196,6 +207,13 @@ def is_local(value: Any) -> TypeGuard[Variable]:
 def pointer_type(value: Value) -> Pointer:
     assert isinstance(value.type, Pointer)
     return value.type
+
+
+def part_at(type: Type, indexes: Iterable[Value | int]) -> Type:
+    """The type that a path into a composite leads to. Only an index into a struct has to be known."""
+    for index in indexes:
+        type = part_of(type, index if isinstance(index, int) else getattr(index, "bits", 0))
+    return type
 
 
 def root_of(pointer: Value) -> Value:

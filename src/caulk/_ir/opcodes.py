@@ -18,12 +18,9 @@ from typing import NamedTuple
 from caulk._target import Feature
 
 SUBGROUP_PREFIX = "GroupNonUniform"
-ORDERS = {
-    "LessThan": lt,
-    "LessThanEqual": le,
-    "GreaterThan": gt,
-    "GreaterThanEqual": ge,
-}  # after S, U or FOrd
+# The comparisons, each of which follows S, U or FOrd.
+ORDERS = {"LessThan": lt, "LessThanEqual": le, "GreaterThan": gt, "GreaterThanEqual": ge}
+FLOAT_ATOMICS = {"AtomicFAddEXT": "add", "AtomicFMinEXT": "min_max", "AtomicFMaxEXT": "min_max"}  # by feature
 
 
 class Opcode(NamedTuple):
@@ -40,10 +37,13 @@ class Opcode(NamedTuple):
     chains: bool = False  # it gives a pointer to a part of its first operand
     steps: bool = False  # and first moves that pointer along an array
     aliases: bool = False  # given a pointer, it gives one into the same variable
+    derives: bool = False  # a pointer or an image that it gives can be worked out again from its operands
+    untyped: bool = False  # it takes a pointer to any type
     reads: bool = False  # its only effect is to read memory
     writes: bool = False  # through its first operand
     atomic: bool = False
     collective: bool = False  # items must reach it together
+    barrier: bool = False  # its last operand says which memory it orders
     jumps: bool = False  # it ends its block
 
 
@@ -100,9 +100,12 @@ _ROWS: list[tuple[str, str | Feature, str]] = [
     ("ConvertUToF", "f=i", "cheap"),
     ("ConvertSToF", "f=i", "cheap signed"),
     ("Bitcast", "", "cheap"),
-    ("Select CompositeConstruct CompositeExtract CompositeInsert", "", "cheap moves"),
+    ("Select", "", "cheap moves derives"),
+    ("CompositeConstruct CompositeExtract CompositeInsert", "", "cheap moves"),
     ("VectorShuffle VectorExtractDynamic VectorInsertDynamic CopyLogical CopyMemory Undef", "", "moves"),
-    ("FunctionCall ArrayLength PtrEqual PtrNotEqual ExtInst ReadClockKHR", "", "moves"),
+    ("FunctionCall PtrEqual PtrNotEqual ReadClockKHR", "", "moves"),
+    ("ArrayLength ExtInst", "", "moves untyped"),
+    ("Image SampledImage ImageTexelPointer", "", "derives"),
     ("CopyObject", "", "cheap moves aliases"),
     ("AccessChain", "", "cheap moves aliases chains"),
     ("InBoundsAccessChain", "", "moves aliases chains"),
@@ -110,6 +113,7 @@ _ROWS: list[tuple[str, str | Feature, str]] = [
     ("Load", "", "moves reads"),
     ("Store", "", "moves writes"),
     ("AtomicLoad", "", "atomic"),
+    ("AtomicSMin AtomicSMax", "", "atomic writes signed"),
     ("Atomic*", "", "atomic writes"),
     ("Break Continue BreakSwitch Return Unreachable", "", "jumps"),
     ("ReturnValue", "", "jumps moves"),
@@ -127,9 +131,11 @@ _ROWS: list[tuple[str, str | Feature, str]] = [
         "collective",
     ),
     (_subgroup("Bitwise* Logical*"), Feature.SUBGROUP_ARITHMETIC, "collective"),
+    ("ControlBarrier", "", "barrier collective"),
+    ("MemoryBarrier", "", "barrier"),
     ("Group* Subgroup* ControlBarrier*", "", "collective"),
-    ("CooperativeMatrixLoadKHR", Feature.COOPERATIVE_MATRIX, "collective reads"),
-    ("CooperativeMatrixStoreKHR", Feature.COOPERATIVE_MATRIX, "collective writes"),
+    ("CooperativeMatrixLoadKHR", Feature.COOPERATIVE_MATRIX, "collective reads untyped"),
+    ("CooperativeMatrixStoreKHR", Feature.COOPERATIVE_MATRIX, "collective writes untyped"),
     ("CooperativeMatrix*", Feature.COOPERATIVE_MATRIX, "collective"),
     ("Warpgroup*", Feature.WARPGROUP_MATRIX, ""),
     ("Warp*", Feature.WARP_MATRIX, ""),
@@ -140,7 +146,8 @@ _ROWS: list[tuple[str, str | Feature, str]] = [
 
 def _entries() -> Iterator[tuple[str, Opcode]]:
     for ops, kind, words in _ROWS:
-        traits = dict.fromkeys(words.replace("cheap", "cheap pure").split(), True)
+        implied = words.replace("cheap", "cheap pure").replace("aliases", "aliases derives")
+        traits = dict.fromkeys(implied.split(), True)
         entry = Opcode("", kind, **traits) if isinstance(kind, Feature) else Opcode(kind, None, **traits)
         yield from ((op, entry) for op in ops.split())
 
@@ -152,6 +159,17 @@ _TABLE = dict(_entries())
 def opcode(op: str) -> Opcode:
     families = (entry for key, entry in _TABLE.items() if key.endswith("*") and op.startswith(key[:-1]))
     return _TABLE.get(op) or next(families, Opcode())
+
+
+def atomic_operation(op: str) -> str:
+    """What an atomic does, whatever its type: Add for both AtomicIAdd and AtomicFAddEXT."""
+    name = op.removeprefix("Atomic").removesuffix("EXT")
+    return name[1:] if name[1].isupper() else name
+
+
+def order_of_extreme(name: str) -> str:
+    """The comparison that holds when a minimum or maximum, such as SMin, gives its first operand."""
+    return ("FOrd" if name[0] == "F" else name[0]) + ("LessThan" if name.endswith("Min") else "GreaterThan")
 
 
 def ends_in_jump(block: Sequence[object]) -> bool:

@@ -20,20 +20,39 @@ from caulk._ir.nodes import (
     Switch,
     Value,
     Variable,
+    types_of,
 )
-from caulk._ir.types import Array, Opaque, Pointer, Sequence, Struct, Type, nested_types, part_of, values_in
+from caulk._ir.types import (
+    TRIPLE,
+    U32,
+    Array,
+    Opaque,
+    Pointer,
+    Sequence,
+    Struct,
+    Type,
+    nested_types,
+    part_of,
+    values_in,
+)
+from caulk._target import Target
 
 
 class Rewriter:
     """Copies a module. A subclass overrides `instruction`; to replace types, `changes` and `lower_type`."""
 
+    module: Module  # the original
+
     def __init__(self) -> None:
         self.builder = Builder()
         self.values: dict[Value, Any] = {}
+        self.builtins: dict[str, Variable] = {}
         self._types: dict[Type, Type] = {}
         self._touched: dict[Type, bool] = {}
 
     def run(self, module: Module, contents: Contents) -> Module:
+        self.module = module
+        self.builtins = {name: each for each in contents.variables_in("Input") if (name := each.builtin)}
         for function in contents.functions:  # callees first, which keeps the recursion shallow
             self.value(function)
         entry_points = [
@@ -55,6 +74,14 @@ class Rewriter:
         if found is None:
             found = self._touched[type] = any(map(self.changes, nested_types(type)))
         return found
+
+    def involves(self, old: Instruction) -> bool:
+        return any(map(self.touches, types_of(old)))
+
+    def is_retyped(self, operand: Any) -> bool:
+        """Whether it is a pointer whose replacement has a type that the old type alone does not give."""
+        type = getattr(operand, "type", None)
+        return isinstance(type, Pointer) and self.value(operand).type is not self.type(type)
 
     def type(self, type: Type) -> Type:
         found = self._types.get(type)
@@ -153,16 +180,14 @@ class Rewriter:
                 builder.location = node.location
                 self.values[node] = self.instruction(node)
             elif isinstance(node, If):
-                branch = self.branch(node)
-                builder.block.append(branch)
+                builder.block.append(self.branch(node))
             elif isinstance(node, Loop):
                 body, continuing = self.block(node.body), self.block(node.continuing)
                 builder.block.append(
                     Loop(body, continuing, node.repeat_if and self.value(node.repeat_if), node.control)
                 )
             else:
-                switch = self.switch(node)
-                builder.block.append(switch)
+                builder.block.append(self.switch(node))
 
     def branch(self, old: If) -> If:
         return If(self.value(old.condition), self.block(old.then), self.block(old.otherwise), old.control)
@@ -179,11 +204,26 @@ class Rewriter:
         self, old: Instruction, operands: tuple[Any, ...] | None = None, type: Type | None = None
     ) -> Instruction:
         operands = self.operands(old.operands) if operands is None else operands
-        new = Instruction(
-            old.op, type or self.type(old.type), operands, old.decorations, old.location, old.name
-        )
+        type = type or self.type(old.type)
+        new = Instruction(old.op, type, operands, old.decorations, old.location, old.name)
         self.builder.block.append(new)
         return new
+
+    def builtin(self, name: str, type: Type = U32) -> Value:
+        """Reads through the module's own variable, because each built-in may be declared only once."""
+        variable = self.builtins.setdefault(
+            name, Variable(Pointer("Input", type), name, (("BuiltIn", name),))
+        )
+        return self.builder.bitcast(self.builder.load(self.value(variable)), type)
+
+    def coordinate(self, name: str, axis: int = 0) -> Value:
+        return self.builder.extract(self.builtin(name, TRIPLE), axis)
+
+
+class TargetRewriter(Rewriter):
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
 
 
 class Copier(Rewriter):

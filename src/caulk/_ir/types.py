@@ -1,7 +1,7 @@
 """IR types. All but structs are interned, so `is` compares them; types carry their memory layout."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, dataclass_transform
 from weakref import WeakValueDictionary
@@ -148,7 +148,7 @@ class Opaque(Type, metaclass=Interned):
 VOID, BOOL = Void(), Bool()
 U16, U32, U64 = Int(16), Int(32), Int(64)
 F16, BF16, F32, F64 = Float(16), Float(16, 0), Float(32), Float(64)
-PAIR = Vector(U32, 2)
+PAIR, TRIPLE = Vector(U32, 2), Vector(U32, 3)
 
 
 def scalar_of(type: Type) -> Type:
@@ -172,6 +172,24 @@ def width_of(type: Type) -> int:
 def part_of(type: Type, index: int) -> Type:
     """The type that indexing a composite gives."""
     return type.members[index].type if isinstance(type, Struct) else type.parts()[0]
+
+
+def length_of(type: Type) -> Any:
+    """How many parts a composite has. It is no int where the host chooses it."""
+    return len(type.members) if isinstance(type, Struct) else getattr(type, "length", None)
+
+
+def without_arrays(type: Type) -> Type:
+    return without_arrays(type.element) if isinstance(type, Array) else type
+
+
+def type_name(scalar: Type) -> str:
+    """What NumPy calls it."""
+    if isinstance(scalar, Int):
+        return f"{'' if scalar.signed else 'u'}int{scalar.width}"
+    if isinstance(scalar, Float):
+        return "bfloat16" if scalar is BF16 else f"float{scalar.width}"
+    return "bool"
 
 
 def nested_types(type: Type, *, through_pointers: bool = True) -> Iterator[Type]:
@@ -206,3 +224,7 @@ def natural_size(type: Type) -> int:
 def decoration(decorations: tuple[Decoration, ...], name: str) -> Decoration | None:
     """The operands of the decoration called `name`, or None where it is absent."""
     return next((found[1:] for found in decorations if found[0] == name), None)
+
+
+def without(decorations: tuple[Decoration, ...], names: Container[str]) -> tuple[Decoration, ...]:
+    return tuple(each for each in decorations if each[0] not in names)

@@ -4,6 +4,7 @@ import struct
 from typing import NamedTuple
 
 from caulk._errors import CaulkError
+from caulk._ir.needs import float_atomic_feature
 from caulk._ir.opcodes import SUBGROUP_PREFIX
 from caulk._lower.foreign.capabilities import FEATURES_BY_CAPABILITY, rejected_capabilities
 from caulk._spirv import grammar
@@ -80,7 +81,7 @@ def _undeclared_features(binary: Binary) -> set[Feature]:
             storage, pointee = defined[defined[operands[0]].type].operands
             where = {"Workgroup": "shared", "Image": ""}.get(name_of("StorageClass", storage), "buffer")
             if where and defined[pointee].op == "TypeFloat" and (width := defined[pointee].operands[0]) > 16:
-                found.add(Feature(f"{where}_float{width}_atomic_exchange"))
+                found.add(float_atomic_feature(where, width, "exchange"))
         elif op.startswith(SUBGROUP_PREFIX):
             for type in (defined[defined[each].type] for each in ids_in(operands)):
                 scalar = defined[type.operands[0]] if type.op == "TypeVector" else type

@@ -1,6 +1,6 @@
 """Orders the emulations, and proves that the result needs nothing that the target lacks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from caulk._errors import LimitError, UnsupportedError
 from caulk._ir.contents import contents_of
@@ -59,9 +59,6 @@ class Lowering:
         if violation := first_violation(self.contents):
             raise RuntimeError(f"a bug in Caulk: {author} made invalid IR: {violation}")
 
-    def _lacks(self, features: Iterable[Feature]) -> bool:
-        return not self.missing.isdisjoint(features)
-
     def _any_lacking(self, lacks: Callable[[Instruction, Target], bool]) -> bool:
         return any(lacks(each, self.target) for each in self.contents.instructions)
 
@@ -92,7 +89,7 @@ class Lowering:
         if Feature.INT64 in self.missing:
             # A driver inlines each float64 routine many times over, and would repeat the work for each.
             self.apply(Int64Lowering(inlines=Feature.FLOAT64 in self.emulated))
-        if self._lacks(_NARROW_INTEGERS):
+        if not self.missing.isdisjoint(_NARROW_INTEGERS):
             widths = [width for each, width in _NARROW_INTEGERS.items() if each not in self.target.features]
             self.apply(NarrowIntegerLowering(widths))
         if Feature.MULTIPLY_HIGH in self.missing:
@@ -108,22 +105,15 @@ class Lowering:
                 location=self.needs[first],
             )
         for entry in self.module.entry_points:
-            variables = (
-                self.contents.variables
-                if len(self.module.entry_points) == 1
-                else contents_of(entry.function).variables
-            )
-            shared = [variable for variable in variables if variable.type.storage == "Workgroup"]
-            needed, available = (
-                sum(natural_size(each.type.pointee) for each in shared),
-                self.target.limits.shared_bytes,
-            )
+            used = self.contents if len(self.module.entry_points) == 1 else contents_of(entry.function)
+            sizes = {each: natural_size(each.type.pointee) for each in used.variables_in("Workgroup")}
+            needed, available = sum(sizes.values()), self.target.limits.shared_bytes
             if needed > available:
                 raise LimitError(
                     f"this kernel needs {needed:,} bytes of shared memory; "
                     f"{self.target.name} has {available:,}",
                     hint="Use a smaller tile, or size it from device.limits.",
-                    location=max(shared, key=lambda each: natural_size(each.type.pointee)).location,
+                    location=max(sizes, key=sizes.__getitem__).location,
                 )
 
 

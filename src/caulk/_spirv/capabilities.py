@@ -1,8 +1,9 @@
 """Derives a module's capabilities and extensions from what it contains."""
 
 from caulk._ir.contents import Contents
-from caulk._ir.needs import needs_of
+from caulk._ir.needs import FLOAT_MODES, float_atomic_feature, needs_of
 from caulk._ir.nodes import Instruction, Module
+from caulk._ir.opcodes import FLOAT_ATOMICS
 from caulk._ir.types import BF16, Opaque, Pointer, width_of
 from caulk._spirv import grammar
 from caulk._target import Feature
@@ -33,21 +34,20 @@ FOR_FEATURE = {
     Feature.COOPERATIVE_MATRIX: "CooperativeMatrixKHR",
     Feature.MEMORY_MODEL: "VulkanMemoryModel",
 }
-_FLOAT_ATOMICS = {"AtomicFAddEXT": "Add", "AtomicFMinEXT": "MinMax", "AtomicFMaxEXT": "MinMax"}
-FLOAT_ATOMIC_CAPABILITIES = {
-    f"AtomicFloat{width}{kind}EXT" for width in (16, 32, 64) for kind in _FLOAT_ATOMICS.values()
-}
-_FLOAT_MODES = (
-    "SignedZeroInfNanPreserve",
-    "RoundingModeRTE",
-    "RoundingModeRTZ",
-    "DenormPreserve",
-    "DenormFlushToZero",
-)
 
+
+def _float_atomic_name(width: int, kind: str) -> str:
+    return f"AtomicFloat{width}{kind.title().replace('_', '')}EXT"
+
+
+FLOAT_ATOMIC_CAPABILITIES = {
+    _float_atomic_name(width, kind): [float_atomic_feature(at, width, kind) for at in ("buffer", "shared")]
+    for width in (16, 32, 64)
+    for kind in FLOAT_ATOMICS.values()
+}
 # Declared exactly when used, so that a pass need only remove the uses.
 DERIVED = frozenset(
-    {*FOR_FEATURE.values(), *FLOAT_ATOMIC_CAPABILITIES, *_FLOAT_MODES, "BFloat16CooperativeMatrixKHR"}
+    {*FOR_FEATURE.values(), *FLOAT_ATOMIC_CAPABILITIES, *FLOAT_MODES, "BFloat16CooperativeMatrixKHR"}
 )
 
 
@@ -78,11 +78,11 @@ def _is_non_semantic(instruction: Instruction) -> bool:
 
 def _derived(module: Module, contents: Contents) -> set[str]:
     found = {FOR_FEATURE[feature] for feature in needs_of(module, contents) if feature in FOR_FEATURE}
-    found |= {mode[0] for entry in module.entry_points for mode in entry.modes if mode[0] in _FLOAT_MODES}
+    found |= {mode[0] for entry in module.entry_points for mode in entry.modes if mode[0] in FLOAT_MODES}
     found |= {
-        f"AtomicFloat{width_of(each.type)}{_FLOAT_ATOMICS[each.op]}EXT"
+        _float_atomic_name(width_of(each.type), FLOAT_ATOMICS[each.op])
         for each in contents.instructions
-        if each.op in _FLOAT_ATOMICS
+        if each.op in FLOAT_ATOMICS
     }
     if any(isinstance(type, Opaque) and BF16 in type.parts() for type in contents.types):
         found.add("BFloat16CooperativeMatrixKHR")

@@ -22,12 +22,14 @@ from caulk._ir.types import (
     decoration,
     nested_types,
     width_of,
+    without,
 )
 from caulk._spirv import grammar
 from caulk._spirv.annotations import Annotations, Subject
-from caulk._spirv.binary import SOURCE_DEBUG_SETS, Binary, Id, Statement, ids_in, invalid, name_of
+from caulk._spirv.binary import Binary, Id, Statement, ids_in, invalid, name_of
 
 DEEPEST_DEFINITION = 64
+TOO_DEEP = f"types or constants are nested more than the limit of {DEEPEST_DEFINITION} deep"
 MOST_PARTS = 1 << 20  # sharing lets a few dozen instructions describe a struct with 2⁶⁴ members
 
 _HINTS_WITH_IDS = ("UniformId", "AlignmentId", "MaxByteOffsetId")
@@ -66,11 +68,7 @@ class Definitions:
 
     def decorations(self, subject: Subject) -> tuple[Decoration, ...]:
         found = self.annotations.of(subject)
-        return found and tuple(self.operands(each) for each in found if each[0] not in _HINTS_WITH_IDS)
-
-    def is_source_information(self, statement: Statement) -> bool:
-        is_extended = statement.op.startswith("ExtInst") and statement.op != "ExtInstImport"
-        return is_extended and self._sets.get(statement.operands[0], "").startswith(SOURCE_DEBUG_SETS)
+        return found and tuple(map(self.operands, without(found, _HINTS_WITH_IDS)))
 
     def operation(self, statement: Statement) -> tuple[str, tuple[Any, ...]]:
         """An instruction's opcode and operands, as the IR writes them."""
@@ -110,9 +108,7 @@ class Definitions:
         is_shared = statement.op in ("SpecConstantOp", "ExtInst", "TypePointer", "TypeFunction")
         parts = 1 if is_shared else 1 + sum(each[1] for each in inner)
         if depth > DEEPEST_DEFINITION:
-            raise InputError(
-                f"types or constants are nested more than the limit of {DEEPEST_DEFINITION} deep"
-            )
+            raise InputError(TOO_DEEP)
         if parts > MOST_PARTS:
             raise InputError(f"a nested type or constant has more than the limit of {MOST_PARTS:,} parts")
         self._extents[statement.result] = depth, parts
@@ -167,7 +163,7 @@ class Definitions:
     def _member(self, subject: Subject, type: int) -> Member:
         decorations = self.decorations(subject)
         offset = decoration(decorations, "Offset")
-        others = tuple(each for each in decorations if each[0] != "Offset")
+        others = without(decorations, {"Offset"})
         return Member(self.type(type), offset[0] if offset else None, others, self.annotations.name(subject))
 
     def _variable(self, statement: Statement) -> Variable:

@@ -6,7 +6,7 @@ from typing import Any
 from caulk._errors import InputError
 from caulk._spirv import grammar
 from caulk._spirv.binary import Id, Statement, ids_in
-from caulk._spirv.definitions import DEEPEST_DEFINITION
+from caulk._spirv.definitions import DEEPEST_DEFINITION, TOO_DEEP
 from caulk._spirv.units import NAMING, Unit
 
 
@@ -32,7 +32,7 @@ def representatives(units: list[Unit]) -> dict[int, int]:
         if finer == same:
             return same
         same = finer
-    raise InputError(f"types or constants are nested more than the limit of {DEEPEST_DEFINITION} deep")
+    raise InputError(TOO_DEEP)
 
 
 def _can_be_shared(unit: Unit, statement: Statement) -> bool:

@@ -8,7 +8,6 @@ from caulk._ir.opcodes import opcode
 from caulk._ir.types import Opaque, Pointer
 from caulk._spirv.slots import Slot
 
-_REPEATABLE = ("Select", "ImageTexelPointer", "SampledImage", "Image")
 _HANDLES = {"TypeImage", "TypeSampler", "TypeSampledImage", "TypeAccelerationStructureKHR"}
 
 
@@ -66,8 +65,7 @@ class _Carrier:
         is_handle = isinstance(value.type, Opaque) and value.type.op in _HANDLES
         is_logical = isinstance(value.type, Pointer) and value.type.storage != "PhysicalStorageBuffer"
         # No variable can hold these, so they are worked out again.
-        is_repeatable = opcode(value.op).aliases or value.op in _REPEATABLE
-        if (is_handle or is_logical) and (is_repeatable or (is_handle and value.op == "Load")):
+        if (is_handle or is_logical) and (opcode(value.op).derives or (is_handle and value.op == "Load")):
             operands = tuple(self._in_scope(block, operand) for operand in value.operands)
             block.append(Instruction(value.op, value.type, operands, value.decorations))
             return block[-1]

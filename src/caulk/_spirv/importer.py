@@ -10,14 +10,14 @@ from typing import Any
 from caulk._errors import InputError, UnsupportedError
 from caulk._ir.nodes import Constant, EntryPoint, Function, Global, Module, Parameter, Value, Variable
 from caulk._ir.types import Decoration, decoration
-from caulk._spirv.annotations import DECORATING, GROUPING
+from caulk._spirv.annotations import DECORATING, normalised
 from caulk._spirv.binary import Binary, Statement, ids_in, invalid, name_of
 from caulk._spirv.definitions import Definitions
 from caulk._spirv.regions import read_body
 from caulk._spirv.units import HEAD, NAMING
 
 _IGNORED = {"Nop", "Line", "NoLine", "Source", "SourceContinued", "SourceExtension", "ModuleProcessed"}
-_PREAMBLE = {*HEAD, "ExecutionModeId", *NAMING, *DECORATING, *GROUPING}
+_PREAMBLE = {*HEAD, "ExecutionModeId", *NAMING, *DECORATING}
 _DEFINING = ("Type", "Constant", "SpecConstant", "Variable", "Undef", "String", "ExtInst")
 _HOST_VISIBLE = ("UniformConstant", "Uniform", "StorageBuffer", "PushConstant")
 
@@ -52,7 +52,7 @@ def require_vulkan_compute(binary: Binary) -> None:
 def import_module(binary: Binary) -> Module:
     """Of a module that also has graphics entry points, this reads the compute ones."""
     require_vulkan_compute(binary)
-    return _Importer(binary).module()
+    return _Importer(normalised(binary)).module()
 
 
 class _Importer:
@@ -64,7 +64,7 @@ class _Importer:
         section = self._globals
         for statement in binary.statements:
             op = statement.op
-            if op in _IGNORED or self._definitions.is_source_information(statement):
+            if op in _IGNORED:
                 continue
             if op == "Function" and section is self._globals:
                 section = self._functions[statement.result] = [statement]
@@ -177,7 +177,6 @@ class _Importer:
 def _is_host_visible(made: Any) -> bool:
     if isinstance(made, Variable):
         return made.type.storage in _HOST_VISIBLE
-    is_decorated = isinstance(made, Global) and any(
-        each[0] in ("SpecId", "BuiltIn") for each in made.decorations
-    )
-    return is_decorated or (isinstance(made, Global) and made.op == "ExtInst")
+    if not isinstance(made, Global):
+        return False
+    return made.op == "ExtInst" or any(each[0] in ("SpecId", "BuiltIn") for each in made.decorations)

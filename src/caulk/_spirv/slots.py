@@ -1,7 +1,7 @@
 """Function-local variables that carry a value where the IR has no phi, or no path that dominates."""
 
 from caulk._ir.nodes import Block, Instruction, Value, Variable
-from caulk._ir.types import VOID, Array, Member, Pointer, Struct, Type, nested_types
+from caulk._ir.types import VOID, Array, Member, Pointer, Struct, Type, nested_types, without_arrays
 
 
 class Slot:
@@ -9,9 +9,7 @@ class Slot:
         self._type = type
         # From SPIR-V 1.5 on, Vulkan forbids offsets and strides in a local variable's type.
         held = _without_layout(type) if version >= (1, 5) else type
-        element = held
-        while isinstance(element, Array):
-            element = element.element
+        element = without_arrays(held)
         is_address = isinstance(element, Pointer) and element.storage == "PhysicalStorageBuffer"
         self._variable = Variable(Pointer("Function", held), "", (("AliasedPointer",),) if is_address else ())
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from caulk._errors import UnsupportedError
 from caulk._spirv import grammar
-from caulk._spirv.annotations import DECORATING
-from caulk._spirv.binary import SOURCE_DEBUG_SETS, Binary, Id, Statement, name_of
+from caulk._spirv.annotations import DECORATING, normalised
+from caulk._spirv.binary import Binary, Id, Statement, name_of
 
 # The sections that precede the names, in the order that SPIR-V requires.
 HEAD = ("Capability", "Extension", "ExtInstImport", "MemoryModel", "EntryPoint", "ExecutionMode", "Source")
@@ -56,13 +56,9 @@ def renumbered(statement: Statement, new_id: Callable[[int], int]) -> Statement:
 def read_unit(label: str, binary: Binary, ids: Iterator[int]) -> Unit:
     unit = Unit(label, binary.version)
     new_ids: dict[int, int] = defaultdict(ids.__next__)
-    imports = binary.all("ExtInstImport")
-    debug_sets = {each.result for each in imports if each.operands[0].startswith(SOURCE_DEBUG_SETS)}
     function: list[Statement] | None = None
-    for original in binary.statements:
+    for original in normalised(binary).statements:
         op = original.op
-        if op.startswith("ExtInst") and not debug_sets.isdisjoint((original.result, original.operands[0])):
-            continue
         if op.startswith("Conditional") or op.endswith("ContinuedINTEL") or op == "MemberDecorateIdEXT":
             raise UnsupportedError(f"a module that uses Op{op} cannot be linked")
         statement = renumbered(original, new_ids.__getitem__)
@@ -75,19 +71,6 @@ def read_unit(label: str, binary: Binary, ids: Iterator[int]) -> Unit:
             unit.head[_SECTIONS[op]].append(statement)
         elif op in DECORATING or op in NAMING:
             unit.notes[statement.operands[0]].append(statement)
-        elif op in ("GroupDecorate", "GroupMemberDecorate"):
-            _spell_out(unit, statement)
-        elif op not in ("DecorationGroup", "ModuleProcessed", "Line", "NoLine", "Nop"):
+        elif op not in ("ModuleProcessed", "Line", "NoLine", "Nop"):
             (unit.trailing if unit.functions else unit.globals).append(statement)
     return unit
-
-
-def _spell_out(unit: Unit, statement: Statement) -> None:
-    group, *targets = statement.operands
-    prefix, step = ("Member", 2) if statement.op == "GroupMemberDecorate" else ("", 1)
-    decorations = [note for note in unit.notes[group] if note.op in DECORATING]
-    for at in range(0, len(targets), step):
-        unit.notes[targets[at]] += [
-            Statement(prefix + note.op, 0, 0, (*targets[at : at + step], *note.operands[1:]))
-            for note in decorations
-        ]

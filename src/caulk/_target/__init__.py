@@ -1,4 +1,8 @@
-"""What a device can do, as frozen data."""
+"""What a device can do, as frozen data.
+
+Nothing here asks a driver, so a target compiles the same whether or not its hardware is present. Profile
+files of every released format keep loading.
+"""
 
 from caulk._target.catalogue import cuda_target, named_target, profile_names
 from caulk._target.features import Feature

@@ -5,14 +5,15 @@ from dataclasses import replace
 
 from caulk._errors import CaulkError, UnsupportedError
 from caulk._ir.contents import contents_of
+from caulk._ir.layout import extent
 from caulk._ir.needs import memory_kind, needs_of
 from caulk._ir.nodes import Module, Variable
-from caulk._ir.types import Array, Opaque, Struct
+from caulk._ir.types import Opaque, Struct, type_name, without_arrays
 from caulk._lower.foreign.capabilities import FEATURES_BY_CAPABILITY, without_unused_capabilities
 from caulk._lower.foreign.errors import working_on
 from caulk._lower.foreign.lowering import lower_binary
-from caulk._lower.foreign.resources import descriptor_count, extent, group_size, slot_of
-from caulk._lower.foreign.specialisation import default_of, number_of, open_constants, type_name
+from caulk._lower.foreign.resources import descriptor_count, group_size, slot_of
+from caulk._lower.foreign.specialisation import default_of, number_of, open_constants
 from caulk._runtime.array.device import Device
 from caulk._spirv import grammar
 from caulk._spirv.binary import NEWEST_VERSION, Binary, decode
@@ -83,7 +84,7 @@ def _with_contents(report: Inspection, binary: Binary) -> tuple[Inspection, set[
     module = import_module(binary)
     contents = contents_of(module)
     sizes = {entry.name: group_size(module, entry) for entry in module.entry_points}
-    blocks = [each.type.pointee for each in contents.variables if each.type.storage == "PushConstant"]
+    blocks = [each.type.pointee for each in contents.variables_in("PushConstant")]
     report = replace(
         report,
         entry_points=tuple(
@@ -104,8 +105,7 @@ def _bindings(module: Module) -> tuple[Binding, ...]:
     found = []
     for variable in module.retained:
         if isinstance(variable, Variable) and (slot := slot_of(variable)):
-            held = variable.type.pointee
-            held = held.element if isinstance(held, Array) else held
+            held = without_arrays(variable.type.pointee)
             name = variable.name or (held.name if isinstance(held, Struct) else "")
             kind = _handle_kind(held) if isinstance(held, Opaque) else f"{memory_kind(variable.type)}_buffer"
             found.append(Binding(*slot, kind, descriptor_count(variable), name))

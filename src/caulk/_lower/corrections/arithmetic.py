@@ -1,14 +1,15 @@
 """Arithmetic that Vulkan leaves too loose, or that a driver gets wrong, rebuilt from what is dependable."""
 
+from functools import partial
 from typing import Any
 
 from caulk._ir.nodes import Constant, Instruction, Value, Variable, root_of
 from caulk._ir.opcodes import opcode
-from caulk._ir.types import F16, F32, F64, U32, Int, Vector, lanes_of, scalar_of, width_of
+from caulk._ir.rewrite import TargetRewriter
+from caulk._ir.types import F16, F32, F64, PAIR, Int, lanes_of, scalar_of, width_of
 from caulk._lang import dtypes
 from caulk._lang.dtypes import FLOAT32
 from caulk._lang.functions import routine_function
-from caulk._lower.emulation.builtin_inputs import TRIPLE, BuiltinReader
 from caulk._lower.routines import corrections as routines
 from caulk._target import Feature, Target
 
@@ -93,23 +94,19 @@ def _is_never_constant_zero(value: Value) -> bool:
     return opcode(value.op).signature == "f=ff"
 
 
-class Corrections(BuiltinReader):
+class Corrections(TargetRewriter):
     """The math library keeps clear of these faults on its own, so this belongs before `MathLowering`."""
 
-    def __init__(self, target: Target) -> None:
-        super().__init__()
-        self._target = target
-
     def instruction(self, old: Instruction) -> Any:
-        if not needs_correction(old, self._target):
+        if not needs_correction(old, self.target):
             return self.copy(old)
         builder, operands = self.builder, self.operands(old.operands)
-        if _may_undo_rounding(old, self._target):
+        if _may_undo_rounding(old, self.target):
             operands = (self._hidden(operands[0], 31),)
-        elif compared := _taken_for_extreme(old, self._target):
+        elif compared := _taken_for_extreme(old, self.target):
             pairs = zip(old.operands, operands, strict=True)
             operands = tuple(self._hidden(new, 31) if each in compared else new for each, new in pairs)
-        elif _may_be_skipped(old, self._target):
+        elif _may_be_skipped(old, self.target):
             # Neither operand may look like zero, nor the two of a sum or a difference like each other.
             first, second = operands
             hides_second = not _is_never_constant_zero(old.operands[1]) or (
@@ -119,21 +116,17 @@ class Corrections(BuiltinReader):
                 first if _is_never_constant_zero(old.operands[0]) else self._hidden(first, 30),
                 self._hidden(second, 31) if hides_second else second,
             )
-        if (routine := _correction(old, self._target)) is None:
+        if (routine := _correction(old, self.target)) is None:
             return self.copy(old, operands)
-        function = routine_function(routine)
-        lanes = [builder.call(function, *each) for each in zip(*map(builder.lanes, operands), strict=True)]
-        return lanes[0] if len(lanes) == 1 else builder.construct(old.type, *lanes)
+        return builder.map_lanes(partial(builder.call, routine_function(routine)), *operands)
 
     def _hidden(self, value: Value, bit: int) -> Value:
         """The same number, by way of a zero that the driver cannot see: a high bit of a group count."""
         builder = self.builder
         if lanes_of(value.type) > 1:
-            return builder.construct(value.type, *(self._hidden(each, bit) for each in builder.lanes(value)))
-        zero = builder.apply(
-            "ShiftRightLogical", builder.extract(self.builtin("NumWorkgroups", TRIPLE), 2), bit
-        )
-        words = Vector(U32, 2) if value.type is F64 else Int(width_of(value.type))
+            return builder.map_lanes(lambda each: self._hidden(each, bit), value)
+        zero = builder.apply("ShiftRightLogical", self.coordinate("NumWorkgroups", 2), bit)
+        words = PAIR if value.type is F64 else Int(width_of(value.type))
         zero = builder.resize(zero, scalar_of(words))
         changed = builder.apply(
             "BitwiseXor", builder.bitcast(value, words), builder.splat(zero, lanes_of(words))

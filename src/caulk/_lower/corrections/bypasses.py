@@ -9,7 +9,7 @@ an outer branch, the empty arm reaches the end first and the copies stop there. 
 from caulk._ir.contents import Contents
 from caulk._ir.nodes import Block, Function, If, Instruction, Loop, Node, blocks_of, walk
 from caulk._ir.opcodes import ends_in_jump
-from caulk._lower.emulation.builtin_inputs import TRIPLE, BuiltinReader
+from caulk._ir.rewrite import Rewriter
 
 _MOST_BRANCHES = 12
 
@@ -49,7 +49,7 @@ def crowded_branches(contents: Contents) -> set[If]:
     return {node for node in seen if isinstance(node, If) and _rejoins(node)}
 
 
-class Bypasses(BuiltinReader):
+class Bypasses(Rewriter):
     def __init__(self, branches: set[If]) -> None:
         super().__init__()
         self._branches = branches
@@ -58,5 +58,5 @@ class Bypasses(BuiltinReader):
         new = super().branch(old)
         if old not in self._branches:
             return new
-        group = self.builder.extract(self.builtin("WorkgroupId", TRIPLE), 0)
+        group = self.coordinate("WorkgroupId")
         return If(self.builder.test("IEqual", group, group), [new], [])

@@ -8,8 +8,8 @@ one. So the exits become breaks from a loop that runs once, by a test that the d
 from caulk._ir.builder import local_variable
 from caulk._ir.nodes import FALSE, TRUE, Block, Function, If, Instruction, Loop, Value, Variable, blocks_of
 from caulk._ir.opcodes import ends_in_jump, opcode
+from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import BOOL
-from caulk._lower.emulation.builtin_inputs import TRIPLE, BuiltinReader
 
 _DEEPEST = 56  # which leaves room for the routines that emulation calls
 
@@ -48,7 +48,7 @@ def _fall_through(block: Block, jump: str) -> None:
         block.pop()
 
 
-class EarlyExits(BuiltinReader):
+class EarlyExits(Rewriter):
     """For what the front end makes, whose loops have no `continuing` block."""
 
     def __init__(self, regions: set[Function | Loop]) -> None:
@@ -68,8 +68,7 @@ class EarlyExits(BuiltinReader):
             self._plain(nodes)
             _fall_through(builder.block, "Break" if isinstance(region, Loop) else "Return")
             if not ends_in_jump(builder.block):
-                group = builder.extract(self.builtin("WorkgroupId", TRIPLE), 0)
-                builder.break_if(builder.test("INotEqual", group, -1))
+                builder.break_if(builder.test("INotEqual", self.coordinate("WorkgroupId"), -1))
         if isinstance(region, Loop):
             builder.break_if(builder.load(has_left))
         return None

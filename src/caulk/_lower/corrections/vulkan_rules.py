@@ -7,13 +7,9 @@ from caulk._ir.builder import word
 from caulk._ir.contents import Contents
 from caulk._ir.needs import MODE_FEATURES
 from caulk._ir.nodes import Instruction, Module, Variable, pointer_type, root_of
-from caulk._ir.opcodes import (
-    DEVICE_SCOPE,
-    QUEUE_FAMILY_SCOPE,
-    opcode,
-)
+from caulk._ir.opcodes import DEVICE_SCOPE, QUEUE_FAMILY_SCOPE, opcode
 from caulk._ir.rewrite import Rewriter
-from caulk._ir.types import Float, decoration
+from caulk._ir.types import Float, decoration, without
 from caulk._target import Target
 
 _NON_PRIVATE = 0x20
@@ -42,24 +38,16 @@ class MemoryModelUpgrade(Rewriter):
         return replace(super().run(module, contents), memory_model="Vulkan")
 
     def variable(self, variable: Variable) -> Variable:
-        kept = tuple(each for each in variable.decorations if each[0] not in ("Coherent", "Volatile"))
-        return replace(variable, decorations=kept)
+        return replace(variable, decorations=without(variable.decorations, ("Coherent", "Volatile")))
 
     def instruction(self, old: Instruction) -> Any:
-        operands = self.operands(old.operands)
+        facts, operands = opcode(old.op), self.operands(old.operands)
         at = 0 if old.op == "MemoryBarrier" else 1
-        if (opcode(old.op).atomic or old.op.endswith("Barrier")) and operands[at:][:1] == (
-            word(DEVICE_SCOPE),
-        ):
+        if (facts.atomic or facts.barrier) and operands[at] is word(DEVICE_SCOPE):
             operands = (*operands[:at], word(QUEUE_FAMILY_SCOPE), *operands[at + 1 :])
-        if old.op in ("ControlBarrier", "MemoryBarrier"):
+        if facts.barrier:
             operands = (*operands[:-1], word(operands[-1].bits | _MAKE_AVAILABLE_AND_VISIBLE))
-        elif old.op in (
-            "Load",
-            "Store",
-            "CooperativeMatrixLoadKHR",
-            "CooperativeMatrixStoreKHR",
-        ) and _is_common(old):
+        elif (facts.reads or facts.writes) and not facts.atomic and _is_common(old):
             operands = (*operands, _NON_PRIVATE)
         return self.copy(old, operands)
 

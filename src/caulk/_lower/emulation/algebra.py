@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from caulk._ir.builder import Builder
-from caulk._ir.nodes import Instruction, Value
+from caulk._ir.nodes import Instruction, Value, types_of
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import BOOL, F64, Matrix, Sequence, Type
 from caulk._lang import dtypes
@@ -151,9 +151,7 @@ def is_algebra(instruction: Instruction, elements: Collection[Type]) -> bool:
     """Vectors of halves are left out, because they can be computed whole in float32."""
     if instruction.op not in _DEFINITIONS or (element := _element_of(instruction.type)) not in elements:
         return False
-    return element is F64 or any(
-        isinstance(each.type, Matrix) for each in (instruction, *instruction.operands)
-    )
+    return element is F64 or any(isinstance(type, Matrix) for type in types_of(instruction))
 
 
 class Algebra(Rewriter):

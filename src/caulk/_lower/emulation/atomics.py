@@ -6,12 +6,11 @@ from typing import Any
 from caulk._errors import UnsupportedError
 from caulk._ir.builder import local_variable, word
 from caulk._ir.contents import Contents
-from caulk._ir.needs import arithmetic_feature, atomic_feature, int64_atomics_feature
+from caulk._ir.needs import atomic_feature, int64_atomics_feature, is_emulated
 from caulk._ir.nodes import (
     FALSE,
     TRUE,
     Constant,
-    If,
     Instruction,
     Module,
     Value,
@@ -21,29 +20,21 @@ from caulk._ir.nodes import (
     pointer_type,
     root_of,
 )
-from caulk._ir.opcodes import (
-    EXCLUSIVE_SCAN,
-    REDUCE,
-    RELAXED,
-    SUBGROUP_PREFIX,
-    SUBGROUP_SCOPE,
-    opcode,
-)
+from caulk._ir.opcodes import EXCLUSIVE_SCAN, FLOAT_ATOMICS, REDUCE, RELAXED, atomic_operation, opcode
 from caulk._ir.types import BOOL, PAIR, U32, U64, VOID, Float, Int, Pointer, Type, width_of
 from caulk._lang.builtins.subgroups import usable_subgroup_size
-from caulk._lower.emulation.builtin_inputs import TRIPLE
 from caulk._lower.emulation.retyping import Retyping
+from caulk._lower.emulation.subgroups import keeps_first
 from caulk._target import Target
 
-_NAMES = {"CompareExchange": "cas", "IIncrement": "add", "IDecrement": "add", "ISub": "add"}
-_IMPROVES = {"AtomicFMinEXT": "FOrdLessThan", "AtomicFMaxEXT": "FOrdGreaterThan"}
+_NAMES = {"CompareExchange": "cas", "Increment": "add", "Decrement": "add", "Sub": "add"}
 _RANDOM_MULTIPLIER = 747796405
 
 
 def _name(atomic: Instruction) -> str:
     """What the language calls the operation, less its prefix."""
-    op = atomic.op.removeprefix("Atomic").removesuffix("EXT")
-    return _NAMES.get(op) or (op[1:] if op[1].isupper() else op).lower()
+    operation = atomic_operation(atomic.op)
+    return _NAMES.get(operation, operation.lower())
 
 
 def _element(atomic: Instruction) -> Type:
@@ -61,20 +52,16 @@ def lacks_atomic(instruction: Instruction, target: Target) -> bool:
     element = _element(instruction)
     if isinstance(element, Float) and instruction.op == "AtomicCompareExchange":
         return True  # no device has one
-    return not {feature, arithmetic_feature(element) or feature} <= target.features
+    return feature not in target.features or is_emulated(element, target.features)
 
 
 class AtomicLowering(Retyping):
     def __init__(self, target: Target) -> None:
-        super().__init__()
-        self._target = target
-        self._has_subgroups = False
+        super().__init__(target)
         self._emulated: set[Instruction] = set()
         self._unobserved: set[Instruction] = set()
 
     def run(self, module: Module, contents: Contents) -> Module:
-        is_recent = self._target.language == "spirv" and module.version >= (1, 3)
-        self._has_subgroups = is_recent and usable_subgroup_size(self._target) > 1
         used = {each for owner in contents.functions for each in mentioned_in(owner.body)}
         peers: dict[tuple[Value | None, Type], list[Instruction]] = defaultdict(list)
         for each in contents.instructions:
@@ -82,7 +69,7 @@ class AtomicLowering(Retyping):
                 root = root_of(each.operands[0])
                 peers[root if isinstance(root, Variable) else None, _element(each)].append(each)
         for (variable, element), atomics in peers.items():
-            if not any(lacks_atomic(each, self._target) for each in atomics):
+            if not any(lacks_atomic(each, self.target) for each in atomics):
                 continue
             self._emulated.update(atomics)
             if variable:
@@ -108,13 +95,15 @@ class AtomicLowering(Retyping):
             raise self._refusal(old, "its pointer is a parameter, or leads into a vector or a matrix")
         if isinstance(element, Int):
             return self._by_words(old, pointer, *operands)
-        if width_of(element) == 64 and int64_atomics_feature(pointer.type) not in self._target.features:
+        if width_of(element) == 64 and int64_atomics_feature(pointer.type) not in self.target.features:
             raise self._refusal(old, "it has no 64-bit atomics to build on", "Accumulate in float32.")
         if old.op == "AtomicFAddEXT" and old in self._unobserved:
             return self._add_by_exchange(pointer, *operands)
-        if old.op == "AtomicFAddEXT" and self._has_subgroups and _is_relaxed(old):
+        is_recent = self.target.language == "spirv" and self.module.version >= (1, 3)
+        has_subgroups = is_recent and usable_subgroup_size(self.target) > 1
+        if old.op == "AtomicFAddEXT" and has_subgroups and _is_relaxed(old):
             return self._add_together(old, pointer, *operands)
-        if old.op == "AtomicFAddEXT" or old.op in _IMPROVES:
+        if old.op in FLOAT_ATOMICS:
             return self._retry(old, pointer, *operands)
         bits = _stand_in(element)
         operands = [self.builder.bitcast(each, bits) if each.type is element else each for each in operands]
@@ -126,7 +115,7 @@ class AtomicLowering(Retyping):
         kind = f"{'int' if isinstance(element, Int) else 'float'}{width_of(element)}"
         return UnsupportedError(
             f"atomic_{_name(old)} (Op{old.op}) on {kind} cannot be emulated exactly "
-            f"for {self._target.name}: {why}",
+            f"for {self.target.name}: {why}",
             hint=hint,
             location=old.location,
         )
@@ -139,12 +128,11 @@ class AtomicLowering(Retyping):
         with builder.loop():
             expected = builder.load(latest)
             current = builder.bitcast(expected, value.type)
-            if old.op in _IMPROVES:
-                improves = builder.test(_IMPROVES[old.op], value, current)
-                is_kept = builder.apply("LogicalOr", improves, builder.test("IsNan", current))
-                wanted = builder.select(is_kept, builder.bitcast(value, bits), expected)
-            else:
+            if old.op == "AtomicFAddEXT":
                 wanted = builder.bitcast(builder.apply("FAdd", current, value), bits)
+            else:
+                is_kept = keeps_first(builder, "F" + atomic_operation(old.op), value, current)
+                wanted = builder.select(is_kept, builder.bitcast(value, bits), expected)
             if _is_relaxed(old):
                 builder.break_if(builder.test("IEqual", wanted, expected))
             found = builder.emit(
@@ -154,33 +142,29 @@ class AtomicLowering(Retyping):
             builder.break_if(builder.test("IEqual", found, expected))
         return builder.bitcast(builder.load(latest), value.type)
 
-    def _across(self, name: str, type: Type, *operands: Any) -> Value:
-        return self.builder.emit(SUBGROUP_PREFIX + name, type, word(SUBGROUP_SCOPE), *operands)
-
     def _add_together(
         self, old: Instruction, pointer: Value, scope: Value, semantics: Value, value: Value
     ) -> Value:
         """Where a whole subgroup adds to one cell, a single lane competes for it on behalf of the rest."""
-        builder, type, link = self.builder, value.type, pointer
+        builder, across, type, link = self.builder, self.builder.subgroup, value.type, pointer
         is_one_cell: Value = TRUE
         while isinstance(link, Instruction) and opcode(link.op).chains:
             link, *indexes = link.operands
             for index in (each for each in indexes if not isinstance(each, Constant)):
-                is_one_cell = builder.apply("LogicalAnd", is_one_cell, self._across("AllEqual", BOOL, index))
+                is_one_cell = builder.apply("LogicalAnd", is_one_cell, across("AllEqual", BOOL, index))
         if not isinstance(link, Variable):
             return self._retry(old, pointer, scope, semantics, value)
         seen = local_variable(type, "seen")
-        with builder.inside([]) as together:
-            total, is_first = self._across("FAdd", type, REDUCE, value), self._across("Elect", BOOL)
-            earlier = self._across("FAdd", type, EXCLUSIVE_SCAN, value)
+        with builder.when(is_one_cell):
+            total, is_first = across("FAdd", type, REDUCE, value), across("Elect", BOOL)
+            earlier = across("FAdd", type, EXCLUSIVE_SCAN, value)
             builder.store(seen, value)
             with builder.when(is_first):
                 builder.store(seen, self._retry(old, pointer, scope, semantics, total))
-            first = self._across("BroadcastFirst", type, builder.load(seen))
+            first = across("BroadcastFirst", type, builder.load(seen))
             builder.store(seen, builder.select(is_first, first, builder.apply("FAdd", first, earlier)))
-        with builder.inside([]) as apart:
+        with builder.otherwise():
             builder.store(seen, self._retry(old, pointer, scope, semantics, value))
-        builder.block.append(If(is_one_cell, together, apart))
         return builder.load(seen)
 
     def _add_by_exchange(self, pointer: Value, scope: Value, semantics: Value, value: Value) -> None:
@@ -195,7 +179,7 @@ class AtomicLowering(Retyping):
         held, is_giving, coins = local_variable(bits, "held"), local_variable(BOOL), local_variable(U32)
         builder.store(held, builder.bitcast(value, bits))
         builder.store(is_giving, FALSE)
-        builder.store(coins, builder.extract(self.builtin("LocalInvocationId", TRIPLE), 0))
+        builder.store(coins, self.coordinate("LocalInvocationId"))
         with builder.loop():
             mine, gives = builder.load(held), builder.load(is_giving)
             found = builder.emit(

@@ -1,21 +1,9 @@
 """Replaces float64 with its bits as uint64, so that memory keeps its layout."""
 
-from dataclasses import replace
 from typing import Any
 
-from caulk._errors import UnsupportedError
-from caulk._ir.contents import Contents
-from caulk._ir.nodes import EntryPoint, Instruction, Module, Value, pointer_type
-from caulk._ir.types import (
-    F32,
-    F64,
-    U64,
-    Decoration,
-    Type,
-    decoration,
-    part_of,
-    scalar_of,
-)
+from caulk._ir.nodes import Instruction, Value, pointer_type
+from caulk._ir.types import F32, F64, U64, Type, part_of, scalar_of
 from caulk._lower.emulation.scalars import Lane, ScalarLowering
 from caulk._lower.routines.float64 import arithmetic, conversion, division, ordering, rounding
 
@@ -45,22 +33,6 @@ _ROUTINES = {
     **dict.fromkeys(("GLSL.FClamp", "GLSL.NClamp"), ordering.clamp),
 }
 _TWO_RESULTS = {"GLSL.Modf", "GLSL.ModfStruct", "GLSL.Frexp", "GLSL.FrexpStruct"}
-_HONOURED_MODES = {"DenormPreserve", "SignedZeroInfNanPreserve", "RoundingModeRTE"}
-_OTHER_MODES = {"DenormFlushToZero", "RoundingModeRTZ"}
-_NEAREST_EVEN = ((0,), ("RTE",))
-
-
-def _is_kept(mode: Decoration) -> bool:
-    if mode[0] in _OTHER_MODES and mode[1] == 64:
-        raise UnsupportedError(
-            f"the execution mode {mode[0]} cannot be emulated for float64",
-            hint="Emulated float64 rounds to nearest and keeps subnormals.",
-        )
-    return F64 not in mode and not (mode[0] in _HONOURED_MODES and mode[1] == 64)
-
-
-def _without_float64_modes(entry: EntryPoint) -> EntryPoint:
-    return replace(entry, modes=tuple(filter(_is_kept, entry.modes)))
 
 
 class Float64Lowering(ScalarLowering):
@@ -70,20 +42,14 @@ class Float64Lowering(ScalarLowering):
         """With `favours_speed`, the code is longer, which a small GPU's compiler cannot afford."""
         super().__init__()
         self._routines = _ROUTINES | ({"GLSL.Fma": arithmetic.quick_multiply_add} if favours_speed else {})
-        self._truncates_singles = False
-
-    def run(self, module: Module, contents: Contents) -> Module:
-        module = replace(module, entry_points=list(map(_without_float64_modes, module.entry_points)))
-        self._truncates_singles = any(("RoundingModeRTZ", 32) in entry.modes for entry in module.entry_points)
-        return super().run(module, contents)
 
     def replacement(self, type: Type) -> Type | None:
         return U64 if type is F64 else None
 
     def lower(self, old: Instruction) -> Any:
-        if decoration(old.decorations, "FPRoundingMode") not in (None, *_NEAREST_EVEN):
-            raise self.refusal(old, "it asks for a rounding other than to nearest")
-        if old.op == "FConvert" and self._truncates_singles and scalar_of(old.type) is F32:
+        self.require_nearest(old)
+        makes_single = old.op == "FConvert" and scalar_of(old.type) is F32
+        if makes_single and any(("RoundingModeRTZ", 32) in each.modes for each in self.module.entry_points):
             raise self.refusal(old, "the module asks for float32 to be rounded towards zero")
         if old.op in ("GLSL.PackDouble2x32", "GLSL.UnpackDouble2x32"):
             return self.builder.bitcast(self.value(old.operands[0]), self.type(old.type))
@@ -136,11 +102,7 @@ class Float64Lowering(ScalarLowering):
         """Floats narrower than float32 go through it."""
         builder = self.builder
         if result is F64:
-            return self.call(
-                conversion.from_single, value if value.type is F32 else builder.emit("FConvert", F32, value)
-            )
+            return self.call(conversion.from_single, builder.resize_float(value, F32))
         if result is F32:
             return self.call(conversion.to_single, value)
-        return builder.emit(
-            "FConvert", result, builder.bitcast(self.call(conversion.to_odd_single, value), F32)
-        )
+        return builder.resize_float(builder.bitcast(self.call(conversion.to_odd_single, value), F32), result)

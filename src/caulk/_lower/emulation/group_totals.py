@@ -6,8 +6,7 @@ cells. Nothing can notice the delay, because the kernel does nothing else with t
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from caulk._ir import opcodes
@@ -19,7 +18,6 @@ from caulk._ir.nodes import (
     Block,
     Constant,
     Function,
-    If,
     Instruction,
     Loop,
     Module,
@@ -28,8 +26,8 @@ from caulk._ir.nodes import (
     blocks_of,
     root_of,
 )
+from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import BOOL, F32, U32, VOID, Array, Pointer, decoration, natural_size
-from caulk._lower.emulation.builtin_inputs import TRIPLE, BuiltinReader
 from caulk._target import Target
 
 _SLOTS = 256
@@ -57,18 +55,13 @@ def buffers_to_total(module: Module, contents: Contents, target: Target) -> list
         for root in (root_of(each) for each in user.operands if isinstance(each, Value)):
             if isinstance(root, Variable) and user.op != "AccessChain":
                 only_adds[decoration(root.decorations, "Binding")] &= is_add
-    taken = sum(
-        natural_size(each.type.pointee) for each in contents.variables if each.type.storage == "Workgroup"
-    )
-    buffers = [
-        each
-        for each in contents.variables
-        if each.type.storage == "StorageBuffer" and only_adds.get(decoration(each.decorations, "Binding"))
-    ]
+    taken = sum(natural_size(each.type.pointee) for each in contents.variables_in("Workgroup"))
+    bound = contents.variables_in("StorageBuffer")
+    buffers = [each for each in bound if only_adds.get(decoration(each.decorations, "Binding"))]
     return buffers[: max(target.limits.shared_bytes - taken, 0) // (8 * _SLOTS)]
 
 
-class GroupTotals(BuiltinReader):
+class GroupTotals(Rewriter):
     def __init__(self, buffers: list[Variable]) -> None:
         super().__init__()
         self._tables: dict[Value, list[Variable]] = {
@@ -94,11 +87,11 @@ class GroupTotals(BuiltinReader):
             "AtomicCompareExchange", U32, builder.access(cells, slot), *_IN_GROUP, _IN_GROUP[1], cell, _FREE
         )
         is_ours = builder.apply("LogicalOr", *(builder.test("IEqual", owner, each) for each in (cell, _FREE)))
-        with builder.inside([]) as gathered:
+        with builder.when(is_ours):
             builder.emit(old.op, F32, builder.access(totals, slot), *_IN_GROUP, value)
-        with builder.inside([]) as direct:
+        with builder.otherwise():
             self.copy(old)
-        return builder.block.append(If(is_ours, gathered, direct))
+        return None
 
     def _surround(self, kernel: Function, items: int) -> None:
         builder, body, returned = self.builder, kernel.body, local_variable(BOOL, "returned")
@@ -142,19 +135,9 @@ class GroupTotals(BuiltinReader):
         return found
 
     def _barrier(self) -> None:
-        self.builder.effect(
-            "ControlBarrier",
-            _IN_GROUP[0],
-            _IN_GROUP[0],
-            word(opcodes.ACQUIRE_RELEASE | opcodes.SHARED_MEMORY),
-        )
+        scope, semantics = word(opcodes.GROUP_SCOPE), word(opcodes.ACQUIRE_RELEASE | opcodes.SHARED_MEMORY)
+        self.builder.effect("ControlBarrier", scope, scope, semantics)
 
-    @contextmanager
-    def _each_slot(self, items: int) -> Iterator[Value]:
-        builder, counter = self.builder, local_variable(U32, "slot")
-        builder.store(counter, builder.extract(self.builtin("LocalInvocationId", TRIPLE), 0))
-        with builder.loop():
-            slot = builder.load(counter)
-            builder.break_if(builder.test("UGreaterThanEqual", slot, _SLOTS))
-            yield slot
-            builder.store(counter, builder.apply("IAdd", slot, items))
+    def _each_slot(self, items: int) -> AbstractContextManager[Value]:
+        first = self.coordinate("LocalInvocationId")
+        return self.builder.counting("slot", first, word(_SLOTS), "IAdd", items)

@@ -4,15 +4,13 @@ float32 has over twice the precision of either, so rounding its sum, product or 
 """
 
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any
 
 from caulk._errors import UnsupportedError
 from caulk._ir.builder import Builder, local_variable
-from caulk._ir.contents import Contents
-from caulk._ir.nodes import Instruction, Module, Value
+from caulk._ir.nodes import Instruction, Value
 from caulk._ir.opcodes import opcode
-from caulk._ir.rewrite import Rewriter
+from caulk._ir.rewrite import TargetRewriter
 from caulk._ir.types import (
     BF16,
     F16,
@@ -24,7 +22,6 @@ from caulk._ir.types import (
     Opaque,
     Struct,
     Type,
-    decoration,
     lanes_of,
     scalar_of,
     vector_of,
@@ -37,22 +34,13 @@ from caulk._target import Feature, Target
 
 _WIDEN = {F16: routines.from_float16, BF16: routines.from_bfloat16}
 _ROUND = {F16: routines.to_float16, BF16: routines.to_bfloat16}
-_TO_NEAREST_EVEN = (0,)
-_MODES_KEPT_ANYWAY = {
-    (name, 16) for name in ("RoundingModeRTE", "DenormPreserve", "SignedZeroInfNanPreserve")
-}
-_OTHER_MODES = {("RoundingModeRTZ", 16), ("DenormFlushToZero", 16)}
-
-
-def _joined(builder: Builder, lanes: list[Value]) -> Value:
-    return lanes[0] if len(lanes) == 1 else builder.construct(vector_of(lanes[0].type, len(lanes)), *lanes)
 
 
 def _rounded_bits(builder: Builder, value: Value, half: Any) -> Value:
     """float32 or float64 values as the bits of the nearest halves."""
     singles = [round_to_odd(builder, each) if each.type is F64 else each for each in builder.lanes(value)]
     function = routine_function(_ROUND[half])
-    return _joined(builder, [builder.resize(builder.call(function, each), U16) for each in singles])
+    return builder.join([builder.resize(builder.call(function, each), U16) for each in singles])
 
 
 def may_truncate(instruction: Instruction, target: Target) -> bool:
@@ -63,13 +51,9 @@ def may_truncate(instruction: Instruction, target: Target) -> bool:
     return half is F16 and Feature.FLOAT16_ROUNDING not in target.features
 
 
-class HalfRounding(Rewriter):
-    def __init__(self, target: Target) -> None:
-        super().__init__()
-        self._target = target
-
+class HalfRounding(TargetRewriter):
     def instruction(self, old: Instruction) -> Any:
-        if not may_truncate(old, self._target):
+        if not may_truncate(old, self.target):
             return self.copy(old)
         bits = _rounded_bits(self.builder, self.value(old.operands[0]), scalar_of(old.type))
         return self.builder.bitcast(bits, old.type)
@@ -81,17 +65,6 @@ class HalfLowering(ScalarLowering):
     def __init__(self, halves: Collection[Type]) -> None:
         super().__init__()
         self._halves = halves
-
-    def run(self, module: Module, contents: Contents) -> Module:
-        if F16 in self._halves:
-            for name, _ in _OTHER_MODES & {mode for entry in module.entry_points for mode in entry.modes}:
-                raise UnsupportedError(f"the execution mode {name} cannot be emulated for float16")
-            entry_points = [
-                replace(entry, modes=tuple(mode for mode in entry.modes if mode not in _MODES_KEPT_ANYWAY))
-                for entry in module.entry_points
-            ]
-            module = replace(module, entry_points=entry_points)
-        return super().run(module, contents)
 
     def replacement(self, type: Type) -> Type | None:
         return U16 if type in self._halves else None
@@ -109,10 +82,9 @@ class HalfLowering(ScalarLowering):
     def lower(self, old: Instruction) -> Any:
         if opcode(old.op).moves or old.op == "Bitcast":
             return super().lower(old)
-        if opcode(old.op).atomic or old.op.startswith("CooperativeMatrix"):
+        if opcode(old.op).atomic or opcode(old.op).feature is Feature.COOPERATIVE_MATRIX:
             raise self.refusal(old)
-        if decoration(old.decorations, "FPRoundingMode") not in (None, _TO_NEAREST_EVEN):
-            raise self.refusal(old, "only rounding to nearest is supplied")
+        self.require_nearest(old)
         if old.op == "GLSL.Modf":
             return self._modf(old)
         operands = tuple(
@@ -140,7 +112,7 @@ class HalfLowering(ScalarLowering):
         if half not in self._halves:
             return self.value(old)
         lanes = [self.call(_WIDEN[half], self.builder.resize(each, U32)) for each in self.split(old)]
-        return _joined(self.builder, lanes)
+        return self.builder.join(lanes)
 
     def _rounded(self, value: Value, old_type: Type) -> Value:
         if isinstance(old_type, Struct) and self.touches(old_type):

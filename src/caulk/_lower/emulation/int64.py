@@ -4,18 +4,17 @@ There are no vectors of six or eight words, so a 64-bit vector becomes an array 
 inside explicitly laid-out memory, and without one as a value.
 """
 
+from functools import partial
 from typing import Any
 
 from caulk._ir.builder import word
-from caulk._ir.nodes import Case, Constant, Instruction, Switch, Value, pointer_type
-from caulk._ir.opcodes import (
-    SUBGROUP_PREFIX,
-    opcode,
-)
+from caulk._ir.nodes import Case, Constant, Instruction, Switch, Value, part_at, pointer_type, types_of
+from caulk._ir.opcodes import SUBGROUP_PREFIX, opcode, order_of_extreme
 from caulk._ir.types import (
     F32,
     F64,
     PAIR,
+    U64,
     Array,
     Float,
     Int,
@@ -27,7 +26,7 @@ from caulk._ir.types import (
     scalar_of,
     vector_of,
 )
-from caulk._lower.emulation.memory import LAID_OUT, chain_type
+from caulk._lower.emulation.memory import LAID_OUT, chain_type, load_and_store
 from caulk._lower.emulation.scalars import Lane, ScalarLowering
 from caulk._lower.routines import int64 as routines
 
@@ -124,7 +123,7 @@ class Int64Lowering(ScalarLowering):
             scope, _, *rest = self.operands(old.operands)
             lanes = self.split(old.operands[1])
             return self.combine(old.type, [self.copy(old, (scope, each, *rest), PAIR) for each in lanes])
-        return self.copy(old) if opcode(old.op).moves else self.by_lanes(old)
+        return super().lower(old)
 
     # Moving values
 
@@ -161,25 +160,14 @@ class Int64Lowering(ScalarLowering):
         target, source = self.operands(old.operands[:2])
         if pointer_type(target).pointee is pointer_type(source).pointee:
             return self.copy(old)
-        aligned = [
-            (2, 8) if pointer_type(each).storage == "PhysicalStorageBuffer" else ()
-            for each in (target, source)
-        ]
-        value = self._as(self.builder.load(source, *aligned[1]), pointer_type(target).pointee)
-        return self.builder.store(target, value, *aligned[0])
+        return self.nodes(load_and_store(old))
 
     def _on_CompositeExtract(self, old: Instruction) -> Value:
-        value = self.value(old.operands[0])
-        for index in old.operands[1:]:
-            value = self.builder.extract(value, index)
-        return self._as(value, self.type(old.type))
+        return self._as(self.builder.extract(*self.operands(old.operands)), self.type(old.type))
 
     def _on_CompositeInsert(self, old: Instruction) -> Value:
         part, composite, *path = self.operands(old.operands)
-        type = composite.type
-        for index in path:
-            type = part_of(type, index)
-        return self.copy(old, (self._as(part, type), composite, *path))
+        return self.copy(old, (self._as(part, part_at(composite.type, path)), composite, *path))
 
     def _on_CompositeConstruct(self, old: Instruction) -> Value:
         if _is_wide_vector(old.type):
@@ -195,10 +183,7 @@ class Int64Lowering(ScalarLowering):
         )
 
     def _on_VectorExtractDynamic(self, old: Instruction) -> Value:
-        index, (chosen, *others) = self._index(old.operands[1]), self.split(old.operands[0])
-        for position, lane in enumerate(others, 1):
-            chosen = self.builder.select(self.builder.test("IEqual", index, position), lane, chosen)
-        return chosen
+        return self.builder.choose(self._index(old.operands[1]), self.split(old.operands[0]))
 
     def _on_VectorInsertDynamic(self, old: Instruction) -> Value:
         index, new = self._index(old.operands[2]), self.value(old.operands[1])
@@ -212,17 +197,11 @@ class Int64Lowering(ScalarLowering):
         return self.by_lanes(old) if is_wide(scalar_of(old.type)) else self.copy(old)
 
     def _on_ConvertPtrToU(self, old: Instruction) -> Value:
-        return (
-            self.builder.bitcast(self.value(old.operands[0]), PAIR) if is_wide(old.type) else self.copy(old)
-        )
+        if any(map(is_wide, types_of(old))):
+            return self.builder.bitcast(self.value(old.operands[0]), self.type(old.type))
+        return self.copy(old)
 
-    def _on_ConvertUToPtr(self, old: Instruction) -> Value:
-        is_pair = is_wide(old.operands[0].type)
-        return (
-            self.builder.bitcast(self.value(old.operands[0]), self.type(old.type))
-            if is_pair
-            else self.copy(old)
-        )
+    _on_ConvertUToPtr = _on_ConvertPtrToU
 
     def _on_Bitcast(self, old: Instruction) -> Value:
         builder, source = self.builder, old.operands[0]
@@ -236,11 +215,7 @@ class Int64Lowering(ScalarLowering):
             ]
             return builder.construct(self.type(old.type), *pieces)
         count = len(lanes) // lanes_of(old.type)
-        groups = [lanes[start : start + count] for start in range(0, len(lanes), count)]
-        pieces = [
-            group[0] if count == 1 else builder.construct(Vector(group[0].type, count), *group)
-            for group in groups
-        ]
+        pieces = [builder.join(lanes[start : start + count]) for start in range(0, len(lanes), count)]
         return self.combine(old.type, [builder.bitcast(piece, PAIR) for piece in pieces])
 
     # Instructions with two results
@@ -255,9 +230,7 @@ class Int64Lowering(ScalarLowering):
         )
 
     def _one_if_less(self, a: Value, b: Value) -> Value:
-        return self._extend(
-            self.builder.select(self.call(routines.unsigned_less, a, b), word(1), 0), signed=False
-        )
+        return self._resize(self.builder.select(self.call(routines.unsigned_less, a, b), word(1), 0), U64)
 
     def _on_IAddCarry(self, old: Instruction) -> Value:
         return self._two_results(old, "IAdd", lambda a, b, total: self._one_if_less(total, a))
@@ -273,11 +246,13 @@ class Int64Lowering(ScalarLowering):
 
     # Arithmetic
 
-    def _extend(self, value: Value, *, signed: bool) -> Value:
+    def _resize(self, value: Value, old_type: Type, *, signed: bool = False) -> Value:
+        """An integer of at most 32 bits, as what stands for `old_type`."""
+        builder = self.builder
+        if not is_wide(old_type):
+            return builder.resize(value, old_type)
         low = self.word(value, signed=signed)
-        return self.builder.construct(
-            PAIR, low, self.builder.apply("ShiftRightArithmetic", low, 31) if signed else word(0)
-        )
+        return builder.join([low, builder.apply("ShiftRightArithmetic", low, 31) if signed else word(0)])
 
     def _low_word(self, value: Value) -> Value:
         return self.builder.extract(value, 0) if value.type is PAIR else self.word(value)
@@ -293,8 +268,7 @@ class Int64Lowering(ScalarLowering):
 
     def _extreme(self, op: str, a: Value, b: Value) -> Value:
         """`op` is SMin, UMin, SMax or UMax."""
-        keep_first = self._compare(op[0] + ("LessThan" if op.endswith("Min") else "GreaterThan"), a, b)
-        return self.builder.select(keep_first, a, b)
+        return self.builder.select(self._compare(order_of_extreme(op), a, b), a, b)
 
     def lane(self, lane: Lane) -> Value | None:
         op, operands, builder = lane.op, lane.operands, self.builder
@@ -302,8 +276,7 @@ class Int64Lowering(ScalarLowering):
         if op in _ROUTINES:
             return self.call(_ROUTINES[op], *operands)
         if op in _WORD_BY_WORD:
-            halves = zip(*map(builder.lanes, operands), strict=True)
-            return builder.construct(PAIR, *(builder.apply(op, *half) for half in halves))
+            return builder.map_lanes(partial(builder.apply, op), *operands)
         if opcode(op).signature == "b=ii":
             return self._compare(op, *operands)
         if op in _SHIFTS:
@@ -316,9 +289,8 @@ class Int64Lowering(ScalarLowering):
         if op == "Select":
             return builder.select(*operands)
         if op in ("UConvert", "SConvert"):
-            if is_wide(lane.result):
-                return self._extend(first, signed=op == "SConvert")
-            return builder.resize(self._low_word(first), lane.result)
+            source = first if is_wide(lane.result) else self._low_word(first)
+            return self._resize(source, lane.result, signed=op == "SConvert")
         if op in ("GLSL.SMin", "GLSL.UMin", "GLSL.SMax", "GLSL.UMax"):
             return self._extreme(op[5:], *operands)
         if op in ("GLSL.SClamp", "GLSL.UClamp"):
@@ -332,11 +304,9 @@ class Int64Lowering(ScalarLowering):
         if not isinstance(lane.result, Float):
             if lane.types[0] is F64:
                 return self.call(routines.from_double, value)
-            return self.call(
-                routines.from_single, value if value.type is F32 else builder.emit("FConvert", F32, value)
-            )
+            return self.call(routines.from_single, builder.resize_float(value, F32))
         result = self.call(_TO_FLOAT[lane.op, F64 if lane.result is F64 else F32], value)
-        return result if result.type is lane.result else builder.emit("FConvert", lane.result, result)
+        return builder.resize_float(result, lane.result)
 
     def _bits(self, lane: Lane) -> Value | None:
         op, operands, builder = lane.op, lane.operands, self.builder
@@ -347,17 +317,9 @@ class Int64Lowering(ScalarLowering):
                 builder.lanes(operands[0]) if is_wide(lane.types[0]) else [self.word(operands[0]), word(0)]
             )
             count = builder.add(builder.apply(op, words[0]), builder.apply(op, words[1]))
-            return (
-                self._extend(count, signed=False)
-                if is_wide(lane.result)
-                else builder.resize(count, lane.result)
-            )
+            return self._resize(count, lane.result)
         if op in _BIT_SEARCHES and is_wide(lane.types[0]):
-            place = self.call(_BIT_SEARCHES[op], operands[0])
-            is_pair = is_wide(lane.result)
-            return self._extend(place, signed=True) if is_pair else builder.resize(place, lane.result)
+            return self._resize(self.call(_BIT_SEARCHES[op], operands[0]), lane.result, signed=True)
         if op == "BitReverse":
-            return builder.construct(
-                PAIR, *(builder.apply(op, each) for each in builder.lanes(operands[0])[::-1])
-            )
+            return builder.join([builder.apply(op, each) for each in builder.lanes(operands[0])[::-1]])
         return None

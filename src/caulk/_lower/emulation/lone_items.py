@@ -6,14 +6,13 @@ from typing import Any
 from caulk._errors import UnsupportedError
 from caulk._ir import opcodes
 from caulk._ir.builder import word
-from caulk._ir.contents import Contents
 from caulk._ir.needs import SUBGROUP_BUILTINS, subgroup_feature
-from caulk._ir.nodes import TRUE, Constant, Instruction, Module, Value, Variable, root_of
+from caulk._ir.nodes import TRUE, Constant, Instruction, Value, Variable, root_of
 from caulk._ir.opcodes import SUBGROUP_PREFIX
-from caulk._ir.types import U32, decoration
-from caulk._lower.emulation.builtin_inputs import TRIPLE, BuiltinReader
+from caulk._ir.rewrite import TargetRewriter
+from caulk._ir.types import U32
 from caulk._lower.emulation.subgroups import BALLOT, equal, identity
-from caulk._target import Feature, Target
+from caulk._target import Feature
 
 _SIZE_MODES = ("LocalSize", "LocalSizeId")
 _CONSTANT_BUILTINS = {
@@ -28,22 +27,7 @@ def _subgroup_builtin(value: Any) -> str | None:
     return name if name in SUBGROUP_BUILTINS else None
 
 
-class LoneItemLowering(BuiltinReader):
-    def __init__(self, target: Target) -> None:
-        super().__init__()
-        self._target = target
-        self._asks_for_size = False
-        self._group_shapes: list[Any] = []
-
-    def run(self, module: Module, contents: Contents) -> Module:
-        self._asks_for_size = any(each.builtin == "SubgroupSize" for each in contents.variables)
-        self._group_shapes = [
-            each
-            for each in module.retained
-            if decoration(getattr(each, "decorations", ()), "BuiltIn") == ("WorkgroupSize",)
-        ] or [mode[1:] for entry in module.entry_points for mode in entry.modes if mode[0] in _SIZE_MODES]
-        return super().run(module, contents)
-
+class LoneItemLowering(TargetRewriter):
     def retained(self, values: list[Value]) -> list[Value]:
         return super().retained([each for each in values if not _subgroup_builtin(each)])
 
@@ -60,12 +44,8 @@ class LoneItemLowering(BuiltinReader):
     def _read(self, load: Instruction, name: str) -> Value:
         builder, pointer = self.builder, load.operands[0]
         if name == "SubgroupId":  # a Python kernel's groups have one axis
-            is_flat = self._target.language != "spirv"
-            value = (
-                builder.extract(self.builtin("LocalInvocationId", TRIPLE), 0)
-                if is_flat
-                else self.builtin("LocalInvocationIndex")
-            )
+            is_flat = self.target.language != "spirv"
+            value = self.coordinate("LocalInvocationId") if is_flat else self.builtin("LocalInvocationIndex")
         elif name == "NumSubgroups":
             value = self._group_items(load)
         else:
@@ -77,10 +57,12 @@ class LoneItemLowering(BuiltinReader):
         return builder.bitcast(value, load.type)
 
     def _group_items(self, load: Instruction) -> Value:
-        if len(set(self._group_shapes)) != 1:
+        builder, builtin = self.builder, self.module.size_builtin
+        modes = (mode for entry in self.module.entry_points for mode in entry.modes)
+        shapes = {mode[1:] for mode in modes if mode[0] in _SIZE_MODES}
+        if not builtin and len(shapes) != 1:
             raise self._refusal(load, "NumSubgroups, in a module whose entry points differ in size,")
-        builder, shape = self.builder, self._group_shapes[0]
-        sizes = builder.lanes(self.value(shape)) if isinstance(shape, Value) else self.operands(shape)
+        sizes = builder.lanes(self.value(builtin)) if builtin else self.operands(shapes.pop())
         total: Value = word(prod(each for each in sizes if isinstance(each, int)))
         for each in sizes:
             total = total if isinstance(each, int) else builder.multiply(total, builder.bitcast(each, U32))
@@ -122,11 +104,11 @@ class LoneItemLowering(BuiltinReader):
 
     def _require_no_neighbours(self, old: Instruction, evidence: list[Value]) -> None:
         """A module that names another lane, and never asks how many there are, takes a size for granted."""
-        if evidence and not self._asks_for_size:
+        if evidence and "SubgroupSize" not in self.builtins:
             raise self._refusal(old, f"Op{old.op}, which counts on other lanes,")
 
     def _refusal(self, old: Instruction, what: str) -> UnsupportedError:
         return UnsupportedError(
-            f"{what} cannot be emulated: on {self._target.name} each item is a subgroup of its own",
+            f"{what} cannot be emulated: on {self.target.name} each item is a subgroup of its own",
             location=old.location,
         )

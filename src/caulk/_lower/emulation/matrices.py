@@ -5,10 +5,12 @@ array of rows. Values are converted as they move between those forms.
 """
 
 from collections.abc import Collection
+from functools import reduce
 from typing import Any
 
 from caulk._errors import UnsupportedError
 from caulk._ir.builder import word
+from caulk._ir.layout import MATRIX_LAYOUT, Layout, is_row_major, matrix_lines
 from caulk._ir.nodes import Constant, Instruction, Value, pointer_type
 from caulk._ir.opcodes import opcode
 from caulk._ir.rewrite import Rewriter
@@ -16,17 +18,16 @@ from caulk._ir.types import (
     Array,
     Matrix,
     Member,
-    Pointer,
     Struct,
     Type,
     Vector,
     decoration,
     part_of,
     scalar_of,
+    without,
+    without_arrays,
 )
-from caulk._lower.emulation.memory import chain_type, copy_accesses, for_part, part_count
-
-_LAYOUT = {"MatrixStride", "ColMajor", "RowMajor"}
+from caulk._lower.emulation.memory import chain_type, for_part, load_and_store, part_count
 
 
 class _Rows(Struct):
@@ -43,9 +44,8 @@ class MatrixLowering(Rewriter):
     def __init__(self, elements: Collection[Type]) -> None:
         super().__init__()
         self._elements = elements
-        self._columns: dict[
-            Value, tuple[Value, Value]
-        ] = {}  # pointers to a column of rows: the rows, and which
+        # Pointers to a column of rows: the rows, and which column.
+        self._columns: dict[Value, tuple[Value, Value]] = {}
 
     def changes(self, type: Type) -> bool:
         return is_matrix_of(type, self._elements) or super().changes(type)
@@ -59,25 +59,18 @@ class MatrixLowering(Rewriter):
         return new
 
     def _member(self, old: Member, new: Member) -> Member:
-        inner = old.type
-        while isinstance(inner, Array):
-            inner = inner.element
-        if not is_matrix_of(inner, self._elements):
+        if not is_matrix_of(without_arrays(old.type), self._elements):
             return new
-        stride, by_rows = (decoration(old.decorations, name) for name in ("MatrixStride", "RowMajor"))
-        return new._replace(
-            type=self._laid_out(old.type, stride[0], by_rows is not None) if stride else new.type,
-            decorations=tuple(each for each in old.decorations if each[0] not in _LAYOUT),
-        )
+        layout = old.decorations
+        type = self._laid_out(old.type, layout) if decoration(layout, "MatrixStride") else new.type
+        return new._replace(type=type, decorations=without(layout, MATRIX_LAYOUT))
 
-    def _laid_out(self, type: Type, stride: int, by_rows: bool) -> Type:
+    def _laid_out(self, type: Type, layout: Layout) -> Type:
         if isinstance(type, Array):
-            return Array(self._laid_out(type.element, stride, by_rows), self.length(type.length), type.stride)
-        column = part_of(type, 0)
-        assert isinstance(type, Matrix) and isinstance(column, Vector)
-        if by_rows:
-            return _Rows([Member(Array(Vector(column.element, type.length), column.length, stride), 0)])
-        return Array(column, type.length, stride)
+            return Array(self._laid_out(type.element, layout), self.length(type.length), type.stride)
+        assert isinstance(type, Matrix)
+        lines = Array(*matrix_lines(type, layout))
+        return _Rows([Member(lines, 0)]) if is_row_major(layout) else lines
 
     def constant(self, constant: Constant, type: Type) -> Constant:
         if not isinstance(type, _Rows):
@@ -154,17 +147,10 @@ class MatrixLowering(Rewriter):
         for cell, lane in zip(self._column_cells(pointer), builder.lanes(value), strict=True):
             builder.store(cell, lane, *for_part(access, cell))
 
-    def _is_laid_out(self, operand: Any) -> bool:
-        """Whether it is a pointer to a form that its type alone does not give."""
-        if not isinstance(getattr(operand, "type", None), Pointer):
-            return False
-        return operand in self._columns or self.value(operand).type is not self.type(operand.type)
-
     def instruction(self, old: Instruction) -> Any:
         op, operands = old.op, old.operands
-        is_laid_out = any(map(self._is_laid_out, operands))
-        values = (each for each in (old, *operands) if isinstance(each, Value))
-        if not is_laid_out and not any(self.touches(each.type) for each in values):
+        is_laid_out = any(each in self._columns or self.is_retyped(each) for each in operands)
+        if not is_laid_out and not self.involves(old):
             return self.copy(old)
         if opcode(op).chains or (op == "CopyObject" and is_laid_out):
             return self._chain(old)
@@ -173,8 +159,7 @@ class MatrixLowering(Rewriter):
         if op == "Store":
             return self._store(operands[0], self.value(operands[1]), operands[2:])
         if op == "CopyMemory":
-            storing, loading = copy_accesses(old)
-            return self._store(operands[0], self._load(operands[1], loading), storing)
+            return self.nodes(load_and_store(old))
         if is_laid_out:
             raise UnsupportedError(
                 f"Op{op} on a pointer to an emulated matrix in a buffer is not supported",
@@ -189,8 +174,5 @@ class MatrixLowering(Rewriter):
         if old.op == "CompositeInsert":
             return self._inserted(operands[0], operands[1], operands[2:])
         if old.op in ("CompositeExtract", "CopyLogical"):
-            value = operands[0]
-            for index in operands[1:]:
-                value = self._part(value, index)
-            return self._as(value, type)
+            return self._as(reduce(self._part, operands[1:], operands[0]), type)
         return self.copy(old, operands)

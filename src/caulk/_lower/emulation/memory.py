@@ -4,12 +4,25 @@ from typing import Any
 
 from caulk._errors import UnsupportedError
 from caulk._ir.builder import Builder
-from caulk._ir.nodes import Constant, Instruction, Value, pointer_type
+from caulk._ir.nodes import Block, Instruction, Value, part_at, pointer_type
 from caulk._ir.opcodes import opcode
-from caulk._ir.types import Array, Int, Matrix, Pointer, Struct, Type, natural_size, part_of, scalar_of
+from caulk._ir.types import (
+    VOID,
+    Array,
+    Int,
+    Matrix,
+    Pointer,
+    Struct,
+    Type,
+    length_of,
+    natural_size,
+    part_of,
+    scalar_of,
+)
 
 LAID_OUT = ("StorageBuffer", "PhysicalStorageBuffer", "Uniform", "PushConstant")
 ALIGNED = 0x2  # the memory operand that is followed by an alignment
+_AVAILABLE, _VISIBLE = 0x8, 0x10  # those that are followed by a scope, in a store and in a load
 
 Access = tuple[Any, ...]  # the memory operands of a load or a store
 
@@ -18,8 +31,8 @@ def is_aggregate(type: Type) -> bool:
     return isinstance(type, Struct | Array | Matrix)
 
 
-def part_count(type: Any) -> int:
-    count = len(type.members) if isinstance(type, Struct) else type.length
+def part_count(type: Type) -> int:
+    count = length_of(type)
     if not isinstance(count, int):
         raise UnsupportedError(
             "an array whose length is a specialisation constant cannot be copied whole in an emulated type",
@@ -30,17 +43,28 @@ def part_count(type: Any) -> int:
 
 def chain_type(old: Instruction, base: Value, *indexes: Value) -> Pointer:
     """The type of an access chain that now starts from `base`."""
-    pointee = pointer_type(base).pointee
-    for index in indexes[opcode(old.op).steps :]:
-        pointee = part_of(pointee, index.bits if isinstance(index, Constant) else 0)
+    pointee = part_at(pointer_type(base).pointee, indexes[opcode(old.op).steps :])
     return Pointer(pointer_type(old).storage, pointee, pointer_type(old).stride)
 
 
-def copy_accesses(copy: Instruction) -> tuple[Access, Access]:
-    """The memory operands of OpCopyMemory's store, and of its load."""
-    given = copy.operands[2:]
-    length = 1 + (given[0] & (ALIGNED | 0x18)).bit_count() if given else 0
-    return given[:length], given[length:] or given
+def load_and_store(copy: Instruction) -> Block:
+    """An OpCopyMemory as the two instructions that it stands for."""
+    (target, source), given = copy.operands[:2], copy.operands[2:]
+    end = 1 + (given[0] & (ALIGNED | _AVAILABLE | _VISIBLE)).bit_count() if given else 0
+    storing, loading = given[:end], given[end:]
+    if given and not loading:  # one mask serves both
+        mask, first_scope = given[0], 1 + bool(given[0] & ALIGNED)
+        alignment, second_scope = given[1:first_scope], first_scope + bool(mask & _AVAILABLE)
+        storing = (mask & ~_VISIBLE, *given[1:second_scope])
+        loading = (mask & ~_AVAILABLE, *alignment, *given[second_scope:])
+    storing, loading = storing or _implied(target), loading or _implied(source)
+    load = Instruction("Load", source.type.pointee, (source, *loading), location=copy.location)
+    return [load, Instruction("Store", VOID, (target, load, *storing), location=copy.location)]
+
+
+def _implied(pointer: Value) -> Access:
+    """An access through an address must state an alignment."""
+    return for_part((ALIGNED, 8), pointer) if pointer_type(pointer).storage == "PhysicalStorageBuffer" else ()
 
 
 def load_as(builder: Builder, pointer: Value, type: Type, access: Access = ()) -> Value:

@@ -6,7 +6,7 @@ Memory that the host lays out keeps its narrow types, and values are converted o
 from collections.abc import Collection
 from typing import Any
 
-from caulk._ir.nodes import Case, Constant, Global, Instruction, Switch, Value, pointer_type
+from caulk._ir.nodes import Case, Constant, Global, Instruction, Switch, Value
 from caulk._ir.opcodes import opcode
 from caulk._ir.types import (
     PAIR,
@@ -24,7 +24,7 @@ from caulk._ir.types import (
     scalar_of,
     width_of,
 )
-from caulk._lower.emulation.memory import LAID_OUT, copy_accesses, load_as, store_as
+from caulk._lower.emulation.memory import LAID_OUT, load_and_store, load_as, store_as
 from caulk._lower.emulation.scalars import Lane, ScalarLowering
 
 _TWO_RESULTS = {"IAddCarry": "IAdd", "ISubBorrow": "ISub", "UMulExtended": "IMul", "SMulExtended": "IMul"}
@@ -67,12 +67,9 @@ class NarrowIntegerLowering(ScalarLowering):
         )
 
     def global_instruction(self, old: Global) -> Value:
-        """Keeps what does not change, because the types in memory may have it as a length."""
         if self.involves(old) and old.op not in ("Undef", "ExtInst"):
             raise self.refusal(old, "a specialisation constant must be given a value first")
-        new = super().global_instruction(old)
-        assert isinstance(new, Global)
-        return old if (new.type, new.operands) == (old.type, old.operands) else new
+        return super().global_instruction(old)
 
     def switch(self, old: Switch) -> Switch:
         new = super().switch(old)
@@ -93,9 +90,7 @@ class NarrowIntegerLowering(ScalarLowering):
         if op == "Store":
             return store_as(builder, operands[0], operands[1], operands[2:])
         if op == "CopyMemory":
-            storing, loading = map(self.operands, copy_accesses(old))
-            value = load_as(builder, operands[1], self.type(pointer_type(old.operands[1]).pointee), loading)
-            return store_as(builder, operands[0], value, storing)
+            return self.nodes(load_and_store(old))
         if op == "CopyLogical" and operands[0].type is self.type(old.type):
             return operands[0]
         if opcode(op).steps:  # the one index that may be negative
@@ -107,7 +102,7 @@ class NarrowIntegerLowering(ScalarLowering):
             return self._two_results(old)
         if opcode(op).atomic:
             raise self.refusal(old)
-        return self.copy(old) if opcode(op).moves else self.by_lanes(old)
+        return super().lower(old)
 
     def _sign_extended(self, value: Value, old_type: Type) -> Value:
         if not self.touches(old_type):

@@ -14,6 +14,7 @@ from caulk._integers import ceil_div
 from caulk._ir import opcodes
 from caulk._ir.builder import word
 from caulk._ir.contents import Contents
+from caulk._ir.layout import Layout, extent, is_row_major, matrix_lines, member_spans, stride_of
 from caulk._ir.needs import arithmetic_feature, memory_kind
 from caulk._ir.nodes import Constant, Instruction, Module, Value, Variable
 from caulk._ir.opcodes import opcode
@@ -23,7 +24,6 @@ from caulk._ir.types import (
     PAIR,
     U32,
     Array,
-    Decoration,
     Int,
     Matrix,
     Member,
@@ -32,13 +32,13 @@ from caulk._ir.types import (
     Struct,
     Type,
     Vector,
-    decoration,
     natural_size,
     nested_types,
     part_of,
     width_of,
+    without,
 )
-from caulk._lower.emulation.memory import ALIGNED, Access, copy_accesses, part_count
+from caulk._lower.emulation.memory import ALIGNED, Access, load_and_store, part_count
 from caulk._target import Feature, Target
 
 _WHOLE_WORD = 0xFFFFFFFF
@@ -47,7 +47,7 @@ _WHOLE_WORD = 0xFFFFFFFF
 def variables_to_retype(contents: Contents, target: Target) -> list[Variable]:
     """Those that the target cannot address, and shared ones if widening their elements would not fit."""
     found = [variable for variable in contents.variables if _lacks_storage(variable, target)]
-    shared = [variable for variable in contents.variables if variable.type.storage == "Workgroup"]
+    shared = contents.variables_in("Workgroup")
     sizes = {variable: _widened_size(variable.type.pointee, target) for variable in shared}
     if sum(sizes.values()) > target.limits.shared_bytes:
         found += [variable for variable in shared if sizes[variable] > natural_size(variable.type.pointee)]
@@ -70,46 +70,6 @@ def _widened_size(type: Type, target: Target) -> int:
     return max(natural_size(type), 4 if ways_to_hold.isdisjoint(target.features) else 0)
 
 
-def _alignment(type: Type) -> int:
-    return max(map(_alignment, type.parts())) if isinstance(type, Struct | Sequence) else natural_size(type)
-
-
-def _member_offsets(struct: Struct) -> list[int]:
-    """The offsets that were given, or where there are none, the tightest."""
-    offsets, end = [], 0
-    for member in struct.members:
-        offsets.append(end + -end % _alignment(member.type) if member.offset is None else member.offset)
-        end = offsets[-1] + _size(member.type, member.decorations)
-    return offsets
-
-
-def _stride(array: Array) -> int:
-    size = _size(array.element)
-    return array.stride or size + -size % _alignment(array.element)
-
-
-def _size(type: Type, layout: tuple[Decoration, ...] = ()) -> int:
-    """The distance to the end of the last scalar."""
-    if isinstance(type, Struct):
-        members = zip(_member_offsets(type), type.members, strict=True)
-        return max(offset + _size(member.type, member.decorations) for offset, member in members)
-    if isinstance(type, Array):
-        return (((type.length and part_count(type)) or 1) - 1) * _stride(type) + _size(type.element, layout)
-    if isinstance(type, Matrix):
-        assert isinstance(type.element, Vector)
-        column, row = _matrix_steps(type, layout)
-        last = (type.length - 1) * column + (type.element.length - 1) * row
-        return int(last + natural_size(type.element.element))
-    return natural_size(type)
-
-
-def _matrix_steps(matrix: Matrix, layout: tuple[Decoration, ...]) -> tuple[int, int]:
-    """The bytes from one column to the next, and from one row to the next."""
-    (stride,) = decoration(layout, "MatrixStride") or (natural_size(matrix.element),)
-    scalar = natural_size(part_of(matrix.element, 0))
-    return (stride, scalar) if decoration(layout, "RowMajor") is None else (scalar, stride)
-
-
 @dataclass(frozen=True)
 class _Place:
     """What a pointer stands for: a `type` at the byte `moving + fixed` of a retyped variable."""
@@ -120,7 +80,7 @@ class _Place:
     moving: Value = word(0)  # noqa: RUF009
     multiple: int = 4  # divides `moving`
     binding_index: tuple[Value, ...] = ()  # in an array of blocks
-    layout: tuple[Decoration, ...] = ()  # of the struct member that this is in
+    layout: Layout = ()
     lane_step: int = 0  # in a column of a matrix
 
 
@@ -129,11 +89,8 @@ class NarrowStorageLowering(Rewriter):
         super().__init__()
         self._retyped = variables
         self._places: dict[Value, _Place] = {}
-        self._buffer_scope = opcodes.DEVICE_SCOPE
 
     def run(self, module: Module, contents: Contents) -> Module:
-        if module.memory_model == "Vulkan":
-            self._buffer_scope = opcodes.QUEUE_FAMILY_SCOPE
         for variable in self._retyped:
             self.value(variable)
         return super().run(module, contents)
@@ -146,17 +103,17 @@ class NarrowStorageLowering(Rewriter):
         old, start = self.type(variable.type.pointee), 0
         new: Type
         if (kind := memory_kind(variable.type)) is None:
-            new = Array(U32, ceil_div(_size(old), 4))
+            new = Array(U32, ceil_div(_fixed_extent(old), 4))
         else:
             block = old.element if isinstance(old, Array) else old
             assert isinstance(block, Struct)
-            start = min(_member_offsets(block)) // 4 * 4 if kind == "push_constant" else 0
+            start = min(span.start for span in member_spans(block)) // 4 * 4 if kind == "push_constant" else 0
             new = _block_of_words(block, kind, start)
             new = Array(new, old.length) if isinstance(old, Array) else new
         words = replace(
             variable,
             type=Pointer(variable.type.storage, new),
-            decorations=tuple(each for each in variable.decorations if each[0] != "NonReadable"),
+            decorations=without(variable.decorations, {"NonReadable"}),
             initializer=variable.initializer and Constant(new, None),  # shared memory can only start as zero
         )
         self._places[variable] = _Place(words, old, -start)
@@ -175,18 +132,20 @@ class NarrowStorageLowering(Rewriter):
         type = place.type
         if isinstance(type, Struct):
             assert isinstance(index, Constant)
-            member, offset = type.members[index.bits], _member_offsets(type)[index.bits]
+            member, offset = type.members[index.bits], member_spans(type)[index.bits].start
             return replace(place, type=member.type, fixed=place.fixed + offset, layout=member.decorations)
         inner = replace(place, type=part_of(type, 0))
         if isinstance(type, Matrix):
-            column, row = _matrix_steps(type, place.layout)
+            line, _, stride = matrix_lines(type, place.layout)
+            scalar = natural_size(line.element)
+            column, row = (scalar, stride) if is_row_major(place.layout) else (stride, scalar)
             return self._step(replace(inner, lane_step=row), index, column)
         if isinstance(type, Vector):
             return self._step(inner, index, place.lane_step or natural_size(type.element))
         assert isinstance(type, Array)
         if memory_kind(place.variable.type) and type.stride is None:
             return replace(inner, binding_index=(index,))
-        return self._step(inner, index, _stride(type))
+        return self._step(inner, index, stride_of(type))
 
     def _word_at(self, place: _Place) -> Value:
         builder = self.builder
@@ -254,7 +213,8 @@ class NarrowStorageLowering(Rewriter):
                 builder.apply("BitwiseOr", others, bits),
             )
         is_shared = place.variable.type.storage == "Workgroup"
-        relaxed = word(opcodes.GROUP_SCOPE if is_shared else self._buffer_scope), word(opcodes.RELAXED)
+        scope = opcodes.QUEUE_FAMILY_SCOPE if self.module.memory_model == "Vulkan" else opcodes.DEVICE_SCOPE
+        relaxed = word(opcodes.GROUP_SCOPE if is_shared else scope), word(opcodes.RELAXED)
         for pointer, (mask, bits) in merged.items():
             if mask is word(_WHOLE_WORD):
                 builder.store(pointer, bits, *access)
@@ -264,17 +224,6 @@ class NarrowStorageLowering(Rewriter):
             builder.emit("AtomicAnd", U32, pointer, *relaxed, kept)
             builder.emit("AtomicOr", U32, pointer, *relaxed, bits)
 
-    def _read(self, pointer: Value, access: Access) -> Value:
-        if pointer in self._places:
-            return self._load(self._places[pointer], _unaligned(self.operands(access)), {})
-        return self.builder.load(self.value(pointer), *self.operands(access))
-
-    def _write(self, pointer: Value, value: Value, access: Access) -> None:
-        if pointer in self._places:
-            self._store(self._places[pointer], value, _unaligned(self.operands(access)))
-        else:
-            self.builder.store(self.value(pointer), value, *self.operands(access))
-
     # Instructions
 
     def instruction(self, old: Instruction) -> Any:
@@ -283,17 +232,16 @@ class NarrowStorageLowering(Rewriter):
         if not positions:
             return self.copy(old)
         if op == "CopyMemory":
-            storing, loading = copy_accesses(old)
-            return self._write(operands[0], self._read(operands[1], loading), storing)
+            return self.nodes(load_and_store(old))
         if positions == [0]:
             place = self._places[operands[0]]
             if opcode(op).aliases:
                 self._places[old] = self._chain(old, place)
                 return None
             if op == "Load":
-                return self._read(operands[0], operands[1:])
+                return self._load(place, _unaligned(self.operands(operands[1:])), {})
             if op == "Store":
-                return self._write(operands[0], self.value(operands[1]), operands[2:])
+                return self._store(place, self.value(operands[1]), _unaligned(self.operands(operands[2:])))
             if op == "ArrayLength":
                 return self._array_length(place, operands[1])
             if opcode(op).atomic and isinstance(place.type, Int) and place.type.width == 32:
@@ -305,7 +253,7 @@ class NarrowStorageLowering(Rewriter):
     def _chain(self, old: Instruction, place: _Place) -> _Place:
         indexes = self.operands(old.operands[1:])
         if opcode(old.op).steps:
-            stride = old.operands[0].type.stride or _stride(Array(place.type, None))
+            stride = old.operands[0].type.stride or stride_of(Array(place.type, None))
             place, indexes = self._step(place, indexes[0], stride), indexes[1:]
         for index in indexes:
             place = self._part(place, index)
@@ -316,7 +264,7 @@ class NarrowStorageLowering(Rewriter):
         assert isinstance(array.type, Array)
         words = builder.emit("ArrayLength", U32, builder.access(block.variable, *block.binding_index), 0)
         after_start = builder.apply("ISub", builder.apply("IMul", words, 4), array.fixed)
-        return builder.apply("UDiv", after_start, _stride(array.type))
+        return builder.apply("UDiv", after_start, stride_of(array.type))
 
     def _atomic(self, old: Instruction, place: _Place) -> Value:
         others = [self.builder.bitcast(each, U32) for each in self.operands(old.operands[1:])]
@@ -325,13 +273,20 @@ class NarrowStorageLowering(Rewriter):
         return self.builder.bitcast(self.copy(old, (self._word_at(place), *others), U32), old.type)
 
 
+def _fixed_extent(type: Type) -> int:
+    for each in nested_types(type, through_pointers=False):
+        if isinstance(each, Array) and each.length:
+            part_count(each)  # which refuses a specialised length
+    return extent(type)
+
+
 def _block_of_words(block: Struct, kind: str, start: int) -> Struct:
     if kind == "storage":
         words = Array(U32, None, 4)
     elif kind == "uniform":  # where an array's stride is at least 16
-        words = Array(Vector(U32, 4), ceil_div(_size(block), 16), 16)
+        words = Array(Vector(U32, 4), ceil_div(_fixed_extent(block), 16), 16)
     else:
-        words = Array(U32, ceil_div(_size(block) - start, 4), 4)
+        words = Array(U32, ceil_div(_fixed_extent(block) - start, 4), 4)
     flags = [{name for name, *_ in member.decorations} for member in block.members]
     kept = set.intersection(*flags) & {"NonWritable", "Restrict"}
     kept |= set.union(*flags) & {"Coherent", "Volatile"}

@@ -1,13 +1,16 @@
 """The shared shape of passes that replace one family of scalar types."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from caulk._errors import UnsupportedError
-from caulk._ir.nodes import Function, Instruction, Value
+from caulk._ir.contents import Contents
+from caulk._ir.needs import FLOAT_MODES, IEEE_MODES
+from caulk._ir.nodes import Function, Instruction, Module, Value
 from caulk._ir.opcodes import opcode
 from caulk._ir.rewrite import Rewriter
-from caulk._ir.types import U32, Type, lanes_of, scalar_of
+from caulk._ir.types import U32, Decoration, Float, Type, decoration, lanes_of, scalar_of
 from caulk._lang.functions import routine_function
 from caulk._lang.source import Routine
 
@@ -37,17 +40,28 @@ class ScalarLowering(Rewriter, ABC):
     def lane(self, lane: Lane) -> Value | None:
         """Emits one lane of an elementwise instruction, or gives None if it is of no known kind."""
 
+    def run(self, module: Module, contents: Contents) -> Module:
+        kept = [replace(each, modes=tuple(filter(self._keeps, each.modes))) for each in module.entry_points]
+        return super().run(replace(module, entry_points=kept), contents)
+
+    def _keeps(self, mode: Decoration) -> bool:
+        """An emulated float behaves as IEEE 754 says, and has no use for an execution mode."""
+        name, *operands = mode
+        types = [Float(operands[0])] if name in FLOAT_MODES else operands
+        if not any(isinstance(each, Float) and self.replacement(each) for each in types):
+            return True
+        if name in FLOAT_MODES and name not in IEEE_MODES:
+            raise UnsupportedError(
+                f"the execution mode {name} cannot be emulated for float{operands[0]}",
+                hint=f"Emulated float{operands[0]} rounds to nearest and keeps subnormals.",
+            )
+        return False
+
     def changes(self, type: Type) -> bool:
         return self.replacement(type) is not None or super().changes(type)
 
     def lower_type(self, type: Type) -> Type:
         return self.replacement(type) or super().lower_type(type)
-
-    def involves(self, old: Instruction) -> bool:
-        touches = self.touches
-        return touches(old.type) or any(
-            touches(each.type) for each in old.operands if isinstance(each, Value)
-        )
 
     def instruction(self, old: Instruction) -> Any:
         if not self.involves(old):
@@ -106,6 +120,10 @@ class ScalarLowering(Rewriter, ABC):
     def word(self, value: Value, *, signed: bool = False) -> Value:
         """An integer of at most 32 bits, as an unsigned word."""
         return self.builder.resize(value, U32, signed=signed)
+
+    def require_nearest(self, old: Instruction) -> None:
+        if decoration(old.decorations, "FPRoundingMode") not in (None, (0,)):  # 0 is to nearest even
+            raise self.refusal(old, "it asks for a rounding other than to nearest")
 
     def refusal(self, old: Instruction, why: str = "") -> UnsupportedError:
         name = old.op if "." in old.op else f"Op{old.op}"

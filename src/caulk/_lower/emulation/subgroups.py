@@ -1,33 +1,36 @@
 """Builds subgroup operations from ballots and shuffles of words, for any size and any set of active lanes."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Any
 
 from caulk._errors import UnsupportedError
 from caulk._ir import opcodes
 from caulk._ir.builder import Builder, local_variable, word
-from caulk._ir.needs import arithmetic_feature, is_extended_type, subgroup_feature
-from caulk._ir.nodes import FALSE, TRUE, Constant, Function, If, Instruction, Value, integer
-from caulk._ir.opcodes import SUBGROUP_PREFIX
-from caulk._ir.types import BOOL, F32, PAIR, U32, Float, Type, Vector, lanes_of, scalar_of, width_of
+from caulk._ir.needs import is_emulated, is_extended_type, subgroup_feature
+from caulk._ir.nodes import FALSE, TRUE, Constant, Function, Instruction, Value, integer
+from caulk._ir.opcodes import SUBGROUP_PREFIX, order_of_extreme
+from caulk._ir.rewrite import TargetRewriter
+from caulk._ir.types import (
+    BOOL,
+    F32,
+    PAIR,
+    U32,
+    Float,
+    Type,
+    Vector,
+    lanes_of,
+    scalar_of,
+    type_name,
+    width_of,
+)
 from caulk._lang import dtypes
 from caulk._lang.functions import routine_function
-from caulk._lower.emulation.builtin_inputs import BuiltinReader
 from caulk._lower.routines import lanes as ballots
 from caulk._target import Feature, Target
 
 BALLOT = Vector(U32, 4)
-_KEEPS_FIRST = {
-    "SMin": "SLessThan",
-    "UMin": "ULessThan",
-    "FMin": "FOrdLessThan",
-    "SMax": "SGreaterThan",
-    "UMax": "UGreaterThan",
-    "FMax": "FOrdGreaterThan",
-}
 # How each shuffle finds its source from this lane and its operand.
 _SOURCES = {
     **dict.fromkeys(("Shuffle", "Broadcast", "QuadBroadcast"), ""),
@@ -36,18 +39,15 @@ _SOURCES = {
     "ShuffleDown": "IAdd",
 }
 _FLOAT_IDENTITIES = {"FAdd": 0.0, "FMul": 1.0, "FMin": math.inf, "FMax": -math.inf}
-_FLOAT_DTYPES = {type: dtype for dtype, type in dtypes.IR_TYPES.items() if isinstance(type, Float)}
 
 
 def lacks_subgroup_operation(instruction: Instruction, target: Target) -> bool:
     """An operation on an emulated type counts, because only its shuffles would survive that emulation."""
     if not instruction.op.startswith(SUBGROUP_PREFIX) or (feature := subgroup_feature(instruction)) is None:
         return False
-    needed = {feature}
-    for type in (scalar_of(each.type) for each in instruction.operands if isinstance(each, Value)):
-        needed.add(arithmetic_feature(type) or feature)
-        needed.add(Feature.SUBGROUP_EXTENDED_TYPES if is_extended_type(type) else feature)
-    return not needed <= target.features
+    types = [each.type for each in instruction.operands if isinstance(each, Value)]
+    needed = {feature, *(Feature.SUBGROUP_EXTENDED_TYPES for type in types if is_extended_type(type))}
+    return not needed <= target.features or any(is_emulated(type, target.features) for type in types)
 
 
 def identity(name: str, type: Type) -> Constant:
@@ -57,7 +57,7 @@ def identity(name: str, type: Type) -> Constant:
     if type is BOOL:
         return TRUE if name == "LogicalAnd" else FALSE
     if isinstance(type, Float):
-        return dtypes.constant(_FLOAT_IDENTITIES[name], _FLOAT_DTYPES[type])
+        return dtypes.constant(_FLOAT_IDENTITIES[name], dtypes.as_dtype(type_name(type)))
     sign = 1 << width_of(type) - 1
     return integer(
         type, {"IMul": 1, "BitwiseAnd": -1, "UMin": -1, "SMin": sign - 1, "SMax": sign}.get(name, 0)
@@ -71,19 +71,21 @@ def equal(builder: Builder, a: Value, b: Value) -> Value:
     return reduce(lambda x, y: builder.apply("LogicalAnd", x, y), (builder.test(op, *pair) for pair in pairs))
 
 
-class SubgroupLowering(BuiltinReader):
-    def __init__(self, target: Target) -> None:
-        super().__init__()
-        self._target = target
+def keeps_first(builder: Builder, extreme: str, a: Value, b: Value) -> Value:
+    """Whether a minimum or maximum, such as FMin, gives `a`. NaN gives way to a number."""
+    holds = builder.test(order_of_extreme(extreme), a, b)
+    return builder.apply("LogicalOr", holds, builder.test("IsNan", b)) if extreme[0] == "F" else holds
 
+
+class SubgroupLowering(TargetRewriter):
     def instruction(self, old: Instruction) -> Any:
-        if not lacks_subgroup_operation(old, self._target):
+        if not lacks_subgroup_operation(old, self.target):
             return self.copy(old)
         builder, feature = self.builder, subgroup_feature(old)
         name, operands = old.op.removeprefix(SUBGROUP_PREFIX), self.operands(old.operands[1:])
         if feature in (Feature.SUBGROUP_ARITHMETIC, Feature.SUBGROUP_CLUSTERED):
             kind, value, *cluster = operands
-            return self._each_lane(value, lambda each: self._arithmetic(name, kind, each, *cluster))
+            return builder.map_lanes(lambda each: self._arithmetic(name, kind, each, *cluster), value)
         if name in ("Any", "All"):
             return self._any(operands[0]) if name == "Any" else self._all(operands[0])
         if name == "AllEqual":
@@ -110,24 +112,17 @@ class SubgroupLowering(BuiltinReader):
 
     def _size(self) -> Value:
         """A Vulkan driver may choose another size for each pipeline."""
-        is_fixed = self._target.language != "spirv"
-        return word(self._target.limits.subgroup_size) if is_fixed else self.builtin("SubgroupSize")
-
-    def _native(self, name: str, type: Type, *operands: Value) -> Value:
-        return self.builder.emit(SUBGROUP_PREFIX + name, type, word(opcodes.SUBGROUP_SCOPE), *operands)
+        is_fixed = self.target.language != "spirv"
+        return word(self.target.limits.subgroup_size) if is_fixed else self.builtin("SubgroupSize")
 
     def _routine(self, routine: Any) -> Function:
         function: Function = self.value(routine_function(routine))
         return function
 
-    def _each_lane(self, value: Value, build: Callable[[Value], Value]) -> Value:
-        results = list(map(build, self.builder.lanes(value)))
-        return results[0] if len(results) == 1 else self.builder.construct(value.type, *results)
-
     def _move(self, name: str, value: Value, *operands: Value) -> Value:
         builder, type = self.builder, value.type
         if lanes_of(type) > 1:
-            return self._each_lane(value, lambda each: self._move(name, each, *operands))
+            return builder.map_lanes(lambda each: self._move(name, each, *operands), value)
         if type is BOOL:
             return builder.test(
                 "INotEqual", self._move(name, builder.select(value, word(1), 0), *operands), 0
@@ -135,58 +130,46 @@ class SubgroupLowering(BuiltinReader):
         if width_of(type) == 64:
             return builder.bitcast(self._move(name, builder.bitcast(value, PAIR), *operands), type)
         if width_of(type) == 32:
-            return self._native(name, type, value, *operands)
+            return builder.subgroup(name, type, value, *operands)
         if isinstance(type, Float):
-            return builder.emit(
-                "FConvert", type, self._move(name, builder.emit("FConvert", F32, value), *operands)
-            )
+            return builder.resize_float(self._move(name, builder.resize_float(value, F32), *operands), type)
         return builder.resize(self._move(name, builder.resize(value, U32), *operands), type)
 
     def _any(self, condition: Value) -> Value:
-        if Feature.SUBGROUP_VOTE in self._target.features:
-            return self._native("Any", BOOL, condition)
-        voters = self.builder.call(self._routine(ballots.count), self._native("Ballot", BALLOT, condition))
-        return self.builder.test("INotEqual", voters, 0)
+        builder = self.builder
+        if Feature.SUBGROUP_VOTE in self.target.features:
+            return builder.subgroup("Any", BOOL, condition)
+        voters = builder.call(self._routine(ballots.count), builder.subgroup("Ballot", BALLOT, condition))
+        return builder.test("INotEqual", voters, 0)
 
     def _all(self, condition: Value) -> Value:
         return self.builder.apply("LogicalNot", self._any(self.builder.apply("LogicalNot", condition)))
 
     def _combine(self, name: str, a: Value, b: Value) -> Value:
         builder = self.builder
-        if name not in _KEEPS_FIRST:
+        if not name.endswith(("Min", "Max")):
             return builder.apply("LogicalNotEqual" if name == "LogicalXor" else name, a, b)
-        keeps_first = builder.test(_KEEPS_FIRST[name], a, b)
-        if isinstance(a.type, Float):
-            keeps_first = builder.apply("LogicalOr", keeps_first, builder.test("IsNan", b))
-        return builder.select(keeps_first, a, b)
+        return builder.select(keeps_first(builder, name, a, b), a, b)
 
-    @contextmanager
-    def _doubling(self, limit: Value) -> Iterator[Value]:
+    def _doubling(self, limit: Value) -> AbstractContextManager[Value]:
         """A loop over the powers of two below `limit`."""
-        builder, counter = self.builder, local_variable(U32, "distance")
-        builder.store(counter, word(1))
-        with builder.loop():
-            distance = builder.load(counter)
-            builder.break_if(builder.test("UGreaterThanEqual", distance, limit))
-            yield distance
-            builder.store(counter, builder.apply("ShiftLeftLogical", distance, 1))
+        return self.builder.counting("distance", word(1), limit, "ShiftLeftLogical", 1)
 
     def _arithmetic(self, name: str, kind: int, value: Value, cluster: Value | None = None) -> Value:
         builder, size = self.builder, self._size()
         span = size if cluster is None else builder.resize(cluster, U32)
-        active = self._native("Ballot", BALLOT, TRUE)
+        active = builder.subgroup("Ballot", BALLOT, TRUE)
         if kind in (opcodes.INCLUSIVE_SCAN, opcodes.EXCLUSIVE_SCAN):
             return self._scan(name, kind, value, active, span)
         result = local_variable(value.type, "reduced")
         is_full = builder.test("IEqual", builder.call(self._routine(ballots.count), active), size)
-        with builder.inside([]) as full:
+        with builder.when(is_full):
             builder.store(result, value)
             with self._doubling(span) as distance:
                 mine = builder.load(result)
                 builder.store(result, self._combine(name, mine, self._move("ShuffleXor", mine, distance)))
-        with builder.inside([]) as partial:
+        with builder.otherwise():
             builder.store(result, self._scan(name, kind, value, active, span))
-        builder.block.append(If(is_full, full, partial))
         return builder.load(result)
 
     def _scan(self, name: str, kind: int, value: Value, active: Value, span: Value) -> Value:

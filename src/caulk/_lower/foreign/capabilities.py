@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from caulk._ir.contents import Contents
+from caulk._ir.needs import DECLARED_FEATURES
 from caulk._ir.nodes import Module, Parameter, Value, Variable
 from caulk._ir.opcodes import opcode
 from caulk._ir.types import Pointer, Type, nested_types
 from caulk._spirv import grammar
-from caulk._spirv.capabilities import DERIVED, FOR_FEATURE
+from caulk._spirv.capabilities import DERIVED, FLOAT_ATOMIC_CAPABILITIES, FOR_FEATURE
 from caulk._target import Feature, Target
 
 _VARIABLE_POINTERS = {"StorageBuffer": "VariablePointersStorageBuffer", "Workgroup": "VariablePointers"}
@@ -15,21 +16,11 @@ _ADDRESSES = "PhysicalStorageBufferAddresses"
 
 
 def _features_by_capability() -> dict[str, list[Feature]]:
-    table = {
-        "VariablePointersStorageBuffer": [Feature.VARIABLE_POINTERS],
-        "VariablePointers": [Feature.SHARED_VARIABLE_POINTERS],
-        _ADDRESSES: [Feature.BUFFER_ADDRESS],
-        "Int64ImageEXT": [Feature.INT64],
-        "DotProductInput4x8Bit": [Feature.INT8],
-    }
+    table = {name: [feature] for name, feature in DECLARED_FEATURES.items()}
+    table |= {"Int64ImageEXT": [Feature.INT64], "DotProductInput4x8Bit": [Feature.INT8]}
     for feature, capability in FOR_FEATURE.items():
         table.setdefault(capability, []).append(feature)
-    for kind, suffix in (("Add", "add"), ("MinMax", "min_max")):
-        table[f"AtomicFloat16{kind}EXT"] = [Feature.BUFFER_FLOAT16_ATOMICS, Feature.SHARED_FLOAT16_ATOMICS]
-        for width in (32, 64):
-            names = (f"{where}_float{width}_atomic_{suffix}" for where in ("buffer", "shared"))
-            table[f"AtomicFloat{width}{kind}EXT"] = list(map(Feature, names))
-    return table
+    return table | FLOAT_ATOMIC_CAPABILITIES
 
 
 FEATURES_BY_CAPABILITY = _features_by_capability()  # a device with any one of them accepts the capability

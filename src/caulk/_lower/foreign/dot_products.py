@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from caulk._ir.contents import Contents
-from caulk._ir.needs import arithmetic_feature
+from caulk._ir.needs import is_emulated
 from caulk._ir.nodes import Instruction, Module, Value, integer
 from caulk._ir.rewrite import Rewriter
-from caulk._ir.types import Type, Vector, scalar_of, width_of
+from caulk._ir.types import Type, Vector, width_of
 from caulk._target import Feature
 
 _DOTS = {"SDot", "UDot", "SUDot", "SDotAccSat", "UDotAccSat", "SUDotAccSat"}
@@ -19,8 +19,7 @@ def has_emulated_dots(module: Module, contents: Contents, features: Collection[F
     if "DotProductInput4x8Bit" in module.capabilities and Feature.INT8 not in features:
         return True  # that capability declares Int8 too
     dots = (each for each in contents.instructions if each.op in _DOTS)
-    used = {arithmetic_feature(scalar_of(value.type)) for each in dots for value in (each, each.operands[0])}
-    return any(each and each not in features for each in used)
+    return any(is_emulated(value.type, features) for each in dots for value in (each, each.operands[0]))
 
 
 class DotExpansion(Rewriter):

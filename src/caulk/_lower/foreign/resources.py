@@ -1,21 +1,20 @@
 """What an entry point asks of the host, and whether that is within a target's limits."""
 
 from math import prod
-from typing import Any
 
 from caulk._errors import LimitError
 from caulk._ir.contents import Contents, contents_of
+from caulk._ir.layout import extent
 from caulk._ir.needs import memory_kind
 from caulk._ir.nodes import Constant, EntryPoint, Module, Variable
 from caulk._ir.opcodes import opcode
-from caulk._ir.types import Array, Matrix, Member, Struct, Type, decoration, natural_size
-from caulk._lower.foreign.versions import group_size_builtin
+from caulk._ir.types import Array, decoration
 from caulk._target import Target
 
 
 def group_size(module: Module, entry: EntryPoint) -> tuple[int | None, ...]:
     """The size along x, y and z; None where the host chooses it."""
-    builtin = group_size_builtin(module)
+    builtin = module.size_builtin
     declared = decoration(entry.modes, "LocalSize") or decoration(entry.modes, "LocalSizeId")
     sizes = builtin.operands if builtin else declared or (None,) * 3
     return tuple(
@@ -34,20 +33,6 @@ def descriptor_count(variable: Variable) -> int | None:
     type = variable.type.pointee
     length = type.length if isinstance(type, Array) else 1
     return length if isinstance(length, int) else None
-
-
-def extent(type: Type, member: Member | None = None) -> int:
-    """The bytes from the start of a laid-out value to its end; an array of open length counts one element."""
-    if isinstance(type, Struct):
-        return max(((each.offset or 0) + extent(each.type, each) for each in type.members), default=0)
-    if isinstance(type, Array):
-        length = type.length if isinstance(type.length, int) else 1
-        return (length - 1) * (type.stride or 0) + extent(type.element, member)
-    if isinstance(type, Matrix) and member and (stride := decoration(member.decorations, "MatrixStride")):
-        is_by_rows = decoration(member.decorations, "RowMajor") is not None
-        lines: int = type.element.length if is_by_rows else type.length  # type: ignore[attr-defined]
-        return (lines - 1) * int(stride[0]) + natural_size(type) // lines
-    return natural_size(type)
 
 
 def check_limits(module: Module, target: Target) -> None:
@@ -73,12 +58,12 @@ def check_limits(module: Module, target: Target) -> None:
 
 
 def _push_constant_bytes_read(used: Contents) -> int:
-    blocks: set[Any] = {each for each in used.variables if each.type.storage == "PushConstant"}
+    blocks = set(used.variables_in("PushConstant"))
     ends = [0]
     for instruction in used.instructions if blocks else ():
         if opcode(instruction.op).chains and instruction.operands[0] in blocks and instruction.operands[1:]:
             member = instruction.operands[0].type.pointee.members[instruction.operands[1].bits]
-            ends.append(member.offset + extent(member.type, member))
+            ends.append(member.offset + extent(member.type, member.decorations))
         elif instruction.op == "Load" and instruction.operands[0] in blocks:
             ends.append(extent(instruction.type))
     return max(ends)

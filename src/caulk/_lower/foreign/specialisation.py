@@ -9,17 +9,38 @@ import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import ml_dtypes
-import numpy as np
-
 from caulk._errors import InputError, UnsupportedError
 from caulk._ir.builder import Builder
 from caulk._ir.contents import Contents, contents_of
 from caulk._ir.fold import fold
 from caulk._ir.needs import arithmetic_feature
-from caulk._ir.nodes import FALSE, TRUE, Constant, Function, Global, Module, Value, Variable, integer
+from caulk._ir.nodes import (
+    FALSE,
+    TRUE,
+    Constant,
+    Function,
+    Global,
+    Instruction,
+    Module,
+    Value,
+    Variable,
+    integer,
+    types_of,
+)
 from caulk._ir.rewrite import Rewriter
-from caulk._ir.types import BF16, BOOL, Float, Int, Type, Vector, decoration, nested_types, part_of, width_of
+from caulk._ir.types import (
+    BOOL,
+    Float,
+    Int,
+    Type,
+    Vector,
+    decoration,
+    nested_types,
+    part_of,
+    type_name,
+    width_of,
+)
+from caulk._lang import dtypes
 from caulk._spirv.binary import name_of
 from caulk._spirv.definitions import bits_of
 from caulk._target import Feature
@@ -44,25 +65,9 @@ def default_of(constant: Global) -> Constant:
     return Constant(constant.type, bits_of(constant.operands, constant.type))
 
 
-def type_name(type: Type) -> str:
-    if isinstance(type, Int):
-        return f"{'' if type.signed else 'u'}int{type.width}"
-    if isinstance(type, Float):
-        return "bfloat16" if type is BF16 else f"float{type.width}"
-    return "bool"
-
-
 def number_of(constant: Constant) -> Number:
-    type = constant.type
-    if isinstance(type, Float):
-        return float(np.array(constant.bits, f"u{type.width // 8}").view(_float_dtype(type)))
-    if isinstance(type, Int):
-        return constant.signed if type.signed else int(constant.bits)
-    return bool(constant.bits)
-
-
-def _float_dtype(type: Float) -> Any:
-    return ml_dtypes.bfloat16 if type is BF16 else np.dtype(type_name(type))
+    number: Number = dtypes.constant_value(constant, dtypes.as_dtype(type_name(constant.type)))
+    return number
 
 
 def _constant_for(id: int, type: Type, setting: Number | bytes) -> Constant:
@@ -76,21 +81,16 @@ def _constant_for(id: int, type: Type, setting: Number | bytes) -> Constant:
             f"specialisation constant {id} has type {type_name(type)}, and is given {len(setting)} bytes"
         )
     if isinstance(type, Float) and not isinstance(setting, bool) and not 2**1023 < abs(setting) < math.inf:
-        with np.errstate(over="ignore"):
-            rounded = np.array(float(setting)).astype(_float_dtype(type))
-        if math.isfinite(float(rounded)) == math.isfinite(setting):
-            return Constant(type, int(rounded.view(f"u{type.width // 8}")))
-    elif isinstance(type, Int) and _is_whole(setting):
+        rounded = dtypes.constant(setting, dtypes.as_dtype(type_name(type)))
+        if math.isfinite(number_of(rounded)) == math.isfinite(setting):
+            return rounded
+    elif isinstance(type, Int) and not isinstance(setting, bool | float):
         # Compilers of OpenCL C declare every integer unsigned, so an unsigned one may be given as negative.
         if -(1 << type.width - 1) <= setting < 1 << type.width - type.signed:
-            return integer(type, int(setting))
+            return integer(type, setting)
     elif type is BOOL and setting in (0, 1):
         return TRUE if setting else FALSE
     raise InputError(f"specialisation constant {id} has type {type_name(type)}, which cannot hold {setting}")
-
-
-def _is_whole(setting: Number) -> bool:
-    return isinstance(setting, int) and not isinstance(setting, bool)
 
 
 class Freezing(Rewriter):
@@ -121,9 +121,9 @@ class Freezing(Rewriter):
     def retained(self, values: list[Value]) -> list[Value]:
         return [each for each in super().retained(values) if not isinstance(each, Constant)]
 
-    def _involves_emulation(self, constant: Any) -> bool:
-        types = [each.type for each in (constant, *constant.operands) if isinstance(each, Value)]
-        return any(arithmetic_feature(part) in self._missing for type in types for part in nested_types(type))
+    def _involves_emulation(self, constant: Instruction) -> bool:
+        parts = (part for type in types_of(constant) for part in nested_types(type))
+        return any(arithmetic_feature(part) in self._missing for part in parts)
 
     def global_instruction(self, old: Global) -> Value:
         if not old.op.startswith("SpecConstant"):

@@ -14,8 +14,10 @@ from typing import Any, NamedTuple
 from caulk._errors import UnsupportedError
 from caulk._ir.builder import word
 from caulk._ir.contents import Contents
+from caulk._ir.layout import MATRIX_LAYOUT, Layout, is_row_major, matrix_lines
 from caulk._ir.needs import arithmetic_feature, memory_kind
-from caulk._ir.nodes import Constant, Instruction, Value, Variable
+from caulk._ir.nodes import Constant, Instruction, Value, Variable, part_at
+from caulk._ir.opcodes import opcode
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import (
     Array,
@@ -27,14 +29,16 @@ from caulk._ir.types import (
     Struct,
     Type,
     Vector,
-    decoration,
+    lanes_of,
+    length_of,
     nested_types,
     part_of,
     width_of,
+    without,
 )
+from caulk._lower.emulation.memory import load_and_store
 from caulk._target import Feature
 
-_MATRIX_LAYOUT = ("MatrixStride", "RowMajor", "ColMajor")
 _LONGEST_COPY = 4096  # elements; no more 16-byte ones fit in the 64 KiB that most devices give a block
 # Signed, so that reading a lane takes a bit cast. SPIRV-Tools' optimiser, which some drivers run, would
 # otherwise take the rebuilt vector for a copy of its struct, and go on to index that struct at run time.
@@ -78,14 +82,14 @@ class UniformFlattening(Rewriter):
             return copy
         return replace(copy, type=Pointer("Uniform", self._flattened(variable.type.pointee, ())))
 
-    def _flattened(self, type: Type, layout: tuple[Decoration, ...]) -> Type:
+    def _flattened(self, type: Type, layout: Layout) -> Type:
         if not self._holds_vector(type):
             return self.type(type)
         if isinstance(type, Vector):
             return Struct(_lanes_as_members(Member(type, 0)))
         if isinstance(type, Matrix):
-            line, count = _lines(type, layout)
-            return Array(self._flattened(line, ()), count, (decoration(layout, "MatrixStride") or (None,))[0])
+            line, count, stride = matrix_lines(type, layout)
+            return Array(self._flattened(line, ()), count, stride)
         if isinstance(type, Array):
             return Array(self._flattened(type.element, layout), self.length(type.length), type.stride)
         assert isinstance(type, Struct)
@@ -94,8 +98,7 @@ class UniformFlattening(Rewriter):
             if self._is_wide_vector(member.type):
                 members += _lanes_as_members(member)
                 continue
-            dropped = _MATRIX_LAYOUT if self._holds_vector(member.type) else ()
-            kept = tuple(each for each in member.decorations if each[0] not in dropped)
+            kept = without(member.decorations, MATRIX_LAYOUT if self._holds_vector(member.type) else ())
             members.append(
                 member._replace(type=self._flattened(member.type, member.decorations), decorations=kept)
             )
@@ -108,32 +111,28 @@ class UniformFlattening(Rewriter):
         place = next(filter(None, map(self._place, old.operands)), None)
         if place is None:
             return self.copy(old)
-        if old.op in ("AccessChain", "InBoundsAccessChain", "CopyObject"):
+        if opcode(old.op).aliases and not opcode(old.op).steps:
             indexes = place.indexes + self.operands(old.operands[1:])
             non_uniform = tuple(each for each in old.decorations if each[0] == "NonUniform")
             self._places[old] = _Place(place.variable, indexes, non_uniform or place.decorations)
             return None
-        if old.op not in ("Load", "CopyMemory"):
+        if old.op == "CopyMemory":
+            return self.nodes(load_and_store(old))
+        if old.op != "Load":
             raise UnsupportedError(
                 f"Op{old.op} on a uniform block that holds 64-bit vectors cannot be emulated"
             )
         start = _Place(self.value(place.variable), (), place.decorations)
-        value = self._read(start, place.variable.type.pointee, (), place.indexes)
-        if old.op == "CopyMemory":
-            target = self.value(old.operands[0])
-            self.builder.store(
-                target, value, *((2, 8) if target.type.storage == "PhysicalStorageBuffer" else ())
-            )
-        return value
+        return self._read(start, place.variable.type.pointee, (), place.indexes)
 
-    def _read(self, at: _Place, type: Type, layout: tuple[Decoration, ...], path: tuple[Value, ...]) -> Value:
+    def _read(self, at: _Place, type: Type, layout: Layout, path: tuple[Value, ...]) -> Value:
         """The part that `path` selects of the value of the original `type`, whose flattened form is `at`."""
         if not self._holds_vector(type):
             return self._load(_inside(at, *path))
         if isinstance(type, Vector):
             return self._read_lanes(at, 0, type, path)
         if not path:
-            count = len(type.members) if isinstance(type, Struct) else getattr(type, "length", None)
+            count = length_of(type)
             if not isinstance(count, int) or count > _LONGEST_COPY:
                 raise UnsupportedError(
                     "a uniform array of 64-bit vectors is loaded whole, which cannot be emulated unless "
@@ -145,13 +144,13 @@ class UniformFlattening(Rewriter):
         if isinstance(type, Struct):
             assert isinstance(index, Constant)
             member = type.members[index.bits]
-            counts = (each.length if self._is_wide_vector(each) else 1 for each in type.parts())  # type: ignore[attr-defined]
+            counts = (lanes_of(each) if self._is_wide_vector(each) else 1 for each in type.parts())
             first = [0, *accumulate(counts)][index.bits]
             if isinstance(member.type, Vector) and self._is_wide_vector(member.type):
                 return self._read_lanes(at, first, member.type, rest)
             return self._read(_inside(at, word(first)), member.type, member.decorations, rest)
-        if isinstance(type, Matrix) and decoration(layout, "RowMajor") is not None:
-            row, count = _lines(type, layout)
+        if isinstance(type, Matrix) and is_row_major(layout):
+            row, count, _ = matrix_lines(type, layout)
             if rest:
                 return self._read_lanes(_inside(at, rest[0]), 0, row, (index,))
             column = [self._read_lanes(_inside(at, word(each)), 0, row, (index,)) for each in range(count)]
@@ -168,13 +167,9 @@ class UniformFlattening(Rewriter):
         return self.builder.emit("VectorExtractDynamic", type.element, vector, path[0]) if path else vector
 
     def _load(self, at: _Place) -> Value:
-        type = at.variable.type.pointee
-        for index in at.indexes:
-            type = part_of(type, index.bits if isinstance(index, Constant) else 0)
-        operands = (at.variable, *at.indexes)
-        return self.builder.load(
-            self.builder.append("AccessChain", Pointer("Uniform", type), operands, at.decorations)
-        )
+        type = Pointer("Uniform", part_at(at.variable.type.pointee, at.indexes))
+        chain = self.builder.append("AccessChain", type, (at.variable, *at.indexes), at.decorations)
+        return self.builder.load(chain)
 
 
 def _inside(place: _Place, *indexes: Value) -> _Place:
@@ -185,20 +180,6 @@ def _lanes_as_members(member: Member) -> list[Member]:
     assert isinstance(member.type, Vector)
     assert member.offset is not None
     return [
-        Member(
-            _LANE,
-            member.offset + 8 * at,
-            member.decorations,
-            member.name and f"{member.name}_{at}",
-        )
+        Member(_LANE, member.offset + 8 * at, member.decorations, member.name and f"{member.name}_{at}")
         for at in range(member.type.length)
     ]
-
-
-def _lines(matrix: Matrix, layout: tuple[Decoration, ...]) -> tuple[Vector, int]:
-    """The vectors that a matrix is stored as, and how many there are."""
-    column = matrix.element
-    assert isinstance(column, Vector)
-    if decoration(layout, "RowMajor") is None:
-        return column, matrix.length
-    return Vector(column.element, matrix.length), column.length

@@ -10,7 +10,6 @@ from caulk._ir.nodes import (
     Constant,
     EntryPoint,
     Global,
-    If,
     Instruction,
     Loop,
     Module,
@@ -19,8 +18,10 @@ from caulk._ir.nodes import (
     integer,
     walk,
 )
+from caulk._ir.opcodes import SUBGROUP_PREFIX
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import (
+    TRIPLE,
     U32,
     Array,
     Decoration,
@@ -31,10 +32,13 @@ from caulk._ir.types import (
     Vector,
     decoration,
     lanes_of,
+    length_of,
     part_of,
     scalar_of,
     width_of,
+    without,
 )
+from caulk._lower.emulation.memory import load_and_store
 from caulk._lower.foreign.specialisation import default_of
 from caulk._spirv import grammar
 
@@ -43,7 +47,6 @@ Version = tuple[int, int]
 _MOST_COPIED_PARTS = 1 << 16
 _UNROLLING = 0x3  # the loop controls that every version has
 _SIGN_EXTEND, _ZERO_EXTEND, _NONTEMPORAL = 0x1000, 0x2000, 0x4000
-_ALIGNED, _WITH_OPERAND = 0x2, 0x1A  # memory access bits
 _HINTS_OF_1_4 = ("NoSignedWrap", "NoUnsignedWrap", "UserSemantic", "UserTypeGOOGLE", "CounterBuffer")
 _EXTENSIONS_OF_1_4 = ("SPV_KHR_workgroup_memory_explicit_layout", "SPV_KHR_ray_query")
 
@@ -79,7 +82,7 @@ class Downgrade(Rewriter):
         return UnsupportedError("{} has no equivalent in SPIR-V {}.{}".format(what, *self._version))
 
     def _kept(self, decorations: tuple[Decoration, ...]) -> tuple[Decoration, ...]:
-        return tuple(each for each in decorations if self._version >= (1, 4) or each[0] not in _HINTS_OF_1_4)
+        return without(decorations, _HINTS_OF_1_4) if self._version < (1, 4) else decorations
 
     def changes(self, type: Type) -> bool:
         members = type.members if isinstance(type, Struct) else ()
@@ -96,7 +99,7 @@ class Downgrade(Rewriter):
     def variable(self, variable: Variable) -> Any:
         kept = self._kept(variable.decorations)
         if self._version < (1, 4) and variable.type.storage in ("Function", "Private"):
-            kept = tuple(each for each in kept if each[0] != "NonWritable")
+            kept = without(kept, {"NonWritable"})
         return super().variable(replace(variable, decorations=kept))
 
     def global_instruction(self, old: Global) -> Value:
@@ -125,12 +128,12 @@ class Downgrade(Rewriter):
         if is_too_new(old, self._version):
             return self._replace(old, operands)
         if old.op == "CopyMemory" and self._version < (1, 4) and len(operands) > 2:
-            return self._copy_memory(*operands)
+            return self.nodes(load_and_store(old))
         if old.op.startswith("Image"):
             operands = self._image_operands(old, operands)
         entry = grammar.by_name("Op").get(old.op)
         is_newer = entry and entry.version and entry.version > self._version and not entry.extensions
-        if is_newer and not old.op.startswith("GroupNonUniform"):  # these go, where the target lacks them
+        if is_newer and not old.op.startswith(SUBGROUP_PREFIX):  # these go, where the target lacks them
             raise self._refusal(f"Op{old.op}")
         new = self.copy(old, operands)
         new.decorations = new.decorations and self._kept(new.decorations)
@@ -144,24 +147,21 @@ class Downgrade(Rewriter):
         if old.op == "GroupNonUniformBroadcast":
             return builder.emit("GroupNonUniformShuffle", type, *operands)
         if old.op == "GroupNonUniformQuadBroadcast":
-            chosen, *others = (builder.emit(old.op, type, *operands[:2], word(lane)) for lane in range(4))
-            for lane, other in enumerate(others, 1):
-                chosen = builder.select(builder.test("IEqual", operands[2], lane), other, chosen)
-            return chosen
+            lanes = [builder.emit(old.op, type, *operands[:2], word(lane)) for lane in range(4)]
+            return builder.choose(operands[2], lanes)
         if isinstance(type, Vector):
             return builder.select(*operands)
         result = local_variable(type)
-        choice = If(operands[0], [], [])
-        for arm, value in ((choice.then, operands[1]), (choice.otherwise, operands[2])):
-            with builder.inside(arm):
-                builder.store(result, value)
-        builder.block.append(choice)
+        with builder.when(operands[0]):
+            builder.store(result, operands[1])
+        with builder.otherwise():
+            builder.store(result, operands[2])
         return builder.load(result)
 
     def _copy_by_parts(self, value: Value, type: Type) -> Value:
         if value.type is type:
             return value
-        count = len(type.members) if isinstance(type, Struct) else getattr(type, "length", None)
+        count = length_of(type)
         if not isinstance(count, int):
             raise self._refusal("an OpCopyLogical of an array whose length is specialised")
         self._copied_parts += count
@@ -171,10 +171,6 @@ class Downgrade(Rewriter):
             self._copy_by_parts(self.builder.extract(value, at), part_of(type, at)) for at in range(count)
         ]
         return self.builder.construct(type, *parts)
-
-    def _copy_memory(self, target: Value, source: Value, *access: Any) -> None:
-        first, second = split_memory_access(access)
-        self.builder.store(target, self.builder.load(source, *second), *first)
 
     def _image_operands(self, old: Instruction, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         at = next((at for at, operand in enumerate(operands) if isinstance(operand, int)), None)
@@ -192,30 +188,8 @@ class Downgrade(Rewriter):
         return (*operands[:at], mask, *operands[at + 1 :])
 
 
-def split_memory_access(access: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """An OpCopyMemory's memory operands, as those of a store to its target and of a load from its source."""
-    if not access:
-        return (), ()
-    mask = access[0]
-    end = 1 + (mask & _WITH_OPERAND).bit_count()
-    if access[end:]:
-        return access[:end], access[end:]
-    alignment, scopes = (access[1:2], access[2:]) if mask & _ALIGNED else ((), access[1:])
-    available, visible = 0x8, 0x10
-    return (
-        (mask & ~visible, *alignment, *scopes[: bool(mask & available)]),
-        (mask & ~available, *alignment, *scopes[bool(mask & available) :]),
-    )
-
-
 def _specialised(op: str, type: Type, *operands: Value) -> Global:
     return Global("SpecConstantOp", type, (grammar.number("Op", op), *operands))
-
-
-def group_size_builtin(module: Module) -> Global | None:
-    """The constant that overrides the group size of every entry point."""
-    found = (each for each in module.retained if isinstance(each, Global))
-    return next((each for each in found if ("BuiltIn", "WorkgroupSize") in each.decorations), None)
 
 
 def without_size_ids(module: Module) -> Module:
@@ -223,14 +197,14 @@ def without_size_ids(module: Module) -> Module:
     sizes = [decoration(entry.modes, "LocalSizeId") for entry in module.entry_points]
     retained = module.retained
     is_open = any(isinstance(each, Global) for size in sizes for each in size or ())
-    if is_open and group_size_builtin(module) is None:
+    if is_open and module.size_builtin is None:
         if len(set(sizes)) > 1:
             raise UnsupportedError(
                 "before SPIR-V 1.6, entry points cannot have different group sizes if one is specialised",
                 hint="Freeze the sizes with --spec ID=VALUE.",
             )
         parts = tuple(_as_word(each) for each in sizes[0] or ())
-        builtin = Global("SpecConstantComposite", Vector(U32, 3), parts, (("BuiltIn", "WorkgroupSize"),))
+        builtin = Global("SpecConstantComposite", TRIPLE, parts, (("BuiltIn", "WorkgroupSize"),))
         retained = [*retained, builtin]
     return replace(module, entry_points=list(map(_with_literal_size, module.entry_points)), retained=retained)
 

@@ -1,7 +1,6 @@
 """Copies the steps that keep their own code, so that they take and leave their values in slots."""
 
 from collections.abc import Container, Iterator
-from functools import reduce
 from typing import Any
 
 from caulk._ir.builder import Builder, word
@@ -62,7 +61,7 @@ class BlockCopy(Copier):
 
 
 def scalar_in(builder: Builder, whole: Value, path: Path) -> Value:
-    return word(whole.position) if isinstance(whole, Label) else reduce(builder.extract, path, whole)
+    return word(whole.position) if isinstance(whole, Label) else builder.extract(whole, *path)
 
 
 def accesses(block: Block) -> Iterator[tuple[str, Cell]]:

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any, NamedTuple, TypeGuard
 
-from caulk._ir.nodes import Constant, Instruction, Value, Variable, is_local, pointer_type, root_of
+from caulk._ir.nodes import Constant, Instruction, Value, Variable, is_local, part_at, pointer_type, root_of
 from caulk._ir.opcodes import opcode
 from caulk._ir.types import BOOL, Array, Pointer, Sequence, Struct, Type, lanes_of, part_of, width_of
 from caulk._lower.emulation.memory import part_count
@@ -20,10 +20,8 @@ class Cell(NamedTuple):
 
     @property
     def type(self) -> Type:
-        type = self.owner.type.pointee if isinstance(self.owner, Variable) else self.owner.type
-        for index in self.path:
-            type = part_of(type, index)
-        return type
+        whole = self.owner.type.pointee if isinstance(self.owner, Variable) else self.owner.type
+        return part_at(whole, self.path)
 
 
 @cache

@@ -18,6 +18,7 @@ from caulk._ir.nodes import (
     Variable,
     is_local,
     mentioned_in,
+    types_of,
 )
 from caulk._ir.opcodes import opcode
 from caulk._ir.rewrite import Copier
@@ -265,7 +266,7 @@ def _rows(node: Instruction) -> list[Row]:
         return [Row(_MOVE, destination, (source,), node) for destination, source in pairs]
     if not all(isinstance(each, Value) for each in node.operands) or len(node.operands) > MOST_SOURCES:
         return []
-    result, *given = types = [node.type, *(each.type for each in node.operands)]
+    result, *given = types = types_of(node)
     if cost_of(node):
         result, *given = types = list(map(scalar_of, types))
     if not (cost_of(node) or opcode(node.op).pure) or not all(map(fits_slot, types)):

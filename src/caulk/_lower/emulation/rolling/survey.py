@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from caulk._ir.nodes import Block, Function, If, Instruction, Loop, Node, Switch, Value, blocks_of
+from caulk._ir.nodes import Block, Function, If, Instruction, Loop, Node, Switch, blocks_of, types_of
 from caulk._ir.opcodes import ORDERS, opcode
 from caulk._ir.types import F64, VOID, lanes_of, scalar_of
 from caulk._lower.emulation.rolling.cells import is_address, paths_in
@@ -29,8 +29,7 @@ _LOOP_COST = 400
 
 def cost_of(instruction: Instruction) -> int:
     """Zero, unless it is a long float64 operation, all of which treat a vector's lanes separately."""
-    values = (each for each in (instruction, *instruction.operands) if isinstance(each, Value))
-    if instruction.op in _COSTS and any(scalar_of(each.type) is F64 for each in values):
+    if instruction.op in _COSTS and F64 in map(scalar_of, types_of(instruction)):
         return _COSTS[instruction.op] * lanes_of(instruction.type)
     return 0
 

@@ -1,6 +1,6 @@
 """A constant table of small numbers, packed tightly because a driver may copy it for every item."""
 
-from caulk._integers import ceil_div
+from caulk._integers import ceil_div, round_up
 from caulk._ir.builder import Builder, word
 from caulk._ir.nodes import Constant, Value, Variable
 from caulk._ir.types import U32, Array, Pointer, vector_of
@@ -11,7 +11,7 @@ def look_up(builder: Builder, rows: list[tuple[int, ...]], index: Value) -> list
     places, end = [], 0
     for column in zip(*rows, strict=True):
         width = max(column).bit_length() or 1
-        start = end if end % 32 + width <= 32 else end + -end % 32
+        start = end if end % 32 + width <= 32 else round_up(end, 32)
         places.append((start, width))
         end = start + width
     count = ceil_div(end, 32)

@@ -6,11 +6,12 @@ from typing import Any
 from caulk._lang.builtins.maths import fma
 from caulk._lang.source import func, routine
 from caulk._lang.values import Number
+from caulk._lower.routines.elementary.exponential import LOG2_E
 from caulk._lower.routines.elementary.floats import entry, near_one, normalised, polynomial
 from caulk._lower.routines.elementary.tables import LN_2, LOG, LOG10_2, TWO_THIRDS, WIDE_LOG
 from caulk._lower.routines.elementary.wide import exactly, ordered_sum, product, quotient
 
-_LOG2_E, _LOG10_E = math.log2(math.e), math.log10(math.e)
+_LOG10_E = math.log10(math.e)
 
 
 @func
@@ -46,7 +47,7 @@ def log(x: Number) -> Number:
 @routine
 def log2(x: Number) -> Number:
     e, f, x = _reduced(x)
-    return _with_special_cases(x, fma(_log_near_one(f, None), _LOG2_E, e))
+    return _with_special_cases(x, fma(_log_near_one(f, None), LOG2_E, e))
 
 
 @routine
