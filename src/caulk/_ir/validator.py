@@ -27,6 +27,10 @@ from caulk._ir.types import BOOL, VOID, Bool, Float, Int, Opaque, Pointer, lanes
 _KINDS = {"i": Int, "j": Int, "f": Float, "g": Float, "b": Bool}
 
 
+class InvalidIRError(RuntimeError):
+    """A pass broke an invariant, or was given a fault that this check does not see."""
+
+
 def first_violation(contents: Contents) -> str | None:
     for function in contents.functions:
         scope = _Scope(function)

@@ -8,7 +8,7 @@ from caulk._ir.needs import arithmetic_feature, needs_of
 from caulk._ir.nodes import Instruction, Module
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import BF16, F16, F64, natural_size, scalar_of
-from caulk._ir.validator import first_violation
+from caulk._ir.validator import InvalidIRError, first_violation
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lower.corrections.arithmetic import Corrections, needs_correction
 from caulk._lower.corrections.bypasses import Bypasses, crowded_branches
@@ -57,7 +57,7 @@ class Lowering:
 
     def validate(self, author: str) -> None:
         if violation := first_violation(self.contents):
-            raise RuntimeError(f"a bug in Caulk: {author} made invalid IR: {violation}")
+            raise InvalidIRError(f"a bug in Caulk: {author} made invalid IR: {violation}")
 
     def _any_lacking(self, lacks: Callable[[Instruction, Target], bool]) -> bool:
         return any(lacks(each, self.target) for each in self.contents.instructions)

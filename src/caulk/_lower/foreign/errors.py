@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from caulk._errors import CaulkError, InputError
+from caulk._ir.validator import InvalidIRError
 
 # Caulk checks a module's structure but not the types of its operands, so a pass can trip over a bad one.
 _TRIPPED = (
     ArithmeticError,
     AssertionError,
     AttributeError,
+    InvalidIRError,
     LookupError,
     StopIteration,
     TypeError,
