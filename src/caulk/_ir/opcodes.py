@@ -55,8 +55,8 @@ def _orders(prefix: str) -> str:
     return " ".join(prefix + each for each in ORDERS)
 
 
-# Opcodes, their signature or feature, and their traits. A name that ends in * stands for all that begin so.
-_ROWS: list[tuple[str, str | Feature, str]] = [
+# Opcodes, their signature, and their traits and feature. A name that ends in * stands for all that begin so.
+_ROWS = [
     ("IAdd IMul", "i=ii", "cheap commutative"),
     ("ISub", "i=ii", "cheap"),
     ("SNegate Not", "i=i", "cheap"),
@@ -77,7 +77,7 @@ _ROWS: list[tuple[str, str | Feature, str]] = [
     ("BitFieldSExtract", "i=i", ""),
     ("BitFieldUExtract", "i=i", "in_range"),
     ("SMulExtended", "", "signed"),
-    ("MultiplyHigh", Feature.MULTIPLY_HIGH, "pure"),
+    ("MultiplyHigh", "", "pure multiply_high"),
     (f"IEqual INotEqual {_orders('U')}", "b=ii", "cheap"),
     (_orders("S"), "b=ii", "cheap signed"),
     ("FAdd FSub FMul", "f=ff", "cheap"),
@@ -87,7 +87,7 @@ _ROWS: list[tuple[str, str | Feature, str]] = [
     ("GLSL.Ldexp", "f=fi", "pure signed"),
     ("GLSL.Modf GLSL.Frexp", "", ""),  # they write through a pointer
     ("GLSL.* Polynomial Argument", "", "pure"),
-    ("CL.*", Feature.MATH_LIBRARY, "pure"),
+    ("CL.*", "", "pure math_library"),
     (f"FOrdEqual FUnordNotEqual {_orders('FOrd')}", "b=ff", "cheap"),
     ("IsNan IsInf", "b=f", "cheap"),
     ("LogicalAnd LogicalOr", "b=bb", "cheap commutative"),
@@ -117,38 +117,34 @@ _ROWS: list[tuple[str, str | Feature, str]] = [
     ("Atomic*", "", "atomic writes"),
     ("Break Continue BreakSwitch Return Unreachable", "", "jumps"),
     ("ReturnValue", "", "jumps moves"),
-    (_subgroup("Elect"), Feature.SUBGROUP_BASIC, "collective"),
-    (_subgroup("All Any AllEqual"), Feature.SUBGROUP_VOTE, "collective"),
-    (_subgroup("Broadcast BroadcastFirst"), Feature.SUBGROUP_BALLOT, "collective moves"),
-    (_subgroup("Ballot* InverseBallot"), Feature.SUBGROUP_BALLOT, "collective"),
-    (_subgroup("Shuffle ShuffleXor"), Feature.SUBGROUP_SHUFFLE, "collective moves"),
-    (_subgroup("ShuffleUp ShuffleDown"), Feature.SUBGROUP_SHUFFLE_RELATIVE, "collective moves"),
-    (_subgroup("QuadBroadcast QuadSwap"), Feature.SUBGROUP_QUAD, "collective moves"),
+    (_subgroup("Elect"), "", "collective subgroup_basic"),
+    (_subgroup("All Any AllEqual"), "", "collective subgroup_vote"),
+    (_subgroup("Broadcast BroadcastFirst"), "", "collective moves subgroup_ballot"),
+    (_subgroup("Ballot* InverseBallot"), "", "collective subgroup_ballot"),
+    (_subgroup("Shuffle ShuffleXor"), "", "collective moves subgroup_shuffle"),
+    (_subgroup("ShuffleUp ShuffleDown"), "", "collective moves subgroup_shuffle_relative"),
+    (_subgroup("QuadBroadcast QuadSwap"), "", "collective moves subgroup_quad"),
     (_subgroup("RotateKHR"), "", "collective moves"),
-    (
-        _subgroup("IAdd FAdd IMul FMul SMin UMin FMin SMax UMax FMax"),
-        Feature.SUBGROUP_ARITHMETIC,
-        "collective",
-    ),
-    (_subgroup("Bitwise* Logical*"), Feature.SUBGROUP_ARITHMETIC, "collective"),
+    (_subgroup("IAdd FAdd IMul FMul SMin UMin FMin SMax UMax FMax"), "", "collective subgroup_arithmetic"),
+    (_subgroup("Bitwise* Logical*"), "", "collective subgroup_arithmetic"),
     ("ControlBarrier", "", "barrier collective"),
     ("MemoryBarrier", "", "barrier"),
     ("Group* Subgroup* ControlBarrier*", "", "collective"),
-    ("CooperativeMatrixLoadKHR", Feature.COOPERATIVE_MATRIX, "collective reads untyped"),
-    ("CooperativeMatrixStoreKHR", Feature.COOPERATIVE_MATRIX, "collective writes untyped"),
-    ("CooperativeMatrix*", Feature.COOPERATIVE_MATRIX, "collective"),
-    ("Warpgroup*", Feature.WARPGROUP_MATRIX, ""),
-    ("Warp*", Feature.WARP_MATRIX, ""),
-    ("Tensor*", Feature.TENSOR_COPY, ""),
-    ("Async*", Feature.ASYNC_COPY, ""),
+    ("CooperativeMatrixLoadKHR", "", "collective reads untyped cooperative_matrix"),
+    ("CooperativeMatrixStoreKHR", "", "collective writes untyped cooperative_matrix"),
+    ("CooperativeMatrix*", "", "collective cooperative_matrix"),
+    ("Warpgroup*", "", "warpgroup_matrix"),
+    ("Warp*", "", "warp_matrix"),
+    ("Tensor*", "", "tensor_copy"),
+    ("Async*", "", "async_copy"),
 ]
 
 
 def _entries() -> Iterator[tuple[str, Opcode]]:
-    for ops, kind, words in _ROWS:
-        implied = words.replace("cheap", "cheap pure").replace("aliases", "aliases derives")
-        traits = dict.fromkeys(implied.split(), True)
-        entry = Opcode("", kind, **traits) if isinstance(kind, Feature) else Opcode(kind, None, **traits)
+    for ops, signature, words in _ROWS:
+        implied = set(words.replace("cheap", "cheap pure").replace("aliases", "aliases derives").split())
+        feature = next((each for each in Feature if each in implied), None)
+        entry = Opcode(signature, feature, **dict.fromkeys(implied - {feature}, True))
         yield from ((op, entry) for op in ops.split())
 
 

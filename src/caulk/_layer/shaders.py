@@ -6,7 +6,6 @@ import json
 import os
 import threading
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from caulk._errors import CaulkError, InputError, UnsupportedError
@@ -21,6 +20,7 @@ from caulk._spirv import grammar
 from caulk._spirv.binary import Binary, decode
 from caulk._spirv.exporter import export_module
 from caulk._system import cache
+from caulk._system.cache import source_digest
 from caulk._target import Target
 from caulk._target.profile_file import dump_profile
 
@@ -37,7 +37,7 @@ class _Lowered(NamedTuple):
 class Shaders:
     def __init__(self, profile: Target | None, *, verbose: bool) -> None:
         self._profile, self._verbose = profile, verbose
-        self._compiler = _compiler_fingerprint()
+        self._compiler = source_digest()
         self._compiling = threading.Lock()
         self._said: set[str] = set()
         outline_of(_stand_in())  # loads the grammar, so that the first pipeline does not wait for it
@@ -176,12 +176,3 @@ def _with_one_entry_point(binary: Binary, name: str) -> Binary:
 
 def _file_name(request: Request) -> str:
     return "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in request.entry[:100])
-
-
-def _compiler_fingerprint() -> str:
-    root = Path(__file__).parent.parent
-    packages = ("_ir", "_spirv", "_lang", "_lower", "_layer")
-    digest = hashlib.sha256()
-    for path in sorted(path for package in packages for path in (root / package).rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()

@@ -4,14 +4,18 @@ When it outgrows its limit, the entries that were used longest ago go. Only file
 entries are ever counted or removed, since the folder may be one that holds other things.
 """
 
+import functools
 import hashlib
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import ml_dtypes
+import numpy as np
 import platformdirs
 
 from caulk._errors import InputError
@@ -37,6 +41,16 @@ class Entry(NamedTuple):
 
 def directory() -> Path:
     return Path(os.environ.get("CAULK_CACHE_DIR") or platformdirs.user_cache_dir("caulk", appauthor=False))
+
+
+@functools.cache
+def source_digest() -> bytes:
+    """Of this installation of Caulk and what it computes with, for the keys of entries that it generates."""
+    package = Path(__file__).parent.parent
+    digest = hashlib.sha256(f"{sys.version} {np.__version__} {ml_dtypes.__version__} {package}".encode())
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.digest()
 
 
 def limit() -> int:

@@ -7,15 +7,12 @@ count by their text and by whatever they enclose. Where that could hide a change
 import collections
 import dataclasses
 import hashlib
-import sys
 from collections.abc import Iterable
 from enum import Enum
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, get_args, get_origin
 
-import ml_dtypes
 import numpy as np
 
 from caulk._errors import CompileError
@@ -25,10 +22,10 @@ from caulk._lang.enclosed import MISSING, mentions, outer_names, present_value
 from caulk._lang.records import fields_of
 from caulk._lang.source import Func, Source
 from caulk._lang.translate import ConstParameter
+from caulk._system.cache import source_digest
 
-_PACKAGE = Path(__file__).parents[2]
 _VERSIONED = {
-    _PACKAGE.name,
+    "caulk",
     "numpy",
     "ml_dtypes",
     "builtins",
@@ -61,15 +58,9 @@ def fingerprint(*values: Any) -> bytes | None:
         describer.add(values)
     except (_Opaque, CompileError, RecursionError):
         return None
-    return hashlib.sha256(_versions() + "\0".join(describer.words).encode(errors="backslashreplace")).digest()
-
-
-@cache
-def _versions() -> bytes:
-    digest = hashlib.sha256(f"{sys.version} {np.__version__} {ml_dtypes.__version__} {_PACKAGE}".encode())
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.digest()
+    return hashlib.sha256(
+        source_digest() + "\0".join(describer.words).encode(errors="backslashreplace")
+    ).digest()
 
 
 def _is_versioned(module: str | None) -> bool:
