@@ -23,7 +23,7 @@ from caulk._lang.builtins.atomics import (
     atomic_or,
     atomic_xor,
 )
-from caulk._lang.builtins.bits import bitcast, clz, popcount, random
+from caulk._lang.builtins.bits import bitcast, clz, popcount
 from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.memory import barrier, fence, private, shared
 from caulk._lang.builtins.position import global_id, global_size, group_id, group_size, local_id
@@ -38,9 +38,11 @@ from caulk._lang.builtins.subgroups import (
     subgroup_size,
     subgroup_sum,
 )
-from caulk._lang.builtins.tiles import load_tile, map_tile, mma, store_tile, tile_indices, zero_tile
+from caulk._lang.calls import map_tile
 from caulk._lang.library.groups import group_max, group_min, group_scan, group_sum
+from caulk._lang.library.random import random
 from caulk._lang.source import func
+from caulk._lang.tiles.builtins import load_tile, mma, store_tile, tile_indices, zero_tile
 from caulk._lang.values import Const
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device, device, devices

@@ -61,6 +61,16 @@ def call_object(
         raise CompileError(f"{name}(): {error}") from error
 
 
+@Builtin
+def map_tile(context: Context, function: Any, *operands: Any) -> Any:
+    """map_tile(function, *operands): a `@ck.func` of numbers, applied to each element of the tiles."""
+    if not any(isinstance(each, Tile) for each in operands):
+        raise CompileError("map_tile() needs at least one tile")
+    return elementwise(
+        context, lambda *each: call_object(context, function, each, {}, trusted=False), *operands
+    )
+
+
 def _refuse_own_constructor(record: type) -> None:
     """Python would run it, on values that it cannot compute with."""
     for base in record.__mro__[:-1]:

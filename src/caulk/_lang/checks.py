@@ -13,9 +13,9 @@ from caulk._ir.builder import word
 from caulk._ir.nodes import TRUE, Instruction, Value
 from caulk._ir.types import Type, lanes_of, natural_size, scalar_of
 from caulk._lang.context import Context
-from caulk._lang.convert import cast
+from caulk._lang.convert import cast, words_of
 from caulk._lang.dtypes import INT32, INT64
-from caulk._lang.reports import listed, report_fault, words_of
+from caulk._lang.reports import listed, report_fault
 from caulk._lang.values import ArrayRef, Storage, Typed, WeakInt
 from caulk._target import Feature
 

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from caulk._errors import CompileError
 from caulk._ir.builder import Builder
 from caulk._ir.nodes import Block
 from caulk._lang.captures import Captures
+from caulk._lang.grid import Grid
 from caulk._lang.host import HostProgram
 from caulk._lang.precision import Inference, TypeVariable
 from caulk._lang.source import Func
 from caulk._lang.values import ArrayRef
 from caulk._target import Target
-
-if TYPE_CHECKING:
-    from caulk._lang.grid import Grid
 
 
 @dataclass
@@ -24,7 +22,7 @@ class KernelState:
 
     target: Target
     host: HostProgram
-    grid: "Grid"
+    grid: Grid
     debug: bool
     fault_cell: ArrayRef
     captures: Captures

@@ -84,6 +84,13 @@ def cast(context: Context, value: Any, dtype: DType) -> Typed:
     return Typed(dtypes.constant(value, dtype), dtype)
 
 
+def words_of(context: Context, number: Typed) -> list[Value]:
+    value = cast(context, number, dtypes.at_least_32_bits(number.dtype)).value
+    if number.dtype.itemsize == 8:
+        return context.builder.lanes(context.builder.bitcast(value, types.PAIR))
+    return [context.builder.bitcast(value, types.U32)]
+
+
 def shared_variable(context: Context, numbers: Any) -> TypeVariable:
     """The one type of the weak floats among the numbers, and of any that is computed from them."""
     variables = [each.variable for each in numbers if isinstance(each, WeakFloat)]

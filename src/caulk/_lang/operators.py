@@ -7,11 +7,10 @@ from typing import Any
 
 from caulk._errors import CompileError
 from caulk._ir.nodes import Value
-from caulk._lang import dtypes, methods, records, typed_ops, weak_ops
+from caulk._lang import dtypes, methods, records, routines, typed_ops, weak_ops
 from caulk._lang.context import Context
 from caulk._lang.convert import as_number, as_weak_floats, cast, default_dtype, to_typed, weak_fits
 from caulk._lang.dtypes import BOOL, FLOAT32, INT64, UINT64, DType
-from caulk._lang.library import arithmetic
 from caulk._lang.reports import report_fault
 from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, describe, is_static, is_weak_float
 from caulk._lang.weak_ops import is_on_device
@@ -127,7 +126,7 @@ def binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
         return _power(context, a, b, dtypes.INT8 if dtype == BOOL else dtype)
     x, y = cast_all(context, (a, b), dtype)
     if symbol in ("//", "%") and dtypes.is_float(dtype):
-        function = arithmetic.floor_divide if symbol == "//" else arithmetic.remainder
+        function = routines.floor_divide if symbol == "//" else routines.remainder
         return context.call(function, Typed(x, dtype), Typed(y, dtype))
     return Typed(
         typed_ops.arithmetic(context.builder, symbol, x, y, dtype), dtype, both_bools and acts_weak(a, b)
@@ -180,7 +179,7 @@ def _weak_binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
         return weak_ops.integer_arithmetic(context, symbol, a, b)
     if is_static(b):
         return _repeated_product(context, weak_ops.as_weak_int(context, a), b) if b else 1
-    wide = context.call(arithmetic.integer_power, cast(context, a, INT64), cast(context, b, INT64))
+    wide = context.call(routines.integer_power, cast(context, a, INT64), cast(context, b, INT64))
     return weak_ops.weak_int(context.builder, wide.value, *weak_ops.INT64_RANGE)
 
 
@@ -200,7 +199,7 @@ def _power(context: Context, base: Any, exponent: Any, dtype: DType) -> Any:
         if exponent == 0.5:
             return Typed(context.builder.apply("GLSL.Sqrt", base.value), dtype)
     if not dtypes.is_float(dtype):
-        return context.call(arithmetic.integer_power, base, cast(context, exponent, dtype))
+        return context.call(routines.integer_power, base, cast(context, exponent, dtype))
     return Typed(context.builder.apply("CL.pow", *cast_all(context, (base, exponent), dtype)), dtype)
 
 

@@ -15,11 +15,11 @@ from caulk._errors import CompileError, Location
 from caulk._ir import opcodes
 from caulk._ir.builder import word
 from caulk._ir.nodes import If, Value
-from caulk._ir.types import PAIR, U32
+from caulk._ir.types import U32
 from caulk._lang import dtypes
 from caulk._lang.buffers import view_of
 from caulk._lang.context import Context
-from caulk._lang.convert import cast, to_typed
+from caulk._lang.convert import cast, to_typed, words_of
 from caulk._lang.dtypes import BOOL, FLOAT64, DType
 from caulk._lang.records import fields_of
 from caulk._lang.values import ArrayRef, Fragment, Host, RunTime, Text, Typed, describe, is_weak_float
@@ -99,13 +99,6 @@ def report_line(context: Context, parts: Iterable[Part]) -> None:
     with builder.inside([]) as saturate:  # or the cursor would wrap round
         builder.emit("AtomicUMin", U32, cursor, *ordering, word(LOG_WORDS + 1))
     builder.block.append(If(fits, append, saturate))
-
-
-def words_of(context: Context, number: Typed) -> list[Value]:
-    value = cast(context, number, dtypes.at_least_32_bits(number.dtype)).value
-    if number.dtype.itemsize == 8:
-        return context.builder.lanes(context.builder.bitcast(value, PAIR))
-    return [context.builder.bitcast(value, U32)]
 
 
 def _prepare(context: Context, parts: Iterable[Part], item: list[Value] | None) -> list[Value]:

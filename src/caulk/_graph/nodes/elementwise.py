@@ -6,8 +6,8 @@ from typing import Any
 
 from numpy import bool_, float32
 
-from caulk._lang.builtins.bits import random
 from caulk._lang.dtypes import is_float, is_half
+from caulk._lang.library.random import random
 from caulk._lang.source import func
 from caulk._lang.values import Number
 

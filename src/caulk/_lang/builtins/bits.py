@@ -5,13 +5,12 @@ from typing import Any
 from caulk._errors import CompileError
 from caulk._ir.builder import word
 from caulk._ir.nodes import Value
-from caulk._ir.types import PAIR, U32, vector_of
+from caulk._ir.types import U32, vector_of
 from caulk._lang import dtypes
 from caulk._lang.context import Builtin, Context
-from caulk._lang.convert import as_number, checked_dtype, to_typed, weak_fits
-from caulk._lang.dtypes import BOOL, INT32, UINT32
-from caulk._lang.library import random as generator
-from caulk._lang.values import Host, Typed, describe, is_weak_float
+from caulk._lang.convert import checked_dtype, to_typed, words_of
+from caulk._lang.dtypes import BOOL, INT32
+from caulk._lang.values import Typed, describe
 
 
 @Builtin
@@ -32,7 +31,7 @@ def instruction(context: Context, op: str, dtype: Any, *operands: Any) -> Typed:
     return Typed(context.builder.emit(op, type, *(each.value for each in typed)), dtype)
 
 
-def _integer(context: Context, value: Any, function: str) -> Typed:
+def typed_integer(context: Context, value: Any, function: str) -> Typed:
     typed = to_typed(context, value)
     if not dtypes.is_integer(typed.dtype):
         raise CompileError(f"{function}() needs an integer, not {describe(value)}")
@@ -41,26 +40,26 @@ def _integer(context: Context, value: Any, function: str) -> Typed:
 
 def _words(context: Context, value: Typed) -> list[Value]:
     """A narrow value goes to the top of its word, since NVIDIA's driver may count its sign extension."""
-    builder = context.builder
     if value.dtype.itemsize == 8:
-        return builder.lanes(builder.bitcast(value.value, PAIR))
-    return [
-        builder.apply("ShiftLeftLogical", builder.resize(value.value, U32), 32 - 8 * value.dtype.itemsize)
-    ]
+        return words_of(context, value)
+    low = context.builder.resize(value.value, U32)
+    return [context.builder.apply("ShiftLeftLogical", low, 32 - 8 * value.dtype.itemsize)]
 
 
 @Builtin
 def popcount(context: Context, x: Any) -> Typed:
     """popcount(x): the number of bits set, as int32."""
     builder = context.builder
-    counts = [builder.apply("BitCount", each) for each in _words(context, _integer(context, x, "popcount"))]
+    counts = [
+        builder.apply("BitCount", each) for each in _words(context, typed_integer(context, x, "popcount"))
+    ]
     return Typed(counts[0] if len(counts) == 1 else builder.add(counts[0], counts[1]), INT32)
 
 
 @Builtin
 def clz(context: Context, x: Any) -> Typed:
     """clz(x): the number of zero bits above the highest set one, as int32."""
-    builder, value = context.builder, _integer(context, x, "clz")
+    builder, value = context.builder, typed_integer(context, x, "clz")
     words = _words(context, value)
     if value.dtype.itemsize < 4:  # a bit just below the value ends the count
         words = [builder.apply("BitwiseOr", words[0], 1 << 31 - 8 * value.dtype.itemsize)]
@@ -69,31 +68,3 @@ def clz(context: Context, x: Any) -> Typed:
         return Typed(counts[0], INT32)
     high_is_zero = builder.test("IEqual", words[1], 0)
     return Typed(builder.select(high_is_zero, builder.apply("IAdd", counts[0], 32), counts[1]), INT32)
-
-
-def _as_64_bits(context: Context, value: Any) -> tuple[Typed, ...]:
-    """Two words, made without 64-bit arithmetic where the number is narrower."""
-    builder, value = context.builder, as_number(value)
-    if isinstance(value, int | Host) and not is_weak_float(value):
-        if not weak_fits(context, value, dtypes.INT64) and not weak_fits(context, value, dtypes.UINT64):
-            raise CompileError("random() takes integers of at most 64 bits")
-        if isinstance(value, int):
-            return Typed(word(value), UINT32), Typed(word(value >> 32), UINT32)
-        host = context.kernel.host
-        return tuple(
-            Typed(host.on_device(each, UINT32), UINT32) for each in (value, host.compute("{} >> 32", value))
-        )
-    typed = _integer(context, value, "random")
-    if typed.dtype.itemsize == 8:
-        return tuple(Typed(each, UINT32) for each in _words(context, typed))
-    signed = dtypes.is_signed(typed.dtype)
-    low = builder.resize(typed.value, U32, signed=signed)
-    return Typed(low, UINT32), Typed(
-        builder.apply("ShiftRightArithmetic", low, 31) if signed else word(0), UINT32
-    )
-
-
-@Builtin
-def random(context: Context, seed: Any, counter: Any) -> Any:
-    """random(seed, counter): a uniform float32 in [0, 1), the same on every device."""
-    return context.call(generator.uniform, _as_64_bits(context, seed), _as_64_bits(context, counter))

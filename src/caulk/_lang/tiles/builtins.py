@@ -4,12 +4,11 @@ from typing import Any
 
 from caulk._errors import CompileError
 from caulk._lang import dtypes, operators
-from caulk._lang.calls import call_object
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import cast, checked_dtype, to_typed
 from caulk._lang.dtypes import BOOL, INT32, DType
 from caulk._lang.tiles import movement
-from caulk._lang.tiles.arithmetic import converted, elementwise
+from caulk._lang.tiles.arithmetic import converted
 from caulk._lang.tiles.layouts import layout_for
 from caulk._lang.tiles.products import choose_product
 from caulk._lang.values import ArrayRef, Tile, Typed, describe
@@ -72,16 +71,6 @@ def tile_indices(context: Context, shape: Any) -> tuple[Tile, ...]:
     """tile_indices(shape): two int32 tiles, holding each element's row and its column."""
     layout = layout_for(context, shape)
     return tuple(Tile(layout, values) for values in context.call(movement.indices, layout))
-
-
-@Builtin
-def map_tile(context: Context, function: Any, *operands: Any) -> Any:
-    """map_tile(function, *operands): a `@ck.func` of numbers, applied to each element of the tiles."""
-    if not any(isinstance(each, Tile) for each in operands):
-        raise CompileError("map_tile() needs at least one tile")
-    return elementwise(
-        context, lambda *each: call_object(context, function, each, {}, trusted=False), *operands
-    )
 
 
 def _factor(context: Context, tile: Tile, *others: Tile) -> Tile:
