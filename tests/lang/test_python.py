@@ -277,7 +277,7 @@ def test_a_kernel_returns_early(device):
 def test_an_operator_as_a_function(any_device, function):
     @ck.kernel
     def combine(x, out, combining: ck.Const):
-        out[0] = combining(operator.neg(x[0]), x[1])
+        out[0] = combining(operator.neg(x[0]), operator.pos(x[1]))
 
     out = np.zeros(1, np.int32)
     combine.over(1, device=any_device)(np.int32([7, 2]), out, function)

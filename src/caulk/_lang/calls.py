@@ -20,7 +20,7 @@ from caulk._lang.tiles.arithmetic import elementwise
 from caulk._lang.values import Tile, describe, is_static
 
 _IMPLEMENTED: dict[Any, Builtin] = {**MATH_FUNCTIONS, **PYTHON_FUNCTIONS}
-_ELEMENTWISE = {*MATH_FUNCTIONS, *OPERATOR_FUNCTIONS, abs, min, max, pow, round, fma, bitcast, clz, popcount}
+_ELEMENTWISE = {*MATH_FUNCTIONS, *OPERATOR_FUNCTIONS, min, max, pow, round, fma, bitcast, clz, popcount}
 _AT_COMPILE_TIME = (np.dtype, np.iinfo, np.finfo, ml_dtypes.finfo)
 
 

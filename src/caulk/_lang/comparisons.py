@@ -1,7 +1,5 @@
 """Comparisons of any two numbers. That of an integer with a weak number is exact, as in Python."""
 
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,18 +11,10 @@ from caulk._lang.convert import as_number, as_weak_floats, cast, default_dtype, 
 from caulk._lang.dtypes import BOOL, INT32, UINT64, DType
 from caulk._lang.host import nearest_float, nearest_within
 from caulk._lang.operators import cast_all, common_dtype
+from caulk._lang.symbols import COMPARISONS, MIRRORED
 from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, is_integer, is_weak, is_weak_float
-from caulk._lang.weak_ops import is_on_device
+from caulk._lang.weak_ops import before_launch, is_on_device
 
-PYTHON_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _INCLUSIVE = {"<": "<=", ">": ">="}
 
 
@@ -32,7 +22,7 @@ def compare(context: Context, symbol: str, a: Any, b: Any) -> Any:
     a, b = as_number(a), as_number(b)
     both_weak = is_weak(a) and is_weak(b)
     if both_weak and not (is_on_device(a) or is_on_device(b)):
-        return _by_host(context, symbol, a, b)
+        return before_launch(context, symbol, a, b)
     if is_weak_float(a) and is_integer(b):
         a, b, symbol = b, a, MIRRORED[symbol]
     if is_integer(a) and is_weak_float(b):
@@ -57,25 +47,19 @@ def _test(context: Context, symbol: str, a: Any, b: Any, dtype: DType) -> Value:
     return typed_ops.compare(context.builder, symbol, x, y, dtype)
 
 
-def _by_host(context: Context, symbol: str, a: Any, b: Any) -> Any:
-    if isinstance(a, Host) or isinstance(b, Host):
-        return context.kernel.host.compute(f"{{}} {symbol} {{}}", a, b)
-    return PYTHON_COMPARISONS[symbol](a, b)
-
-
 def _settled(result: Typed) -> Any:
     return bool(result.value.bits) if isinstance(result.value, Constant) else result
 
 
 def _out_of_range(context: Context, symbol: str, a: Typed, b: Any, dtype: DType) -> Any:
     if not isinstance(b, WeakInt):  # it lies wholly to one side, as it does of 0
-        return cast(context, PYTHON_COMPARISONS[symbol](0, b.value if isinstance(b, Host) else b), BOOL)
+        return cast(context, COMPARISONS[symbol].function(0, b.value if isinstance(b, Host) else b), BOOL)
     if dtype != UINT64:
         wider = dtypes.promote(dtype, default_dtype(context, b))
         return compare(context, symbol, cast(context, a, wider), cast(context, b, wider))
     as_unsigned = compare(context, symbol, a, cast(context, b, UINT64))
     is_negative = cast(context, compare(context, "<", b, 0), BOOL)
-    if_negative = dtypes.constant(PYTHON_COMPARISONS[symbol](0, -1), BOOL)
+    if_negative = dtypes.constant(COMPARISONS[symbol].function(0, -1), BOOL)
     return Typed(context.builder.select(is_negative.value, if_negative, as_unsigned.value), BOOL)
 
 
@@ -99,7 +83,7 @@ def _with_known_float(context: Context, symbol: str, integer: Any, x: Any) -> Va
     else:
         bound = nearest_within(symbol, x, *extremes)
     holds = _test(context, _INCLUSIVE.get(symbol, symbol), a, bound, a.dtype)
-    is_possible = cast(context, _by_host(context, symbol, bound, x), BOOL).value
+    is_possible = cast(context, before_launch(context, symbol, bound, x), BOOL).value
     return builder.apply("LogicalAnd", holds, builder.splat(is_possible, a.lanes))
 
 
@@ -119,13 +103,13 @@ def _with_varying_float(context: Context, symbol: str, integer: Any, weak: WeakF
         )
         if rounded == integer:
             return test(symbol, rounded, x)
-        if_tied = cast(context, _by_host(context, symbol, integer, rounded), BOOL).value
+        if_tied = cast(context, before_launch(context, symbol, integer, rounded), BOOL).value
     else:
         rounded, a = cast(context, integer, x.dtype), _as_word(context, integer)
         if max(map(abs, weak_ops.range_of(context, integer))) <= 2 ** (np.finfo(x.dtype).nmant + 1):
             return test(symbol, rounded, x)
         # A tied float is whole, and fits the integer's type unless it is the power of two above that.
         is_above = test("<=", float(dtypes.integer_range(a.dtype)[1] + 1), x)
-        if_above = builder.splat(dtypes.constant(PYTHON_COMPARISONS[symbol](0, 1), BOOL), a.lanes)
+        if_above = builder.splat(dtypes.constant(COMPARISONS[symbol].function(0, 1), BOOL), a.lanes)
         if_tied = builder.select(is_above, if_above, test(symbol, a, cast(context, x, a.dtype)))
     return builder.select(test("==", rounded, x), if_tied, test(symbol, rounded, x))

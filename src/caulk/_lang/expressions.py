@@ -20,6 +20,7 @@ from caulk._lang.enclosed import MISSING
 from caulk._lang.flow import Case, Flow, Names
 from caulk._lang.nesting import DEEPEST_SYNTAX, too_deep
 from caulk._lang.source import Source
+from caulk._lang.symbols import COMPARISONS, MIRRORED, NEGATED, SYMBOLS
 from caulk._lang.tiles import arithmetic as tiles
 from caulk._lang.values import (
     ArrayRef,
@@ -37,37 +38,12 @@ from caulk._lang.values import (
     is_weak_float,
 )
 
-OPERATORS: dict[type[ast.AST], str] = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
-    ast.Div: "/",
-    ast.FloorDiv: "//",
-    ast.Mod: "%",
-    ast.Pow: "**",
-    ast.MatMult: "@",
-    ast.LShift: "<<",
-    ast.RShift: ">>",
-    ast.BitAnd: "&",
-    ast.BitOr: "|",
-    ast.BitXor: "^",
-    ast.UAdd: "+",
-    ast.USub: "-",
-    ast.Invert: "~",
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-}
-_NEGATED = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _CHOSEN = "<chosen>"
 
 
 def _compare_constants(symbol: str, left: Any, right: Any) -> bool:
     try:
-        return bool(comparisons.PYTHON_COMPARISONS[symbol](left, right))
+        return bool(COMPARISONS[symbol].function(left, right))
     except (TypeError, ValueError) as error:
         raise CompileError(str(error)) from None
 
@@ -250,7 +226,7 @@ class Expressions(Flow, ABC):
         return call_object(self.context, function, arguments, keywords, trusted=self.source.is_library)
 
     def on_BinOp(self, node: ast.BinOp) -> Any:
-        return self.binary(OPERATORS[type(node.op)], self.visit(node.left), self.visit(node.right))
+        return self.binary(SYMBOLS[type(node.op)], self.visit(node.left), self.visit(node.right))
 
     def binary(self, symbol: str, left: Any, right: Any) -> Any:
         return self._operate(operators.binary, symbol, left, right)
@@ -261,7 +237,7 @@ class Expressions(Flow, ABC):
     def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
             return self._negate(self.condition(node.operand))
-        return self._operate(operators.unary, OPERATORS[type(node.op)], self.visit(node.operand))
+        return self._operate(operators.unary, SYMBOLS[type(node.op)], self.visit(node.operand))
 
     def _negate(self, condition: bool | Value) -> Any:
         if isinstance(condition, bool):
@@ -343,12 +319,12 @@ class Expressions(Flow, ABC):
                 self.assume(operand, outcome)
         elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             self.assume(test.operand, not outcome)
-        elif isinstance(test, ast.Compare) and test in self._compared and type(test.ops[0]) in OPERATORS:
-            symbol = OPERATORS[type(test.ops[0])]
-            symbol = symbol if outcome else _NEGATED[symbol]
+        elif isinstance(test, ast.Compare) and test in self._compared and type(test.ops[0]) in SYMBOLS:
+            symbol = SYMBOLS[type(test.ops[0])]
+            symbol = symbol if outcome else NEGATED[symbol]
             left, right = self._compared[test]
             self._narrow(test.left, left, symbol, right)
-            self._narrow(test.comparators[0], right, comparisons.MIRRORED[symbol], left)
+            self._narrow(test.comparators[0], right, MIRRORED[symbol], left)
 
     def _narrow(self, node: ast.expr, value: Any, symbol: str, other: Any) -> None:
         current = self.scope.get(node.id) if isinstance(node, ast.Name) else None
@@ -381,7 +357,7 @@ class Expressions(Flow, ABC):
         if isinstance(operator, ast.In | ast.NotIn):
             missing = self._lacks(right, left)
             return missing if isinstance(operator, ast.NotIn) else self._negate(truth(self.context, missing))
-        symbol = OPERATORS[type(operator)]
+        symbol = SYMBOLS[type(operator)]
         if isinstance(left, tuple) or isinstance(right, tuple):
             return self._compare_tuples(symbol, left, right)
         if all(is_static(side) and not isinstance(side, int | float | np.generic) for side in (left, right)):
@@ -397,7 +373,7 @@ class Expressions(Flow, ABC):
         return self._all(opposite(self._compare(ast.Eq(), each, item)) for each in self.items(container))
 
     def _compare_tuples(self, symbol: str, left: Any, right: Any) -> Any:
-        names = records.COMPARISONS[symbol], records.COMPARISONS[comparisons.MIRRORED[symbol]]
+        names = COMPARISONS[symbol].method, COMPARISONS[MIRRORED[symbol]].method
         if (result := methods.operate_on_either(self.context, *names, left, right)) is not NotImplemented:
             return result
         declined = records.own_operator(left, names[0]) and records.own_operator(right, names[1])

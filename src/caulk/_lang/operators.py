@@ -12,6 +12,7 @@ from caulk._lang.context import Context
 from caulk._lang.convert import as_number, as_weak_floats, cast, default_dtype, to_typed, weak_fits
 from caulk._lang.dtypes import BOOL, FLOAT32, INT64, UINT64, DType
 from caulk._lang.reports import report_fault
+from caulk._lang.symbols import BINARY, UNARY
 from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, describe, is_static, is_weak_float
 from caulk._lang.weak_ops import is_on_device
 
@@ -134,7 +135,8 @@ def binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
 
 
 def _on_tuples(context: Context, symbol: str, a: Any, b: Any) -> Any:
-    if name := records.BINARY.get(symbol):
+    if symbol in BINARY:
+        name = BINARY[symbol].method
         if (result := methods.operate_on_either(context, name, "r" + name, a, b)) is not NotImplemented:
             return result
         if isinstance(a, tuple) and records.own_operator(a, name) is None:
@@ -213,7 +215,7 @@ def _repeated_product(context: Context, base: Any, exponent: int) -> Any:
 
 def unary(context: Context, symbol: str, value: Any) -> Any:
     """`symbol` is +, -, ~ or "abs"."""
-    if (result := methods.operate(context, records.UNARY[symbol], value)) is not NotImplemented:
+    if (result := methods.operate(context, UNARY[symbol].method, value)) is not NotImplemented:
         return result
     value = as_number(value)
     if symbol == "+":
@@ -237,4 +239,4 @@ def unary(context: Context, symbol: str, value: Any) -> Any:
         )
     if isinstance(value, Host):
         return context.kernel.host.compute(f"{symbol}({{}})", value)
-    return -value if symbol == "-" else abs(value)
+    return UNARY[symbol].function(value)

@@ -7,28 +7,11 @@ from functools import lru_cache
 from types import MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
-BINARY = {
-    "+": "add",
-    "-": "sub",
-    "*": "mul",
-    "/": "truediv",
-    "//": "floordiv",
-    "%": "mod",
-    "**": "pow",
-    "@": "matmul",
-    "<<": "lshift",
-    ">>": "rshift",
-    "&": "and",
-    "|": "or",
-    "^": "xor",
-    "divmod": "divmod",
-}
-COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
-UNARY = {"-": "neg", "+": "pos", "~": "invert", "abs": "abs"}
+from caulk._lang.symbols import BINARY, COMPARISONS, UNARY
+
 _OPERATORS = (
-    *(prefix + each for each in BINARY.values() for prefix in ("", "r", "i")),
-    *COMPARISONS.values(),
-    *UNARY.values(),
+    *(prefix + each.method for each in BINARY.values() for prefix in ("", "r", "i")),
+    *(each.method for each in (COMPARISONS | UNARY).values()),
     *("bool", "len", "getitem", "contains", "iter", "reversed", "call", "int", "float", "round"),
 )
 

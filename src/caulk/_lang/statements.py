@@ -6,12 +6,13 @@ from typing import Any
 
 from caulk._errors import CompileError
 from caulk._ir.nodes import Value
-from caulk._lang import arrays, dtypes, methods, records
+from caulk._lang import arrays, dtypes, methods
 from caulk._lang.builtins.faults import fault
 from caulk._lang.convert import cast, checked_dtype
-from caulk._lang.expressions import OPERATORS, Expressions
+from caulk._lang.expressions import Expressions
 from caulk._lang.flow import RESULT, Case
 from caulk._lang.ranges import Counter, Range
+from caulk._lang.symbols import BINARY, SYMBOLS
 from caulk._lang.values import ArrayRef, Text, Unusable, describe
 
 
@@ -76,7 +77,7 @@ class Frame(Expressions):
         return self.source.resolve(ast.unparse(node), self.context.captures.names(self.source))
 
     def on_AugAssign(self, node: ast.AugAssign) -> None:
-        symbol, target = OPERATORS[type(node.op)], node.target
+        symbol, target = SYMBOLS[type(node.op)], node.target
         if isinstance(target, ast.Subscript):
             owner, index = self.visit(target.value), self.visit(target.slice)
             current = self.subscript(owner, index)
@@ -85,7 +86,7 @@ class Frame(Expressions):
             self.assign(target, self._in_place(symbol, self.visit(target), self.visit(node.value)))
 
     def _in_place(self, symbol: str, left: Any, right: Any) -> Any:
-        result = methods.operate(self.context, "i" + records.BINARY[symbol], left, right)
+        result = methods.operate(self.context, "i" + BINARY[symbol].method, left, right)
         return self.binary(symbol, left, right) if result is NotImplemented else result
 
     def assign(self, target: ast.expr, value: Any) -> None:

@@ -1,6 +1,5 @@
 """Operators among weak numbers, which compute as Python's do, within 64 bits."""
 
-import operator
 from itertools import product
 from typing import Any
 
@@ -13,6 +12,7 @@ from caulk._lang.context import Context
 from caulk._lang.convert import cast, to_typed
 from caulk._lang.dtypes import INT32, INT64
 from caulk._lang.host import HELPERS
+from caulk._lang.symbols import BINARY, COMPARISONS
 from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, is_weak_float
 
 INT32_RANGE, INT64_RANGE = dtypes.integer_range(INT32), dtypes.integer_range(INT64)
@@ -30,12 +30,7 @@ _HOST_HELPERS = {
     "max": "maximum",
 }
 _PYTHON = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
+    **{symbol: each.function for symbol, each in (BINARY | COMPARISONS).items()},
     **{symbol: HELPERS[name] for symbol, name in _HOST_HELPERS.items()},
     "<<": lambda a, b: a << b if 0 <= b <= 1024 else 0,  # so that (1 << 64) - 1 is a constant
 }
@@ -47,7 +42,7 @@ def is_on_device(value: Any) -> bool:
 
 
 def before_launch(context: Context, symbol: str, a: Any, b: Any) -> Any:
-    """An operator on constants and arguments: worked out now, or by the host at each launch."""
+    """An operator or a comparison of constants and arguments: worked out now, or by the host at each launch."""
     if symbol in ("&", "|", "^", "<<", ">>") and (is_weak_float(a) or is_weak_float(b)):
         raise CompileError(f"{symbol} needs integers, not a float")
     if symbol == "**" and type(b) is int and b < 0:

@@ -24,8 +24,8 @@ from caulk._graph.nodes.tensor import (
 )
 from caulk._kernels.matmul.packed import Packing
 from caulk._lang import dtypes
-from caulk._lang.comparisons import PYTHON_COMPARISONS
 from caulk._lang.dtypes import BOOL, FLOAT32, INT32, DType
+from caulk._lang.symbols import COMPARISONS
 from caulk._runtime.layout import Layout, Sizes, as_axis, resolve_shape
 
 _LONGEST_ROW = 16384  # a longer reduction is done in pieces: more parallel, more accurate, and a shorter loop
@@ -153,7 +153,7 @@ def apply(name: str, *operands: Any) -> Tensor:
         ]
         if any(numbers):  # it lies beyond every element, so the answer is the same as for 0
             shape = np.broadcast_shapes(*(getattr(each, "shape", ()) for each in operands))
-            return full(shape, PYTHON_COMPARISONS[_SYMBOLS[name]](*numbers), BOOL)
+            return full(shape, COMPARISONS[_SYMBOLS[name]].function(*numbers), BOOL)
     if name in elementwise.REAL:
         dtype = dtypes.float_for(dtype)
     elif name in elementwise.ROUNDINGS and not dtypes.is_float(dtype):

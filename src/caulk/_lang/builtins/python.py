@@ -1,6 +1,5 @@
 """Python's own built-in functions."""
 
-import operator
 from functools import reduce
 from typing import Any
 
@@ -10,13 +9,14 @@ from caulk._errors import CompileError
 from caulk._lang import dtypes, methods, operators, weak_ops
 from caulk._lang.builtins.faults import print_values
 from caulk._lang.builtins.maths import as_float, library_call
-from caulk._lang.comparisons import PYTHON_COMPARISONS, compare
+from caulk._lang.comparisons import compare
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import as_number, as_weak_floats, truth
 from caulk._lang.dtypes import BOOL, INT64
 from caulk._lang.methods import items_of
 from caulk._lang.ranges import Range, make_range
 from caulk._lang.records import fields_of
+from caulk._lang.symbols import BINARY, COMPARISONS, UNARY
 from caulk._lang.values import (
     ArrayRef,
     Host,
@@ -153,12 +153,21 @@ def _zip(context: Context, *sequences: Any, strict: bool = False) -> Any:
     return tuple(zip(*map(items_of, sequences), strict=False))
 
 
-def _operator(apply: Any, symbol: str) -> Any:
+def _binary(symbol: str, apply: Any = operators.binary) -> Any:
     return lambda context, a, b: apply(context, symbol, a, b)
 
 
+def _unary(symbol: str) -> Any:
+    return lambda context, x: operators.unary(context, symbol, x)
+
+
+OPERATOR_FUNCTIONS: dict[Any, Any] = {
+    **{each.function: _binary(symbol) for symbol, each in BINARY.items() if each.node},
+    **{each.function: _binary(symbol, compare) for symbol, each in COMPARISONS.items()},
+    **{each.function: _unary(symbol) for symbol, each in UNARY.items()},
+}
 _EXPANSIONS: dict[Any, Any] = {
-    abs: lambda context, x: operators.unary(context, "abs", x),
+    **OPERATOR_FUNCTIONS,
     all: _logical("&"),
     any: _logical("|"),
     bool: _bool,
@@ -178,20 +187,10 @@ _EXPANSIONS: dict[Any, Any] = {
     sum: _sum,
     tuple: lambda context, values: items_of(values),
     zip: _zip,
-    np.absolute: lambda context, x: operators.unary(context, "abs", x),
-    np.maximum: lambda context, a, b: operators.binary(context, "max", a, b),
-    np.minimum: lambda context, a, b: operators.binary(context, "min", a, b),
+    np.absolute: _unary("abs"),
+    np.maximum: _binary("max"),
+    np.minimum: _binary("min"),
 }
-_BINARY = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": operator.pow}
-_BINARY |= {"//": operator.floordiv, "%": operator.mod, "<<": operator.lshift, ">>": operator.rshift}
-_BINARY |= {"&": operator.and_, "|": operator.or_, "^": operator.xor}
-OPERATOR_FUNCTIONS: dict[Any, Any] = {
-    **{each: _operator(compare, symbol) for symbol, each in PYTHON_COMPARISONS.items()},
-    **{each: _operator(operators.binary, symbol) for symbol, each in _BINARY.items()},
-    operator.neg: lambda context, x: operators.unary(context, "-", x),
-    operator.invert: lambda context, x: operators.unary(context, "~", x),
-}
-_EXPANSIONS |= OPERATOR_FUNCTIONS
 PYTHON_FUNCTIONS = {function: Builtin(expand, function.__name__) for function, expand in _EXPANSIONS.items()}
 
 
