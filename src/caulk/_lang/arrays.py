@@ -1,6 +1,7 @@
 """Indexing, loads and stores."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -9,13 +10,12 @@ from caulk._ir import types
 from caulk._ir.builder import NO_WRAP
 from caulk._ir.nodes import TRUE, Value, pointer_type
 from caulk._lang import checks, dtypes, operators
-from caulk._lang.buffers import view_of
 from caulk._lang.checks import AccessKind, Index
 from caulk._lang.context import Context
 from caulk._lang.convert import as_number, cast
 from caulk._lang.dtypes import BOOL, INT32, UINT8, UINT32, DType
 from caulk._lang.records import fields_of
-from caulk._lang.values import ArrayRef, Host, Typed, describe, is_weak_float
+from caulk._lang.values import ArrayRef, Typed, describe, is_weak_float
 
 
 def stored_dtype(dtype: DType, space: str) -> DType:
@@ -44,8 +44,7 @@ def attribute(context: Context, array: ArrayRef, name: str) -> Any:
     if name == "size":
         return reduce(lambda size, axis: operators.binary(context, "*", axis, size), array.shape, 1)
     if name == "T":
-        shape, strides = array.shape[::-1], array.strides[::-1]
-        return ArrayRef(array.storage, array.dtype, shape, strides, array.offset, array.lanes, array.argument)
+        return replace(array, shape=array.shape[::-1], strides=array.strides[::-1])
     raise CompileError(f"an array in a kernel has no .{name}", hint="It has shape, dtype, ndim, size and T.")
 
 
@@ -93,19 +92,15 @@ def _element(context: Context, array: ArrayRef, index: Any, kind: AccessKind) ->
     indexes, offset, inside = _locate(context, array, given)
     path = [offset, *(_position(context, lane, array.lanes) for lane in given[rank:])]
     element = element_type(array.dtype, array.lanes, array.storage.space)
-    view = view_of(array.storage, element)
+    view = array.storage.view(element)
     checks.announce(context, kind, array, element, path, indexes)
     member = [0] if array.storage.space == "StorageBuffer" else []
     return context.builder.access(view, *member, *path), inside
 
 
-def pointer_to(context: Context, array: ArrayRef, index: Any) -> Value:
-    return _element(context, array, index, "read")[0]
-
-
-def pointer_to_write(context: Context, array: ArrayRef, index: Any) -> Value:
-    """For an instruction that answers for its own ordering, such as an atomic."""
-    return _element(context, array, index, "atomic")[0]
+def pointer_to(context: Context, array: ArrayRef, index: Any, kind: AccessKind = "read") -> Value:
+    """The kind is "atomic" for any instruction that writes and answers for its own ordering."""
+    return _element(context, array, index, kind)[0]
 
 
 def read(context: Context, array: ArrayRef, index: Any) -> Typed | ArrayRef:
@@ -113,8 +108,7 @@ def read(context: Context, array: ArrayRef, index: Any) -> Typed | ArrayRef:
     used = len(_indexes(index))
     if used < len(array.shape):
         offset = Typed(_locate(context, array, _indexes(index))[1], INT32)
-        shape, strides = array.shape[used:], array.strides[used:]
-        return ArrayRef(array.storage, array.dtype, shape, strides, offset, array.lanes, array.argument)
+        return replace(array, shape=array.shape[used:], strides=array.strides[used:], offset=offset)
     stored = Typed(
         context.builder.load(pointer_to(context, array, index)),
         stored_dtype(array.dtype, array.storage.space),
@@ -139,7 +133,7 @@ def write(context: Context, array: ArrayRef, index: Any, value: Any) -> None:
 def static_shape(shape: Any) -> tuple[int, ...]:
     sizes = tuple(as_number(size) for size in _indexes(shape))
     sizes = tuple(getattr(size.value, "bits", size) if isinstance(size, Typed) else size for size in sizes)
-    if any(isinstance(size, Host | Typed) for size in sizes) or not all(type(size) is int for size in sizes):
+    if not all(type(size) is int for size in sizes):
         raise CompileError(
             "this shape must be made of integers that are known while compiling",
             hint="Use a literal, a constant from the enclosing scope, or a parameter annotated ck.Const.",

@@ -6,6 +6,7 @@ as Python does, so races and uninitialised reads are found whatever later passes
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any, Literal, NamedTuple
 
 from caulk._errors import Location
@@ -21,7 +22,7 @@ from caulk._target import Feature
 
 AccessKind = Literal["read", "write", "atomic"]
 
-_UNBOUNDED = 2**31 - 1  # the size of a flat view, which only its buffer bounds
+UNBOUNDED = 2**31 - 1  # the size of a flat view, which only its buffer bounds
 
 
 class Index(NamedTuple):
@@ -52,13 +53,11 @@ def check_bounds(context: Context, array: ArrayRef, indexes: Sequence[Index]) ->
     shown = [_in_full(context, index.written) for index in indexes]
     tests = []
     for number, index, size in zip(shown, indexes, array.shape, strict=False):
-        if not (isinstance(size, int) and size == _UNBOUNDED):
+        if not (isinstance(size, int) and size == UNBOUNDED):
             tests.append(builder.test("ULessThan", index.position, cast(context, size, INT32).value))
         if isinstance(number, Typed) and number.dtype.itemsize == 8:
             tests.append(builder.test("IEqual", words_of(context, number)[1], 0))
-    inside: Value = TRUE
-    for test in tests:
-        inside = builder.apply("LogicalAnd", inside, test)
+    inside: Value = reduce(partial(builder.apply, "LogicalAnd"), tests, TRUE)
     if inside is not TRUE:
         with builder.when(builder.apply("LogicalNot", inside)):
             index_parts = listed(shown, *(("", "") if len(shown) == 1 else ("(", ")")))

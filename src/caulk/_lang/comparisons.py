@@ -4,15 +4,33 @@ from typing import Any
 
 import numpy as np
 
-from caulk._ir.nodes import Constant, Value
+from caulk._ir.nodes import Value
 from caulk._lang import dtypes, typed_ops, weak_ops
 from caulk._lang.context import Context
-from caulk._lang.convert import as_number, as_weak_floats, cast, default_dtype, to_typed, weak_fits
-from caulk._lang.dtypes import BOOL, INT32, UINT64, DType
+from caulk._lang.convert import (
+    as_bool,
+    as_number,
+    as_weak_floats,
+    cast,
+    default_dtype,
+    to_typed,
+    weak_fits,
+    widened,
+)
+from caulk._lang.dtypes import BOOL, UINT64, DType
 from caulk._lang.host import nearest_float, nearest_within
 from caulk._lang.operators import cast_all, common_dtype
 from caulk._lang.symbols import COMPARISONS, MIRRORED
-from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, is_integer, is_weak, is_weak_float
+from caulk._lang.values import (
+    Host,
+    Typed,
+    WeakFloat,
+    WeakInt,
+    for_this_launch,
+    is_integer,
+    is_weak,
+    is_weak_float,
+)
 from caulk._lang.weak_ops import before_launch, is_on_device
 
 _INCLUSIVE = {"<": "<=", ">": ">="}
@@ -27,13 +45,13 @@ def compare(context: Context, symbol: str, a: Any, b: Any) -> Any:
         a, b, symbol = b, a, MIRRORED[symbol]
     if is_integer(a) and is_weak_float(b):
         with_float = _with_varying_float if isinstance(b, WeakFloat) else _with_known_float
-        result = Typed(with_float(context, symbol, a, b), BOOL, python_bool=both_weak)
-        return _settled(result) if both_weak else result
+        holds = with_float(context, symbol, a, b)
+        return as_bool(holds) if both_weak else Typed(holds, BOOL)
     if both_weak and is_weak_float(a):
         result = as_weak_floats(context, (a, b), lambda x, y: compare(context, symbol, x, y))
         return Typed(result.value, BOOL, python_bool=True)
     if both_weak:
-        return _settled(weak_ops.compare(context, symbol, a, b))
+        return as_bool(weak_ops.compare(context, symbol, a, b))
     if is_weak(a):
         a, b, symbol = b, a, MIRRORED[symbol]
     dtype = common_dtype(context, a, b)
@@ -47,13 +65,9 @@ def _test(context: Context, symbol: str, a: Any, b: Any, dtype: DType) -> Value:
     return typed_ops.compare(context.builder, symbol, x, y, dtype)
 
 
-def _settled(result: Typed) -> Any:
-    return bool(result.value.bits) if isinstance(result.value, Constant) else result
-
-
 def _out_of_range(context: Context, symbol: str, a: Typed, b: Any, dtype: DType) -> Any:
     if not isinstance(b, WeakInt):  # it lies wholly to one side, as it does of 0
-        return cast(context, COMPARISONS[symbol].function(0, b.value if isinstance(b, Host) else b), BOOL)
+        return cast(context, COMPARISONS[symbol].function(0, for_this_launch(b)), BOOL)
     if dtype != UINT64:
         wider = dtypes.promote(dtype, default_dtype(context, b))
         return compare(context, symbol, cast(context, a, wider), cast(context, b, wider))
@@ -63,15 +77,9 @@ def _out_of_range(context: Context, symbol: str, a: Typed, b: Any, dtype: DType)
     return Typed(context.builder.select(is_negative.value, if_negative, as_unsigned.value), BOOL)
 
 
-def _as_word(context: Context, integer: Any) -> Typed:
-    """An integer or a bool that varies on the device, in at least 32 bits."""
-    typed = to_typed(context, integer)
-    return cast(context, typed, INT32) if typed.dtype.itemsize < 4 else typed
-
-
 def _with_known_float(context: Context, symbol: str, integer: Any, x: Any) -> Value:
     """The host turns the float into a bound, so that the device compares integers."""
-    builder, a = context.builder, _as_word(context, integer)
+    builder, a = context.builder, widened(context, integer)
     if symbol == "!=":
         return builder.apply("LogicalNot", _with_known_float(context, "==", a, x))
     extremes = dtypes.integer_range(a.dtype)
@@ -105,7 +113,7 @@ def _with_varying_float(context: Context, symbol: str, integer: Any, weak: WeakF
             return test(symbol, rounded, x)
         if_tied = cast(context, before_launch(context, symbol, integer, rounded), BOOL).value
     else:
-        rounded, a = cast(context, integer, x.dtype), _as_word(context, integer)
+        rounded, a = cast(context, integer, x.dtype), widened(context, integer)
         if max(map(abs, weak_ops.range_of(context, integer))) <= 2 ** (np.finfo(x.dtype).nmant + 1):
             return test(symbol, rounded, x)
         # A tied float is whole, and fits the integer's type unless it is the power of two above that.

@@ -12,7 +12,7 @@ from caulk._lang.grid import Grid
 from caulk._lang.host import HostProgram
 from caulk._lang.precision import Inference, TypeVariable
 from caulk._lang.source import Func
-from caulk._lang.values import ArrayRef
+from caulk._lang.values import ArrayRef, Storage
 from caulk._target import Target
 
 
@@ -24,7 +24,7 @@ class KernelState:
     host: HostProgram
     grid: Grid
     debug: bool
-    fault_cell: ArrayRef
+    report_buffer: Storage
     captures: Captures
     written: set[int] = field(default_factory=set)  # arguments
     array_names: dict[int, str] = field(default_factory=dict)  # by argument

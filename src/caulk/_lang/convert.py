@@ -1,6 +1,6 @@
 """Conversions between dtypes, and from weak numbers to typed ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
@@ -8,14 +8,23 @@ import numpy as np
 
 from caulk._errors import CompileError, RangeError
 from caulk._ir import types
-from caulk._ir.builder import Builder
+from caulk._ir.builder import EXACT, Builder
 from caulk._ir.nodes import Constant, Value
 from caulk._ir.types import lanes_of, vector_of
 from caulk._lang import dtypes, methods
 from caulk._lang.context import Context
 from caulk._lang.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, IR_TYPES, UINT64, DType
 from caulk._lang.precision import TypeVariable
-from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, describe, is_weak, is_weak_float
+from caulk._lang.values import (
+    Host,
+    Typed,
+    WeakFloat,
+    WeakInt,
+    describe,
+    for_this_launch,
+    is_weak,
+    is_weak_float,
+)
 
 
 def as_number(value: Any) -> Any:
@@ -51,7 +60,7 @@ def default_dtype(context: Context, value: Any) -> DType:
         return value.dtype
     if is_weak_float(value):
         return FLOAT32
-    if type(value.value if isinstance(value, Host) else value) is bool:
+    if type(for_this_launch(value)) is bool:
         return BOOL
     return INT32 if weak_fits(context, value, INT32) else INT64
 
@@ -84,8 +93,18 @@ def cast(context: Context, value: Any, dtype: DType) -> Typed:
     return Typed(dtypes.constant(value, dtype), dtype)
 
 
+def widened(context: Context, number: Any) -> Typed:
+    """A number in its own dtype or, if that is narrower than a word, in 32 bits."""
+    typed = to_typed(context, number)
+    return cast(context, typed, dtypes.at_least_32_bits(typed.dtype))
+
+
+def split_lanes(context: Context, vector: Typed) -> tuple[Typed, ...]:
+    return tuple(Typed(lane, vector.dtype) for lane in context.builder.lanes(vector.value))
+
+
 def words_of(context: Context, number: Typed) -> list[Value]:
-    value = cast(context, number, dtypes.at_least_32_bits(number.dtype)).value
+    value = widened(context, number).value
     if number.dtype.itemsize == 8:
         return context.builder.lanes(context.builder.bitcast(value, types.PAIR))
     return [context.builder.bitcast(value, types.U32)]
@@ -112,7 +131,7 @@ def as_weak_floats(context: Context, numbers: Any, compute: Callable[..., Typed]
 
 
 def _check_range(context: Context, value: Any, dtype: DType) -> None:
-    number = value.value if isinstance(value, Host) else value
+    number = for_this_launch(value)
     if dtypes.is_integer(dtype) and not weak_fits(context, value, dtype):
         shown = f"{number:,}" if abs(number) < 2**200 else "the result"
         raise RangeError(
@@ -134,6 +153,25 @@ def truth(context: Context, value: Any) -> bool | Value:
     if lanes_of(condition.type) != 1:
         raise CompileError("a vector is neither true nor false")
     return bool(condition.bits) if isinstance(condition, Constant) else condition
+
+
+def as_bool(condition: bool | Value) -> Any:
+    """A condition as a value that behaves as Python's bools do."""
+    if isinstance(condition, Constant):
+        return bool(condition.bits)
+    return condition if isinstance(condition, bool) else Typed(condition, BOOL, python_bool=True)
+
+
+def negation(builder: Builder, condition: bool | Value) -> bool | Value:
+    return not condition if isinstance(condition, bool) else builder.apply("LogicalNot", condition)
+
+
+def reduce_truths(op: str, context: Context, values: Iterable[Any]) -> Any:
+    """Python's `all` with "LogicalAnd", and `any` with "LogicalOr". Every value is evaluated."""
+    result: Value = dtypes.constant(op == "LogicalAnd", BOOL)
+    for value in values:
+        result = context.builder.apply(op, result, cast(context, as_bool(truth(context, value)), BOOL).value)
+    return as_bool(result)
 
 
 def literal(builder: Builder, value: Any, dtype: DType, like: Value) -> Value:
@@ -168,7 +206,7 @@ def convert(builder: Builder, value: Value, source: DType, result: DType) -> Val
             return convert(builder, convert(builder, value, source, INT32), INT32, result)
         return builder.emit("ConvertSToF" if dtypes.is_signed(source) else "ConvertUToF", type, value)
     if dtypes.is_float(result):
-        return builder.emit("FConvert", type, value, decorations=(("NoContraction",),))
+        return builder.emit("FConvert", type, value, decorations=EXACT)
     return _saturate(builder, value, source, result)
 
 
@@ -176,7 +214,7 @@ def round_to_odd(builder: Builder, double: Value) -> Value:
     """A float32 that rounds to a narrower float as `double` does: truncated, and made odd if inexact."""
     single = builder.emit("FConvert", types.F32, double)
     # Comparing magnitudes as integers keeps a driver from folding the conversion and its inverse away.
-    back = builder.emit("FConvert", types.F64, single, decorations=(("NoContraction",),))
+    back = builder.emit("FConvert", types.F64, single, decorations=EXACT)
     exact, rounded = (builder.bitcast(each, types.U64) for each in (double, back))
     bits = builder.bitcast(single, types.U32)
     truncated = builder.select(

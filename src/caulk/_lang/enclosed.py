@@ -16,9 +16,10 @@ import inspect
 import site
 import sys
 import sysconfig
+import traceback
 import warnings
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache, cached_property, lru_cache, partial
@@ -288,10 +289,5 @@ def _is_installed(filename: str) -> bool:
 
 def _callers_level() -> int:
     """The `stacklevel`, for this function's caller, of the nearest code outside Caulk."""
-
-    def namespaces() -> Iterator[dict[str, Any]]:
-        frame: Any = inspect.currentframe()
-        while frame := frame.f_back:
-            yield frame.f_globals
-
-    return len(list(takewhile(_is_caulks, namespaces())))
+    namespaces = (frame.f_globals for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return len(list(takewhile(_is_caulks, namespaces)))

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from caulk._errors import CaulkError, CompileError
-from caulk._ir.nodes import Constant, Value
+from caulk._ir.nodes import Value
 from caulk._lang import arrays, comparisons, dtypes, merge, methods, operators, records, syntax, weak_ops
 from caulk._lang.builtins.faults import fault
 from caulk._lang.calls import call_object
 from caulk._lang.context import Context
-from caulk._lang.convert import as_number, truth
-from caulk._lang.dtypes import BOOL
+from caulk._lang.convert import as_bool, as_number, negation, reduce_truths, split_lanes, truth
 from caulk._lang.enclosed import MISSING
 from caulk._lang.flow import Case, Flow, Names
 from caulk._lang.nesting import DEEPEST_SYNTAX, too_deep
@@ -35,7 +34,6 @@ from caulk._lang.values import (
     describe,
     is_integer,
     is_static,
-    is_weak_float,
 )
 
 _CHOSEN = "<chosen>"
@@ -67,7 +65,7 @@ class Expressions(Flow, ABC):
                 raise too_deep("statements and expressions", DEEPEST_SYNTAX)
             method = getattr(self, "on_" + type(node).__name__, None)
             if method is None:
-                raise self.unsupported(node)
+                raise syntax.unsupported(node)
             return truth(self.context, method(node)) if as_condition else method(node)
         except CaulkError as error:
             if error.location is None and not self.source.is_library:
@@ -75,10 +73,6 @@ class Expressions(Flow, ABC):
             raise
         finally:
             del path[outer:]
-
-    def unsupported(self, node: ast.AST) -> CompileError:
-        message, hint = syntax.unsupported(node)
-        return CompileError(message, hint=hint)
 
     def values(self, nodes: Iterable[ast.expr]) -> tuple[Any, ...]:
         found: list[Any] = []
@@ -91,7 +85,7 @@ class Expressions(Flow, ABC):
 
     def items(self, value: Any) -> tuple[Any, ...]:
         if isinstance(value, Typed) and value.lanes > 1:
-            return tuple(Typed(lane, value.dtype) for lane in self.builder.lanes(value.value))
+            return split_lanes(self.context, value)
         return methods.items_of(value)
 
     def on_Constant(self, node: ast.Constant) -> Any:
@@ -128,7 +122,7 @@ class Expressions(Flow, ABC):
     def on_GeneratorExp(self, node: ast.GeneratorExp) -> Any:
         """Unrolled into a tuple. This is for the library, and no part of the public language."""
         if not self.source.is_library:
-            raise self.unsupported(node)
+            raise syntax.unsupported(node)
         outer, found = self.scope, []
 
         def expand(clauses: list[ast.comprehension]) -> None:
@@ -202,7 +196,7 @@ class Expressions(Flow, ABC):
         """A tuple's item, by an index that is known only at run time. One out of range gives the last."""
         context, count, is_users = self.context, len(items), not self.source.is_library
         index = as_number(index)
-        if is_weak_float(index) or (isinstance(index, Typed) and dtypes.is_float(index.dtype)):
+        if not is_integer(index):
             raise CompileError(f"an index must be an integer, not {describe(index)}")
 
         def holds(symbol: str, number: int) -> Any:
@@ -236,13 +230,11 @@ class Expressions(Flow, ABC):
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
-            return self._negate(self.condition(node.operand))
+            return as_bool(negation(self.builder, self.condition(node.operand)))
         return self._operate(operators.unary, SYMBOLS[type(node.op)], self.visit(node.operand))
 
-    def _negate(self, condition: bool | Value) -> Any:
-        if isinstance(condition, bool):
-            return not condition
-        return Typed(self.builder.apply("LogicalNot", condition), BOOL, python_bool=True)
+    def _not(self, value: Any) -> Any:
+        return as_bool(negation(self.builder, truth(self.context, value)))
 
     def choose(self, condition: bool | Value, yes: Callable[..., Any], no: Callable[..., Any]) -> Any:
         """Evaluates only the alternative that the condition picks."""
@@ -278,12 +270,10 @@ class Expressions(Flow, ABC):
         return self._kept()
 
     def on_BoolOp(self, node: ast.BoolOp) -> Any:
-        return self._short_circuit(node.values, isinstance(node.op, ast.And), self.visit)
+        return self._short_circuit(node, self.visit)
 
-    def _short_circuit(
-        self, operands: list[ast.expr], is_and: bool, evaluate: Callable[[ast.expr], Any]
-    ) -> Any:
-        values = {}
+    def _short_circuit(self, node: ast.BoolOp, evaluate: Callable[[ast.expr], Any]) -> Any:
+        is_and, values = isinstance(node.op, ast.And), {}
 
         def test(operand: ast.expr) -> bool | Value:
             values[operand] = evaluate(operand)
@@ -297,20 +287,15 @@ class Expressions(Flow, ABC):
                 each,
                 not is_and,
             )
-            for each in operands[:-1]
+            for each in node.values[:-1]
         ]
-        self.first_of(cases, partial(self._keep, evaluate, operands[-1]))
+        self.first_of(cases, partial(self._keep, evaluate, node.values[-1]))
         return self._kept()
 
     def condition(self, node: ast.expr) -> bool | Value:
         if not isinstance(node, ast.BoolOp):
             return self.visit(node, as_condition=True)  # type: ignore[no-any-return]
-
-        def as_bool(operand: ast.expr) -> Any:
-            found = self.condition(operand)
-            return found if isinstance(found, bool) else Typed(found, BOOL, python_bool=True)
-
-        return truth(self.context, self._short_circuit(node.values, isinstance(node.op, ast.And), as_bool))
+        return truth(self.context, self._short_circuit(node, lambda each: as_bool(self.condition(each))))
 
     def assume(self, test: ast.expr, outcome: bool) -> None:
         """Narrows the ranges of weak ints by a test just evaluated, so that `while k < n` stays 32-bit."""
@@ -356,7 +341,7 @@ class Expressions(Flow, ABC):
             return bool(same) == isinstance(operator, ast.Is)
         if isinstance(operator, ast.In | ast.NotIn):
             missing = self._lacks(right, left)
-            return missing if isinstance(operator, ast.NotIn) else self._negate(truth(self.context, missing))
+            return missing if isinstance(operator, ast.NotIn) else self._not(missing)
         symbol = SYMBOLS[type(operator)]
         if isinstance(left, tuple) or isinstance(right, tuple):
             return self._compare_tuples(symbol, left, right)
@@ -365,12 +350,9 @@ class Expressions(Flow, ABC):
         return self._operate(comparisons.compare, symbol, left, right)
 
     def _lacks(self, container: Any, item: Any) -> Any:
-        def opposite(value: Any) -> Any:
-            return self._negate(truth(self.context, value))
-
         if (found := methods.operate(self.context, "contains", container, item)) is not NotImplemented:
-            return opposite(found)
-        return self._all(opposite(self._compare(ast.Eq(), each, item)) for each in self.items(container))
+            return self._not(found)
+        return self._all(self._not(self._compare(ast.Eq(), each, item)) for each in self.items(container))
 
     def _compare_tuples(self, symbol: str, left: Any, right: Any) -> Any:
         names = COMPARISONS[symbol].method, COMPARISONS[MIRRORED[symbol]].method
@@ -383,17 +365,10 @@ class Expressions(Flow, ABC):
                 equal = len(a) == len(b) and self._all(
                     self._compare(ast.Eq(), *pair) for pair in zip(a, b, strict=True)
                 )
-                return equal if symbol == "==" else self._negate(truth(self.context, equal))
+                return equal if symbol == "==" else self._not(equal)
         if all(is_static(side) and not isinstance(side, np.generic) for side in (left, right)):
             return _compare_constants(symbol, left, right)
         raise CompileError(f"{symbol} is not defined for {describe(left)} and {describe(right)} in a kernel")
 
     def _all(self, results: Iterable[Any]) -> Any:
-        combined: Value = dtypes.constant(True, BOOL)
-        for result in results:
-            condition = truth(self.context, result)
-            condition = dtypes.constant(condition, BOOL) if isinstance(condition, bool) else condition
-            combined = self.builder.apply("LogicalAnd", combined, condition)
-        return (
-            bool(combined.bits) if isinstance(combined, Constant) else Typed(combined, BOOL, python_bool=True)
-        )
+        return reduce_truths("LogicalAnd", self.context, results)

@@ -14,7 +14,8 @@ from caulk._ir.opcodes import opcode
 from caulk._ir.types import BOOL
 from caulk._lang import merge, syntax
 from caulk._lang.context import Context
-from caulk._lang.merge import UNASSIGNED, FixedKind, Kind, Slot, TupleKind
+from caulk._lang.convert import negation
+from caulk._lang.merge import UNASSIGNED, FixedKind, Kind, Slot
 from caulk._lang.nesting import DEEPEST_BRANCH, too_deep
 from caulk._lang.values import Fragment, Host, Unusable, WeakInt, is_weak_float
 
@@ -123,13 +124,7 @@ class Flow:
         for case in cases:
             with builder.when(builder.load(is_pending)):
                 self.names = dict(names)
-                condition = case.test()
-                if not case.outcome:
-                    condition = (
-                        not condition
-                        if isinstance(condition, bool)
-                        else builder.apply("LogicalNot", condition)
-                    )
+                condition = case.test() if case.outcome else negation(builder, case.test())
                 if condition is not False:
                     with nullcontext() if condition is True else builder.when(condition):
                         builder.store(is_pending, FALSE)
@@ -177,7 +172,7 @@ class Flow:
             kinds = settled
             del self._returns[returns_before:], uses[uses_before:]
         self.context.loop_kinds[occasion] = {
-            name: kind for name, kind in kinds.items() if not merge.has_fixed(kind)
+            name: kind for name, kind in kinds.items() if not merge.fixed_values(kind)
         }
         if runs_once and edges.continues:
             self._carry_out([name for name in sorted(assigned) if name not in before], edges)
@@ -256,7 +251,7 @@ class Flow:
             return Slot(self.context, name, FixedKind(values[0]))
         try:
             slot = Slot(self.context, name, merge.common_kind(self.context, values))
-            if not merge.is_placeless(_fixed_parts(slot.kind)):
+            if not merge.is_placeless(merge.fixed_values(slot.kind)):
                 raise CompileError("it is a view made inside a branch or loop")
             for edge, value in zip(edges, values, strict=True):
                 self._on_edge(edge, slot.store, value)
@@ -298,12 +293,6 @@ class Flow:
 
 def _conflict(error: CompileError) -> Unusable:
     return Unusable(f"cannot be carried to here: {error.message}", error.hint)
-
-
-def _fixed_parts(kind: Kind) -> Any:
-    if isinstance(kind, TupleKind):
-        return tuple(map(_fixed_parts, kind.items))
-    return kind.value if isinstance(kind, FixedKind) else None
 
 
 def _is_unchanged(value: Any, original: Any) -> bool:

@@ -60,14 +60,13 @@ def _power(a: Any, b: Any) -> Any:
     return a**b if float in (type(a), type(b)) else integer_power(a, b)
 
 
-def _math(name: str) -> Callable[..., Any]:
-    def limit(*arguments: Any) -> float:
-        ufunc = getattr(
-            np, name.replace("a", "arc", 1) if name.startswith("a") else name.replace("pow", "power")
-        )
-        return float(ufunc(*map(float, arguments)))
+def numpy_name(name: str) -> str:
+    """NumPy's name for a function of `math`."""
+    return "arc" + name[1:] if name.startswith("a") else name.replace("pow", "power")
 
-    return _ieee(getattr(math, name), limit)
+
+def _math(name: str) -> Callable[..., Any]:
+    return _ieee(getattr(math, name), lambda *xs: float(getattr(np, numpy_name(name))(*map(float, xs))))
 
 
 def nearest_within(symbol: str, x: float, least: int, most: int) -> int:

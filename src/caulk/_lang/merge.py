@@ -32,6 +32,7 @@ from caulk._lang.values import (
     WeakFloat,
     WeakInt,
     describe,
+    for_this_launch,
     is_weak,
     is_weak_float,
 )
@@ -144,13 +145,11 @@ def kind_of(context: Context, value: Any) -> Kind:
         return FixedKind(value)
     if is_weak_float(value):
         return FloatKind(value.variable.widest) if isinstance(value, WeakFloat) else FloatKind()
-    if type(value.value if isinstance(value, Host) else value) is bool:
+    if type(for_this_launch(value)) is bool:
         return TypedKind(BOOL, python_bool=True)
     if isinstance(value, WeakInt) and not context.in_library:  # the library knows that its counters fit
         return IntKind(value.least, value.most, value.dtype)
-    return IntKind(
-        *weak_ops.range_of(context, value), yields=True
-    )  # and `flatten` checks what the host knows
+    return IntKind(*weak_ops.range_of(context, value), yields=True)  # `flatten` checks what the host knows
 
 
 def outline(value: Any) -> Any:
@@ -170,8 +169,11 @@ def outline(value: Any) -> Any:
     return (type(value), value) if isinstance(value, int | float | Host | np.dtype) else FixedKind(value)
 
 
-def has_fixed(kind: Kind) -> bool:
-    return any(map(has_fixed, kind.items)) if isinstance(kind, TupleKind) else isinstance(kind, FixedKind)
+def fixed_values(kind: Kind) -> tuple[Any, ...]:
+    """The parts of a value of this kind that are not stored."""
+    if isinstance(kind, TupleKind):
+        return tuple(value for item in kind.items for value in fixed_values(item))
+    return (kind.value,) if isinstance(kind, FixedKind) else ()
 
 
 def join(a: Kind, b: Kind) -> Kind:

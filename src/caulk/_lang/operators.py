@@ -13,14 +13,23 @@ from caulk._lang.convert import as_number, as_weak_floats, cast, default_dtype, 
 from caulk._lang.dtypes import BOOL, FLOAT32, INT64, UINT64, DType
 from caulk._lang.reports import report_fault
 from caulk._lang.symbols import BINARY, UNARY
-from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, describe, is_static, is_weak_float
+from caulk._lang.values import (
+    Host,
+    Typed,
+    WeakFloat,
+    WeakInt,
+    describe,
+    for_this_launch,
+    is_static,
+    is_weak_float,
+)
 from caulk._lang.weak_ops import is_on_device
 
 _DIVISIONS = ("//", "%", ">>")  # which an operand's high bits reach the low bits of
 _LONGEST_PRODUCT = 4  # a float power above this goes through pow, which is more accurate
 
 
-def acts_weak(a: Any, b: Any) -> bool:
+def _acts_weak(a: Any, b: Any) -> bool:
     """Whether the two compute as Python numbers. A bool does, beside a weak number that is not a bool."""
     if isinstance(a, Typed) and isinstance(b, Typed):
         return a.python_bool and b.python_bool
@@ -28,7 +37,7 @@ def acts_weak(a: Any, b: Any) -> bool:
         a, b = b, a
     if not isinstance(a, Typed):
         return True
-    return a.dtype == BOOL and (a.python_bool or type(b.value if isinstance(b, Host) else b) is not bool)
+    return a.dtype == BOOL and (a.python_bool or type(for_this_launch(b)) is not bool)
 
 
 def common_dtype(context: Context, *numbers: Any) -> DType:
@@ -36,9 +45,7 @@ def common_dtype(context: Context, *numbers: Any) -> DType:
     weak = [number for number in numbers if not isinstance(number, Typed)]
     if all(dtype == BOOL for dtype in typed):
         typed += [default_dtype(context, number) for number in weak]
-    dtype = typed[0]
-    for other in typed[1:]:
-        dtype = dtypes.promote(dtype, other)
+    dtype = reduce(dtypes.promote, typed)
     if not dtypes.is_float(dtype) and any(map(is_weak_float, weak)):
         dtype = FLOAT32
     return reduce(
@@ -107,9 +114,7 @@ def binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
         raise CompileError("`@` is not supported in a kernel, except by a named tuple's __matmul__")
     a, b = as_number(a), as_number(b)
     both_bools = all(isinstance(each, Typed) and each.dtype == BOOL for each in (a, b))
-    if acts_weak(a, b) and not (both_bools and symbol in "&|^"):
-        return _weak_binary(context, symbol, a, b)
-    if _stays_weak((a, b)):
+    if (_acts_weak(a, b) and not (both_bools and symbol in "&|^")) or _stays_weak((a, b)):
         return _weak_binary(context, symbol, a, b)
     dtype = common_dtype(context, a, b)
     if symbol == "/" and not dtypes.is_float(dtype):
@@ -130,7 +135,7 @@ def binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
         function = routines.floor_divide if symbol == "//" else routines.remainder
         return context.call(function, Typed(x, dtype), Typed(y, dtype))
     return Typed(
-        typed_ops.arithmetic(context.builder, symbol, x, y, dtype), dtype, both_bools and acts_weak(a, b)
+        typed_ops.arithmetic(context.builder, symbol, x, y, dtype), dtype, both_bools and _acts_weak(a, b)
     )
 
 
@@ -166,7 +171,7 @@ def _require_fit(context: Context, number: WeakInt, dtype: DType) -> None:
     least, most = dtypes.integer_range(dtype)
     for symbol, bound, is_possible in ("<", least, number.least < least), (">", most, number.most > most):
         if is_possible:
-            with context.builder.when(weak_ops.compare(context, symbol, number, bound).value):
+            with context.builder.when(weak_ops.compare(context, symbol, number, bound)):
                 report_fault(context, [(number, ""), f" does not fit in {dtype}; convert one operand"])
 
 

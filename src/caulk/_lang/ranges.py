@@ -11,7 +11,7 @@ from caulk._lang import dtypes, typed_ops, weak_ops
 from caulk._lang.context import Context
 from caulk._lang.convert import as_number, cast
 from caulk._lang.dtypes import INT32, INT64, UINT32, UINT64, DType
-from caulk._lang.values import RunTime, Typed, describe, is_weak_float
+from caulk._lang.values import RunTime, Typed, describe, is_integer
 
 
 @dataclass(eq=False)
@@ -28,7 +28,7 @@ def make_range(*bounds: Any) -> range | Range:
         raise CompileError("range() takes one, two or three integers")
     numbers = [as_number(bound) for bound in bounds]
     for number in numbers:
-        if is_weak_float(number) or (isinstance(number, Typed) and dtypes.is_float(number.dtype)):
+        if not is_integer(number):
             raise CompileError(f"range() needs integers, not {describe(number)}")
     start, stop, step = [0, *numbers, 1] if len(numbers) == 1 else [*numbers, 1][:3]
     if isinstance(step, int) and step == 0:

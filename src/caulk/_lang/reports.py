@@ -17,9 +17,8 @@ from caulk._ir.builder import word
 from caulk._ir.nodes import If, Value
 from caulk._ir.types import U32
 from caulk._lang import dtypes
-from caulk._lang.buffers import view_of
 from caulk._lang.context import Context
-from caulk._lang.convert import cast, to_typed, words_of
+from caulk._lang.convert import cast, split_lanes, to_typed, words_of
 from caulk._lang.dtypes import BOOL, FLOAT64, DType
 from caulk._lang.records import fields_of
 from caulk._lang.values import ArrayRef, Fragment, Host, RunTime, Text, Typed, describe, is_weak_float
@@ -128,7 +127,7 @@ def _pieces(context: Context, parts: Iterable[Part]) -> Iterator[str | tuple[Typ
             continue
         value, spec = part
         if isinstance(value, Typed) and value.lanes > 1:
-            value = tuple(Typed(lane, value.dtype) for lane in context.builder.lanes(value.value))
+            value = split_lanes(context, value)
         if isinstance(value, Text):
             yield from _pieces(context, value.parts)
         elif isinstance(value, tuple):
@@ -160,7 +159,7 @@ def _formatted(value: Any, spec: str) -> str:
 
 
 def _cell(context: Context, place: Value) -> Value:
-    return context.builder.access(view_of(context.kernel.fault_cell.storage, U32), 0, place)
+    return context.builder.access(context.kernel.report_buffer.view(U32), 0, place)
 
 
 def _store(context: Context, start: Value, words: list[Value]) -> None:

@@ -125,8 +125,7 @@ def func(function: Callable[..., Any]) -> Func:
     return Func(function)
 
 
-def routine(function: Callable[..., Any]) -> Routine:
-    return Routine(function)
+routine = Routine
 
 
 def _lines_of(function: FunctionType) -> list[str]:

@@ -22,9 +22,6 @@ class Frame(Expressions):
     _returning = "kernel"  # or "last", where each return ends the body, or "early"
     _unrolling = False
 
-    def run_kernel(self) -> None:
-        self.run(self.source.tree.body)
-
     def run_function(self) -> Any:
         body, returns_last = self.source.with_tail_returns
         self._returning = "last" if returns_last else "early"

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from copy import copy
 from functools import lru_cache
 
+from caulk._errors import CompileError
+
 _MOST_NESTED_RETURNS = 16  # after so many, a function's returns are jumps, which do not nest
 
 _NAMES: dict[type[ast.AST], str] = {
@@ -29,10 +31,10 @@ _HINTS = {
 }
 
 
-def unsupported(node: ast.AST) -> tuple[str, str]:
-    """The message and the hint for Python that kernels lack."""
+def unsupported(node: ast.AST) -> CompileError:
+    """The error for Python that kernels lack."""
     name = _NAMES.get(type(node), f"`{type(node).__name__.lower()}`")
-    return f"{name} is not supported in a kernel", _HINTS.get(name, "")
+    return CompileError(f"{name} is not supported in a kernel", hint=_HINTS.get(name, ""))
 
 
 @lru_cache(maxsize=1024)

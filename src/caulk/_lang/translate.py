@@ -14,7 +14,7 @@ from caulk._ir.dead_code import remove_dead_code
 from caulk._ir.nodes import EntryPoint, Function, Global, Instruction, Module, Value, Variable, root_of
 from caulk._ir.opcodes import opcode
 from caulk._ir.types import U32, Member, Pointer, Struct, Vector
-from caulk._lang import arrays, dtypes
+from caulk._lang import arrays
 from caulk._lang.captures import Captures
 from caulk._lang.context import Context, KernelState
 from caulk._lang.convert import cast
@@ -27,11 +27,11 @@ from caulk._lang.nesting import DEEPEST_SYNTAX, deep_stack, too_deep
 from caulk._lang.precision import Inference, with_inference
 from caulk._lang.source import Source
 from caulk._lang.statements import Frame
-from caulk._lang.values import ArrayRef, Storage, Typed
+from caulk._lang.values import ArrayRef, Storage
+from caulk._lang.weak_ops import INT32_RANGE
 from caulk._target import Feature, Target
 
 FAULT_SLOT = -1
-_INT32_RANGE = dtypes.integer_range(dtypes.INT32)
 
 
 class ArrayType(NamedTuple):
@@ -116,12 +116,11 @@ def _translate(
     prologue, builder = Builder(), Builder()
     host = HostProgram(prologue, arguments, grid)
     buffers = {FAULT_SLOT: Storage("fault", "StorageBuffer")}
-    fault_cell = ArrayRef(buffers[FAULT_SLOT], dtypes.UINT32, (1,), (1,))
     debug = debug or target.interpreted
-    state = KernelState(target, host, Grid(prologue, host, geometry), debug, fault_cell, captures)
+    state = KernelState(target, host, Grid(prologue, host, geometry), debug, buffers[FAULT_SLOT], captures)
     context = Context(builder, invoke, inference, state)
     names = {name: _receive(context, name, parameter, buffers) for name, parameter in parameters.items()}
-    Frame(context, source, names).run_kernel()
+    Frame(context, source, names).run(source.tree.body)
     if Feature.LONG_LOOPS not in target.features:
         guard_long_loops(context)
     state.grid.finish(state.cooperative)
@@ -162,11 +161,7 @@ def _receive(context: Context, name: str, parameter: Any, buffers: dict[int, Sto
         number = context.kernel.host.compute(
             f"{parameter.python_type.__name__}(arguments[{parameter.argument}])"
         )
-        return (
-            number
-            if parameter.dtype is None
-            else Typed(cast(context, number, parameter.dtype).value, parameter.dtype)
-        )
+        return number if parameter.dtype is None else cast(context, number, parameter.dtype)
     record, *items = (_receive(context, name, item, buffers) for item in parameter)
     return tuple.__new__(record, items)
 
@@ -182,7 +177,7 @@ def _receive_array(context: Context, parameter: ArrayParameter, storage: Storage
     if layout == "packed":
         strides = arrays.packed_strides(context, shape)
     else:
-        strides = tuple(read(f"_strides[{axis}]", _INT32_RANGE) for axis in range(rank))
+        strides = tuple(read(f"_strides[{axis}]", INT32_RANGE) for axis in range(rank))
         strides = (*strides[:-1], 1) if layout == "rows" else strides
     offset = read("_offset", SIZE_RANGE) if has_offset else 0
     return ArrayRef(storage, dtype, shape, strides, offset, argument=parameter.argument)

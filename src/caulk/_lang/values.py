@@ -7,7 +7,7 @@ import numpy as np
 
 from caulk._errors import CompileError
 from caulk._ir.nodes import Value, Variable
-from caulk._ir.types import lanes_of
+from caulk._ir.types import Array, Member, Pointer, Struct, Type, lanes_of, natural_size
 from caulk._lang.dtypes import DType, is_float
 from caulk._lang.precision import TypeVariable
 from caulk._lang.records import fields_of, record_class
@@ -115,6 +115,13 @@ class Storage:
     views: dict[Any, Variable] = field(default_factory=dict)
     label: str = ""  # the first name that the kernel gives a shared or private array
 
+    def view(self, element: Type) -> Variable:
+        """A shared or private array has its one view from the start. A buffer gets each when first needed."""
+        if element not in self.views:
+            block = Struct([Member(Array(element, None, natural_size(element)), 0)], (("Block",),))
+            self.views[element] = Variable(Pointer(self.space, block), self.name)
+        return self.views[element]
+
 
 @dataclass(eq=False, slots=True)
 class ArrayRef(RunTime):
@@ -150,8 +157,13 @@ def is_weak(value: Any) -> bool:
     return type(value) in (int, float, bool, Host, WeakInt, WeakFloat)
 
 
+def for_this_launch(value: Any) -> Any:
+    """The Python number that a `Host` stands for. Any other value stands for itself."""
+    return value.value if isinstance(value, Host) else value
+
+
 def is_weak_float(value: Any) -> bool:
-    return type(value.value if isinstance(value, Host) else value) in (float, WeakFloat)
+    return type(for_this_launch(value)) in (float, WeakFloat)
 
 
 def is_integer(value: Any) -> bool:

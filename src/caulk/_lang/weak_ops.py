@@ -9,7 +9,7 @@ from caulk._ir.nodes import Value
 from caulk._ir.types import U32, U64
 from caulk._lang import dtypes, typed_ops
 from caulk._lang.context import Context
-from caulk._lang.convert import cast, to_typed
+from caulk._lang.convert import cast, widened
 from caulk._lang.dtypes import INT32, INT64
 from caulk._lang.host import HELPERS
 from caulk._lang.symbols import BINARY, COMPARISONS
@@ -128,12 +128,12 @@ def _result_range(symbol: str, a: WeakInt, b: WeakInt) -> tuple[int, int]:
     return min(results), max(results)
 
 
-def compare(context: Context, symbol: str, first: Any, second: Any) -> Typed:
+def compare(context: Context, symbol: str, first: Any, second: Any) -> Value:
     builder, a, b = context.builder, as_weak_int(context, first), as_weak_int(context, second)
     x, y, dtype = (
         (wide_of(builder, a), wide_of(builder, b), INT64) if a.wide or b.wide else (a.low, b.low, INT32)
     )
-    return Typed(typed_ops.compare(builder, symbol, x, y, dtype), dtypes.BOOL, python_bool=True)
+    return typed_ops.compare(builder, symbol, x, y, dtype)
 
 
 def narrowed(value: WeakInt, symbol: str, other: tuple[int, int]) -> WeakInt:
@@ -154,7 +154,7 @@ def int_from_float(context: Context, value: Typed | WeakFloat) -> WeakInt:
     """Truncates. The low word is found by float arithmetic, so that an index needs no 64-bit integers."""
     builder = context.builder
     dtype = dtypes.at_least_32_bits(value.dtype)
-    whole = builder.apply("GLSL.Trunc", cast(context, to_typed(context, value), dtype).value)
+    whole = builder.apply("GLSL.Trunc", widened(context, value).value)
     magnitude, period = builder.apply("GLSL.FAbs", whole), dtypes.constant(2.0**32, dtype)
     periods = builder.apply("GLSL.Floor", builder.apply("FMul", magnitude, dtypes.constant(2.0**-32, dtype)))
     rest = builder.apply("FSub", magnitude, builder.apply("FMul", periods, period))

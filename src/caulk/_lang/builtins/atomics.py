@@ -6,10 +6,9 @@ from caulk._errors import CompileError, UnsupportedError
 from caulk._ir import opcodes
 from caulk._ir.builder import word
 from caulk._lang import arrays, dtypes
-from caulk._lang.builtins.memory import require_array
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import cast
-from caulk._lang.values import Typed
+from caulk._lang.values import ArrayRef, Typed, describe
 
 # For signed integers, unsigned integers and floats.
 _OPCODES = {
@@ -25,7 +24,8 @@ _OPCODES = {
 
 
 def _atomic(context: Context, name: str, array: Any, index: Any, *operands: Any) -> Typed:
-    array = require_array(array, f"atomic_{name}")
+    if not isinstance(array, ArrayRef):
+        raise CompileError(f"atomic_{name}() takes an array and an index, not {describe(array)}")
     dtype, space = array.dtype, array.storage.space
     op = _OPCODES[name][2 if dtypes.is_float(dtype) else not dtypes.is_signed(dtype)]
     if op is None:
@@ -34,7 +34,7 @@ def _atomic(context: Context, name: str, array: Any, index: Any, *operands: Any)
         raise CompileError("a private array has no other users, so it has no atomic operations")
     if dtype.itemsize < 4:
         raise UnsupportedError(f"atomic_{name}() needs 32- or 64-bit elements, not {dtype}")
-    pointer = arrays.pointer_to_write(context, array, index)
+    pointer = arrays.pointer_to(context, array, index, "atomic")
     values = [cast(context, operand, dtype).value for operand in operands]
     scope = word(opcodes.GROUP_SCOPE if space == "Workgroup" else opcodes.DEVICE_SCOPE)
     semantics = [word(opcodes.RELAXED)] * len(operands)  # a comparison has one for failure too

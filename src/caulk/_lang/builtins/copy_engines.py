@@ -48,13 +48,12 @@ def tensor_copy(
         for at, stride in zip(batch, array.strides, strict=False)
     ]
     coordinates = (*((row, column) if box.transposed else (column, row)), *reversed(batch))
-    point = arrays.pointer_to_write if op == "TensorStore" else arrays.pointer_to
     assert array.argument is not None
     context.builder.effect(
         op if groups == 1 else "TensorMulticast",
         len(index),
         *[2**groups - 1] * (groups > 1),
-        point(context, array, (0,) * len(index)),
+        arrays.pointer_to(context, array, (0,) * len(index), "atomic" if op == "TensorStore" else "read"),
         context.kernel.host.tensor_map(array.argument, tuple(box)),
         *(_operand(context, each) for each in (*addresses, *coordinates)),
     )

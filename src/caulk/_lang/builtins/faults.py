@@ -3,8 +3,8 @@
 from typing import Any
 
 from caulk._errors import CompileError
-from caulk._ir.builder import word
 from caulk._ir.opcodes import GROUP_SCOPE, RELAXED
+from caulk._lang.builtins.memory import control_barrier
 from caulk._lang.context import Builtin, Context
 from caulk._lang.reports import listed, report_fault, report_line
 from caulk._lang.values import Text
@@ -20,8 +20,7 @@ def fault(context: Context, message: str | Text) -> None:
 def expect_whole_group(context: Context) -> None:
     """Has the `check` device insist that every item of the group is here. It orders nothing."""
     if context.kernel.target.interpreted:
-        context.kernel.cooperative = True
-        context.builder.effect("ControlBarrier", word(GROUP_SCOPE), word(GROUP_SCOPE), word(RELAXED))
+        control_barrier(context, GROUP_SCOPE, RELAXED)
 
 
 def print_values(

@@ -16,15 +16,12 @@ from caulk._lang import dtypes, operators
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import as_number
 from caulk._lang.dtypes import BOOL, FLOAT32
-from caulk._lang.host import HELPERS
-from caulk._lang.values import Host, Typed, WeakFloat, is_static, is_weak_float
+from caulk._lang.host import HELPERS, numpy_name
+from caulk._lang.values import Host, Typed, WeakFloat, is_integer, is_static, is_weak_float
 
 _UNARY = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh
     acosh atanh erf erfc floor ceil trunc fabs""".split()  # noqa: SIM905
 _BINARY = ("pow", "atan2", "hypot", "fmod", "copysign")
-_NUMPY_NAMES = {
-    name: name.replace("a", "arc", 1) if name.startswith("a") else name for name in (*_UNARY, *_BINARY)
-}
 _UNIVERSAL = {  # every device has these
     "fabs": "GLSL.FAbs",
     "floor": "GLSL.Floor",
@@ -48,12 +45,10 @@ def _evaluate(context: Context, name: str, arguments: Any, compute: Callable[...
         return numbers[0]
     if is_static(tuple(numbers)):
         return HELPERS["math_function"](name)(*numbers)
-    if all(isinstance(number, int | float | Host) for number in numbers) and name not in _ROUNDINGS:
-        return context.kernel.host.compute(
-            f"math_function({name!r})({', '.join(['{}'] * len(numbers))})", *numbers
-        )
-    if name in _ROUNDINGS and isinstance(numbers[0], Host):  # an int where finite, so the type could vary
-        return context.kernel.host.compute(f"float(math_function({name!r})({{}}))", *numbers)
+    if all(isinstance(number, int | float | Host) for number in numbers):
+        call = f"math_function({name!r})({', '.join(['{}'] * len(numbers))})"
+        # A rounding gives an int where it is finite, so its type could vary.
+        return context.kernel.host.compute(f"float({call})" if name in _ROUNDINGS else call, *numbers)
     return operators.on_floats(context, numbers, compute)
 
 
@@ -84,7 +79,7 @@ def _classifier(name: str) -> Builtin:
 
     def expand(context: Context, x: Any) -> Any:
         number = as_number(x)
-        if not is_weak_float(number) and not (isinstance(number, Typed) and dtypes.is_float(number.dtype)):
+        if is_integer(number):
             return name == "isfinite"
         return _evaluate(context, name, (number,), lambda value: classify(context, value))
 
@@ -124,7 +119,7 @@ _BY_NAME = {
 MATH_FUNCTIONS: dict[Any, Builtin] = {
     **{getattr(math, name): builtin for name, builtin in _BY_NAME.items() if hasattr(math, name)},
     **{
-        getattr(np, _NUMPY_NAMES.get(name, name)): builtin
+        getattr(np, numpy_name(name)): builtin
         for name, builtin in _BY_NAME.items()
         if name not in ("erf", "erfc", "fma", "pow", "fmod")
     },

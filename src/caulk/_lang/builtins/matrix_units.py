@@ -10,6 +10,7 @@ from caulk._ir.builder import word
 from caulk._ir.nodes import Constant
 from caulk._ir.types import U32, U64, Opaque, Vector
 from caulk._lang import arrays, dtypes
+from caulk._lang.builtins.memory import control_barrier
 from caulk._lang.context import Builtin, Context
 from caulk._lang.dtypes import UINT32, DType
 from caulk._lang.values import ArrayRef, Fragment, Typed
@@ -51,7 +52,7 @@ def load_fragment(
 
 @Builtin
 def store_fragment(context: Context, array: ArrayRef, index: Any, stride: int, fragment: Fragment) -> None:
-    pointer = arrays.pointer_to_write(context, array, index)
+    pointer = arrays.pointer_to(context, array, index, "atomic")
     context.builder.effect("CooperativeMatrixStoreKHR", pointer, fragment.value, word(0), word(stride))
 
 
@@ -66,8 +67,7 @@ def multiply_fragments(
 @Builtin
 def subgroup_barrier(context: Context) -> None:
     """Orders shared memory among the items of a subgroup."""
-    scope, semantics = word(opcodes.SUBGROUP_SCOPE), word(opcodes.ACQUIRE_RELEASE | opcodes.SHARED_MEMORY)
-    context.builder.effect("ControlBarrier", scope, scope, semantics)
+    control_barrier(context, opcodes.SUBGROUP_SCOPE, opcodes.ACQUIRE_RELEASE | opcodes.SHARED_MEMORY)
 
 
 @Builtin

@@ -4,15 +4,15 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from caulk._errors import CompileError
 from caulk._ir import opcodes
 from caulk._ir.builder import word
 from caulk._ir.nodes import Variable
 from caulk._ir.types import Array, Pointer, vector_of
 from caulk._lang import arrays, dtypes, operators
+from caulk._lang.checks import UNBOUNDED
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import as_number, checked_dtype
-from caulk._lang.values import ArrayRef, Storage, Typed, describe
+from caulk._lang.values import ArrayRef, Storage, Typed
 
 _ALL_MEMORY = opcodes.ACQUIRE_RELEASE | opcodes.BUFFER_MEMORY | opcodes.SHARED_MEMORY
 
@@ -62,7 +62,7 @@ def as_vectors(context: Context, array: ArrayRef, dtype: Any, lanes: int) -> Arr
 @Builtin
 def as_flat(context: Context, array: ArrayRef) -> ArrayRef:
     """An array indexed by the distance in elements from its first."""
-    return ArrayRef(array.storage, array.dtype, (2**31 - 1,), (1,), array.offset, array.lanes, array.argument)
+    return replace(array, shape=(UNBOUNDED,), strides=(1,))
 
 
 @Builtin
@@ -80,21 +80,21 @@ def vector(context: Context, *lanes: Any) -> Typed:
     return Typed(context.builder.construct(vector_of(dtypes.IR_TYPES[dtype], len(lanes)), *values), dtype)
 
 
+def control_barrier(context: Context, scope: int, semantics: int) -> None:
+    context.kernel.cooperative = True
+    context.builder.effect("ControlBarrier", word(scope), word(scope), word(semantics))
+
+
 @Builtin
 def barrier(context: Context) -> None:
     """barrier(): waits for every item of the group, and makes their writes visible to each other."""
-    context.kernel.cooperative = True
-    context.builder.effect(
-        "ControlBarrier", word(opcodes.GROUP_SCOPE), word(opcodes.GROUP_SCOPE), word(_ALL_MEMORY)
-    )
+    control_barrier(context, opcodes.GROUP_SCOPE, _ALL_MEMORY)
 
 
 @Builtin
 def shared_barrier(context: Context) -> None:
     """A barrier that orders shared memory alone."""
-    context.kernel.cooperative = True
-    semantics = word(opcodes.ACQUIRE_RELEASE | opcodes.SHARED_MEMORY)
-    context.builder.effect("ControlBarrier", word(opcodes.GROUP_SCOPE), word(opcodes.GROUP_SCOPE), semantics)
+    control_barrier(context, opcodes.GROUP_SCOPE, opcodes.ACQUIRE_RELEASE | opcodes.SHARED_MEMORY)
 
 
 @Builtin
@@ -102,9 +102,3 @@ def fence(context: Context) -> None:
     """fence(): orders this item's earlier reads and writes before its later ones, for the whole device."""
     context.kernel.fenced = True
     context.builder.effect("MemoryBarrier", word(opcodes.DEVICE_SCOPE), word(_ALL_MEMORY))
-
-
-def require_array(value: Any, function: str) -> ArrayRef:
-    if not isinstance(value, ArrayRef):
-        raise CompileError(f"{function}() takes an array and an index, not {describe(value)}")
-    return value

@@ -1,6 +1,6 @@
 """Python's own built-in functions."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from caulk._lang.builtins.faults import print_values
 from caulk._lang.builtins.maths import as_float, library_call
 from caulk._lang.comparisons import compare
 from caulk._lang.context import Builtin, Context
-from caulk._lang.convert import as_number, as_weak_floats, truth
-from caulk._lang.dtypes import BOOL, INT64
+from caulk._lang.convert import as_bool, as_number, as_weak_floats, reduce_truths, truth
+from caulk._lang.dtypes import INT64
 from caulk._lang.methods import items_of
 from caulk._lang.ranges import Range, make_range
 from caulk._lang.records import fields_of
@@ -25,6 +25,7 @@ from caulk._lang.values import (
     WeakFloat,
     WeakInt,
     describe,
+    is_integer,
     is_static,
     is_weak_float,
 )
@@ -35,7 +36,7 @@ def _extreme(symbol: str) -> Any:
         values = items_of(values[0]) if len(values) == 1 else values
         if not values:
             raise CompileError(f"{symbol}() needs at least one value")
-        return reduce(lambda a, b: operators.binary(context, symbol, a, b), values)
+        return reduce(partial(operators.binary, context, symbol), values)
 
     return expand
 
@@ -59,7 +60,7 @@ def _int(context: Context, value: Any) -> Any:
         return context.kernel.host.compute(
             "saturate({}, int64)" if is_weak_float(value) else "int({})", value
         )
-    if isinstance(value, WeakFloat) or (isinstance(value, Typed) and dtypes.is_float(value.dtype)):
+    if not is_integer(value):
         return weak_ops.int_from_float(context, value)
     if not isinstance(value, Typed) or value.dtype == dtypes.UINT64:
         return value
@@ -79,36 +80,16 @@ def _float(context: Context, value: Any) -> Any:
     return as_float(context, value)
 
 
-def _bool(context: Context, value: Any) -> Any:
-    condition = truth(context, value)
-    return condition if isinstance(condition, bool) else Typed(condition, BOOL, python_bool=True)
-
-
 def _round(context: Context, value: Any) -> Any:
     """Halves go to the even neighbour. A float keeps its type, as with `numpy.round`."""
     value = as_number(value)
     if is_static(value):
         return round(value) if abs(value) < 2.0**64 else value
-    if not (is_weak_float(value) or (isinstance(value, Typed) and dtypes.is_float(value.dtype))):
+    if is_integer(value):
         return value
     if isinstance(value, Host):
         return context.kernel.host.compute("round_to_even({})", value)
     return operators.on_floats(context, (value,), library_call(context, "rint"))
-
-
-def _logical(symbol: str) -> Any:
-    def expand(context: Context, values: Any) -> Any:
-        truths = [_bool(context, value) for value in items_of(values)]
-        undecided = [each for each in truths if not isinstance(each, bool)]
-        if any(each is (symbol == "|") for each in truths):
-            return symbol == "|"
-        return (
-            reduce(lambda a, b: operators.binary(context, symbol, a, b), undecided)
-            if undecided
-            else symbol == "&"
-        )
-
-    return expand
 
 
 def _reversed(context: Context, values: Any) -> Any:
@@ -122,7 +103,7 @@ def _reversed(context: Context, values: Any) -> Any:
 
 
 def _sum(context: Context, values: Any, start: Any = 0) -> Any:
-    return reduce(lambda a, b: operators.binary(context, "+", a, b), items_of(values), start)
+    return reduce(partial(operators.binary, context, "+"), items_of(values), start)
 
 
 def _divmod(context: Context, a: Any, b: Any) -> Any:
@@ -168,9 +149,9 @@ OPERATOR_FUNCTIONS: dict[Any, Any] = {
 }
 _EXPANSIONS: dict[Any, Any] = {
     **OPERATOR_FUNCTIONS,
-    all: _logical("&"),
-    any: _logical("|"),
-    bool: _bool,
+    all: lambda context, values: reduce_truths("LogicalAnd", context, items_of(values)),
+    any: lambda context, values: reduce_truths("LogicalOr", context, items_of(values)),
+    bool: lambda context, value: as_bool(truth(context, value)),
     divmod: _divmod,
     enumerate: lambda context, values: tuple(enumerate(items_of(values))),
     float: _float,

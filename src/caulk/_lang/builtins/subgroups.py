@@ -11,7 +11,7 @@ from caulk._ir.nodes import Value
 from caulk._ir.types import U32, Type, Vector
 from caulk._lang import dtypes
 from caulk._lang.context import Builtin, Context
-from caulk._lang.convert import cast, to_typed
+from caulk._lang.convert import cast, split_lanes, to_typed, widened
 from caulk._lang.dtypes import BOOL, INT32, UINT32
 from caulk._lang.operators import across_items
 from caulk._lang.values import Typed
@@ -35,17 +35,12 @@ def _across(context: Context, op: str, type: Type, *operands: Any) -> Value:
     return context.builder.emit("GroupNonUniform" + op, type, word(opcodes.SUBGROUP_SCOPE), *operands)
 
 
-def _widened(context: Context, x: Typed) -> tuple[Typed, Any]:
-    """The value in at least 32 bits, and its own dtype."""
-    return cast(context, x, dtypes.at_least_32_bits(x.dtype)), x.dtype
-
-
 def _reduce(context: Context, name: str, x: Any) -> Any:
     return across_items(context, x, partial(_reduce_typed, context, name))
 
 
 def _reduce_typed(context: Context, name: str, x: Typed) -> Typed:
-    value, dtype = _widened(context, x)
+    value, dtype = widened(context, x), x.dtype
     is_float = dtypes.is_float(dtype)
     op = _REDUCTIONS[name][2 if is_float else not dtypes.is_signed(value.dtype)]
     result = _across(context, op, value.value.type, opcodes.REDUCE, value.value)
@@ -118,7 +113,7 @@ def subgroup_all(context: Context, x: Any) -> Typed:
 def subgroup_ballot(context: Context, x: Any) -> tuple[Typed, ...]:
     """subgroup_ballot(x): four uint32 words, with a bit for each active lane whose x is true."""
     words = _across(context, "Ballot", Vector(U32, 4), cast(context, x, BOOL).value)
-    return tuple(Typed(each, UINT32) for each in context.builder.lanes(words))
+    return split_lanes(context, Typed(words, UINT32))
 
 
 def _shuffle(context: Context, op: str, x: Any, lane: Any) -> Any:
@@ -126,13 +121,13 @@ def _shuffle(context: Context, op: str, x: Any, lane: Any) -> Any:
 
 
 def _shuffle_typed(context: Context, op: str, lane: Any, x: Typed) -> Typed:
-    (value, dtype), lane = _widened(context, x), to_typed(context, lane)
+    value, lane = widened(context, x), to_typed(context, lane)
     if not dtypes.is_integer(lane.dtype):
         raise CompileError(f"a lane must be an integer, not {lane.dtype}")
     size = usable_subgroup_size(context.kernel.target)
     inside = context.builder.apply("BitwiseAnd", cast(context, lane, UINT32).value, size - 1)
     return cast(
-        context, Typed(_across(context, op, value.value.type, value.value, inside), value.dtype), dtype
+        context, Typed(_across(context, op, value.value.type, value.value, inside), value.dtype), x.dtype
     )
 
 
