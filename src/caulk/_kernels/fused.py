@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from numpy import int32, uint32
 
+from caulk._kernels.arithmetic import replaced
 from caulk._lang.builtins.faults import fault
 from caulk._lang.builtins.memory import as_flat, as_vectors, vector
 from caulk._lang.builtins.python import unrolled
@@ -295,7 +296,3 @@ class Expression:
         known = self.evaluate((len(known) - 1,), known, operands, cells)
         self.store(known, operands, cells)
         return spread(known[-1], len(values))
-
-
-def replaced(values: tuple[Any, ...], index: int, value: Any) -> tuple[Any, ...]:
-    return (*values[:index], value, *values[index + 1 :])

@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from numpy import int32, uint32
+from numpy import int32
 
-from caulk._kernels.fused import Cells, Expression, Operands, Reduce, replaced, spread
+from caulk._kernels.arithmetic import combined, count_blocks, replaced, split
+from caulk._kernels.fused import Cells, Expression, Operands, Reduce, spread
 from caulk._lang.builtins.memory import shared, shared_barrier
 from caulk._lang.builtins.position import global_id, group_id, local_id
 from caulk._lang.builtins.python import unrolled
@@ -12,22 +13,6 @@ from caulk._lang.library.groups import doublings, reduce_group, reduce_lanes
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.launching.kernel import kernel
-
-
-@func
-def split(index: Number, size: Number) -> Any:
-    """`divmod` for numbers that are not negative, which is much cheaper."""
-    quotient, remainder = divmod(uint32(index), size)
-    return int32(quotient), int32(remainder)
-
-
-@func
-def combined(values: Any, combine: Const) -> Number:
-    """Combines a tuple pairwise."""
-    if len(values) == 1:
-        return values[0]
-    half = len(values) // 2
-    return combine(combined(values[:half], combine), combined(values[half:], combine))
 
 
 @kernel
@@ -123,12 +108,12 @@ def reduce_columns(
 ) -> None:
     """Each `length` rows of the grid are cut into `pieces`, and each piece gives one row of `out`."""
     width = block.across * block.lanes
-    result_row, strip = split(group_id(0), (operands.columns + width - 1) // width)
+    result_row, strip = split(group_id(0), count_blocks(operands.columns, width))
     outer, piece = split(result_row, pieces)
     down, across = split(local_id(0), block.across)
     wanted = strip * width + across * block.lanes
     column, is_live = min(wanted, operands.columns - block.lanes), wanted < operands.columns
-    step, each_piece = expression.steps[-1], (length + pieces - 1) // pieces
+    step, each_piece = expression.steps[-1], count_blocks(length, pieces)
     nothing = expression.nothing_known
     start = expression.evaluate(step.inputs[1:], nothing, operands, Cells(0, (column,), block.lanes))
     totals = start[step.inputs[1]] * block.lanes

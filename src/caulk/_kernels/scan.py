@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from numpy import int32
 
-from caulk._kernels.fused_loops import split
+from caulk._kernels.arithmetic import count_blocks, replaced, split
 from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier, vector
 from caulk._lang.builtins.position import global_id
 from caulk._lang.builtins.python import unrolled
@@ -44,7 +44,7 @@ class Scanner(NamedTuple):
     def scan(self, values: Any, carried: Number, member: Number) -> Any:
         """This member's scanned values, and the total to carry on with."""
         for lane in unrolled(1, len(values)):
-            values = (*values[:lane], self.combine(values[lane - 1], values[lane]), *values[lane + 1 :])
+            values = replaced(values, lane, self.combine(values[lane - 1], values[lane]))
         total, before = values[-1], carried
         if self.size > 1:
             for distance in doublings(self.size):
@@ -63,7 +63,7 @@ def scan_pieces(
     """Without `out`, writes each piece's total to `totals`. With it, starts from the scanned `totals`."""
     team, member = split(global_id(0), scanner.size)
     outer, inner = split(min(team, teams - 1), x.shape[2])
-    outer, piece = split(outer, (x.shape[1] + each_piece - 1) // each_piece)
+    outer, piece = split(outer, count_blocks(x.shape[1], each_piece))
     carried, width = neutral, scanner.size * scanner.lanes
     if out is not None and totals is not None:
         carried = totals[outer, piece - 1, inner] if piece > 0 else neutral

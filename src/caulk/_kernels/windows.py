@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from numpy import int32, uint32
 
+from caulk._kernels.arithmetic import count_blocks, unravel
 from caulk._lang.builtins.position import global_id
-from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.launching.kernel import kernel
 
@@ -20,20 +20,11 @@ class Slide(NamedTuple):
     before: Number
 
 
-@func
-def _unravel(flat: Number, shape: Any) -> Any:
-    rest = uint32(flat)
-    index: Any = ()
-    for size in reversed(shape[1:]):
-        rest, index = rest // size, (int32(rest % size), *index)
-    return (int32(rest), *index)
-
-
 @kernel
 def unfold(images: Buffer, windows: Buffer, slides: Any, fill: Any, run: Const) -> None:
     """Each item copies `run` neighbouring positions of one tap. What lies outside the image is `fill`."""
     rank, length = len(slides), windows.shape[-1]
-    index = _unravel(global_id(0), (*windows.shape[:-1], (length + run - 1) // run))
+    index = unravel(global_id(0), (*windows.shape[:-1], count_blocks(length, run)))
     starts = tuple(tap * s.dilation - s.before for tap, s in zip(index[1 : rank + 1], slides, strict=True))
     row = tuple(starts[axis] + index[rank + 1 + axis] * slides[axis].stride for axis in range(rank - 1))
     has_row = all(uint32(at) < size for at, size in zip(row, images.shape[1:-1], strict=True))
@@ -46,10 +37,10 @@ def unfold(images: Buffer, windows: Buffer, slides: Any, fill: Any, run: Const) 
 @kernel
 def fold(windows: Buffer, images: Buffer, slides: Any, taps: int) -> None:
     """Each item adds up the taps that lie on one element."""
-    rank, index = len(slides), _unravel(global_id(0), images.shape)
+    rank, index = len(slides), unravel(global_id(0), images.shape)
     total = images.dtype(0)
     for flat in range(taps):
-        tap = _unravel(flat, windows.shape[1 : rank + 1])
+        tap = unravel(flat, windows.shape[1 : rank + 1])
         distances = tuple(index[at + 1] + s.before - tap[at] * s.dilation for at, s in enumerate(slides))
         position = tuple(uint32(distances[at]) // s.stride for at, s in enumerate(slides))
         if all(

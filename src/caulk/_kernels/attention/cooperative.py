@@ -13,8 +13,8 @@ from typing import Any
 from numpy import float32, int32, uint32
 
 from caulk._integers import ceil_div
+from caulk._kernels.arithmetic import combined, split
 from caulk._kernels.attention.walking import Inputs, Masking, Sums, greater
-from caulk._kernels.fused_loops import combined, split
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.bits import instruction
 from caulk._lang.builtins.maths import fma

@@ -11,8 +11,8 @@ from typing import Any
 
 from numpy import int32
 
+from caulk._kernels.arithmetic import combined, split
 from caulk._kernels.attention.walking import Inputs, Sums, WalkingPlan, greater
-from caulk._kernels.fused_loops import combined, split
 from caulk._lang.builtins.memory import shared, shared_barrier
 from caulk._lang.builtins.position import global_id, group_id, local_id
 from caulk._lang.builtins.python import unrolled

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 from numpy import int32
 
 from caulk._integers import ceil_div
-from caulk._kernels.fused_loops import combined, split
+from caulk._kernels.arithmetic import combined, split
 from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier, shared_vectors, shortened, vector
 from caulk._lang.builtins.position import group_id, local_id

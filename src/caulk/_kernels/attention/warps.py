@@ -13,8 +13,8 @@ from typing import Any
 from numpy import float32, int32, uint32
 
 from caulk._integers import ceil_div
+from caulk._kernels.arithmetic import combined, split
 from caulk._kernels.attention.walking import Gradients, Inputs, Masking, Sums, greater, of_head
-from caulk._kernels.fused_loops import combined, split
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.copy_engines import instruct
 from caulk._lang.builtins.memory import as_vectors, shared_barrier, shared_vectors, vector

@@ -45,10 +45,8 @@ def candidate_plans(problem: Problem, target: Target) -> Iterator[Plan]:
 
 def staged_plans(problem: Problem, target: Target) -> list[StagedPlan]:
     """Those that are one kernel of independent groups, even where such a kernel is not the fastest."""
-    shape, plans = _unit_shape(problem, target), list[StagedPlan]()
-    if shape is not None:
-        plans += _staged(problem, target, _with_warps(problem, target, shape))
-        plans += _staged(problem, target, _with_cooperative_matrices(problem, target, shape))
+    shape = _unit_shape(problem, target)
+    plans = [] if shape is None else _staged_on_units(problem, target, shape)
     smallest = [(ArithmeticMultiplier(32, 32, 16, problem.accumulator, 1, 1), 2)]
     is_large = target._policy.has_many_registers
     return plans or list(
@@ -77,11 +75,13 @@ def _whole(problem: Problem, target: Target) -> list[Plan]:
 
 
 def _on_units(problem: Problem, target: Target, shape: MatrixShape) -> list[Plan]:
-    return [
-        *_persistent(problem, target, _with_warpgroups(problem, target, shape)),
-        *_staged(problem, target, _with_warps(problem, target, shape)),
-        *_staged(problem, target, _with_cooperative_matrices(problem, target, shape)),
-    ]
+    persistent = _persistent(problem, target, _with_warpgroups(problem, target, shape))
+    return [*persistent, *_staged_on_units(problem, target, shape)]
+
+
+def _staged_on_units(problem: Problem, target: Target, shape: MatrixShape) -> list[StagedPlan]:
+    choices = *_with_warps(problem, target, shape), *_with_cooperative_matrices(problem, target, shape)
+    return list(_staged(problem, target, choices))
 
 
 def _after_repacking(problem: Problem, target: Target, shape: MatrixShape) -> Iterator[Plan]:

@@ -6,7 +6,7 @@ from typing import Any
 from numpy import float32
 
 from caulk._kernels.matmul.feed import Feed
-from caulk._kernels.matmul.multipliers import Multiplier
+from caulk._kernels.matmul.multipliers import Multiplier, add_outer_product
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.memory import shared
 from caulk._lang.builtins.python import unrolled
@@ -72,10 +72,7 @@ class CooperativeMultiplier(Multiplier):
                 self._load(feeds[1], tiles[1], column + at, k, "b")
                 for at in range(0, self.subgroup_columns, n)
             )
-            totals = tuple(
-                tuple(units.multiply_fragments(x, y, total) for y, total in zip(b, line, strict=True))
-                for x, line in zip(a, totals, strict=True)
-            )
+            totals = add_outer_product(a, b, totals, units.multiply_fragments)
         return totals
 
     @func

@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 from caulk._integers import ceil_div
+from caulk._kernels.arithmetic import count_blocks
 from caulk._kernels.matmul.multipliers import add_outer_product
 from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
 from caulk._kernels.matmul.reshaping import unbroadcast
@@ -75,12 +76,8 @@ class DirectPlan:
 
 @kernel
 def copy_to_panels(b: Buffer, panels: Buffer, plan: Const) -> None:
-    b, panels, panel, k = (
-        matrix_of(b, global_id(0)),
-        matrix_of(panels, global_id(0)),
-        global_id(1),
-        global_id(2),
-    )
+    b, panels = matrix_of(b, global_id(0)), matrix_of(panels, global_id(0))
+    panel, k = global_id(1), global_id(2)
     for at, values in enumerate(plan.read_row(b, k, panel * plan.columns)):
         as_vectors(panels, panels.dtype, plan.lanes)[panel * b.shape[0] + k, at] = values
 
@@ -89,9 +86,9 @@ def copy_to_panels(b: Buffer, panels: Buffer, plan: Const) -> None:
 def direct_product(a: Buffer, b: Buffer, out: Buffer, operands: Any, plan: Const, epilogue: Const) -> None:
     a, b, sink = open_matrices(a, b, out, epilogue, operands, plan.store_lanes)
     if plan.rows_first:
-        across, down = divmod(global_id(1), (a.shape[0] + plan.rows - 1) // plan.rows)
+        across, down = divmod(global_id(1), count_blocks(a.shape[0], plan.rows))
     else:
-        down, across = divmod(global_id(1), (sink.out.shape[1] + plan.columns - 1) // plan.columns)
+        down, across = divmod(global_id(1), count_blocks(sink.out.shape[1], plan.columns))
     row, column = down * plan.rows, across * plan.columns
     lines = tuple(a[min(row + at, a.shape[0] - 1)] for at in range(plan.rows))
     totals: Any = ((vector(*(plan.dtype(0),) * plan.lanes),) * plan.vectors,) * plan.rows

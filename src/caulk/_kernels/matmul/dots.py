@@ -12,7 +12,7 @@ from typing import Any
 from numpy import float16, float32, int32, uint16, uint32
 
 from caulk._integers import ceil_div
-from caulk._kernels.fused_loops import combined, split
+from caulk._kernels.arithmetic import combined, count_blocks, split
 from caulk._kernels.matmul.packed import Packing
 from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
 from caulk._kernels.matmul.sink import open_matrices
@@ -125,7 +125,7 @@ def dot_products(a: Buffer, b: Any, out: Buffer, operands: Any, plan: Const, epi
     a, b, sink = open_matrices(a, b, out, epilogue, operands, 1)
     (height, width), runs = sink.out.shape, a.shape[1] // plan.run
     tile, member = split(global_id(1), plan.team)
-    across, down = split(tile, (height + plan.rows - 1) // plan.rows)
+    across, down = split(tile, count_blocks(height, plan.rows))
     row, column = down * plan.rows, across * plan.columns
     rows = tuple(min(row + at, height - 1) for at in range(plan.rows))
     columns = tuple(min(column + at, width - 1) for at in range(plan.columns))

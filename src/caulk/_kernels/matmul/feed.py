@@ -101,11 +101,14 @@ class Feed:
         if self.aligned:
             inside = self._is_inside(matrix, row, column)
             return dtype(self._vectors(matrix)[row, uint32(column) // self.lanes]) if inside else dtype(0)
-        each = tuple(self._element(matrix, row, column + lane) for lane in range(self.lanes))
+        return self.as_chunk(tuple(self._element(matrix, row, column + lane) for lane in range(self.lanes)))
+
+    @func
+    def as_chunk(self, elements: Any) -> Number:
         if self.dtype is None:
             count = self.lanes // 4
-            return vector(*(pack_word(each[at : at + count]) for at in range(0, self.lanes, count)))
-        return vector(*each)
+            return vector(*(pack_word(elements[at : at + count]) for at in range(0, self.lanes, count)))
+        return vector(*elements)
 
     @func
     def _element(self, matrix: Buffer, row: Number, column: Number) -> Number:

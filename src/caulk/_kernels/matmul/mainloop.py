@@ -7,6 +7,7 @@ from typing import Any
 from numpy import int32, uint32
 
 from caulk._integers import ceil_div
+from caulk._kernels.arithmetic import count_blocks
 from caulk._kernels.matmul.feed import Feed
 from caulk._kernels.matmul.multipliers import Multiplier
 from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
@@ -61,7 +62,7 @@ class StagedPlan:
 
 @func
 def tile_corner(tile: Number, rows: int, columns: int, shape: Any) -> Any:
-    down, across = (shape[0] + rows - 1) // rows, (shape[1] + columns - 1) // columns
+    down, across = count_blocks(shape[0], rows), count_blocks(shape[1], columns)
     band, inside = divmod(uint32(tile), _BAND * across)
     column, row = divmod(inside, min(down - band * _BAND, _BAND))
     return int32(band * _BAND + row) * rows, int32(column) * columns
@@ -135,7 +136,7 @@ def multiply_tile(plan: Any, a: Buffer, b: Buffer, corner: Any, sink: Any) -> No
         (feed, shared_vectors((plan.stages, feed.tile_chunks), *feed.chunk), operand, origin)
         for feed, operand, origin in zip(plan.feeds, (a, b.T), corner, strict=True)
     )
-    steps = (a.shape[1] + multiplier.depth - 1) // multiplier.depth
+    steps = count_blocks(a.shape[1], multiplier.depth)
     totals = (_asynchronously if plan.stages > 2 else _through_registers)(plan, sides, steps)
     multiplier.output(plan.feeds, totals, sink, *corner)
 

@@ -182,8 +182,8 @@ def _owned(feed: Feed, place: Number, items: int, index: Number) -> Number:
 
 
 @func
-def add_outer_product(a: Any, b: Any, totals: Any) -> Any:
+def add_outer_product(a: Any, b: Any, totals: Any, multiply_add: Any = fma) -> Any:
     return tuple(
-        tuple(fma(x, y, total) for y, total in zip(b, row, strict=True))
+        tuple(multiply_add(x, y, total) for y, total in zip(b, row, strict=True))
         for x, row in zip(a, totals, strict=True)
     )

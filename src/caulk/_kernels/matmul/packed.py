@@ -11,7 +11,6 @@ from caulk._lang.builtins.memory import as_vectors, vector
 from caulk._lang.builtins.position import item_in_group
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
-from caulk._lang.tiles.warp_blocks import pack_word
 from caulk._lang.values import Buffer, Number
 
 _FRACTION_BITS, _EXPONENT_BIAS = 23, 127  # of a float32
@@ -117,11 +116,4 @@ class PackedFeed(Feed):
         values = tuple(
             self.element(self.packing.centred(run, first + at, 1) * scale) for at in range(self.lanes)
         )
-        if self.dtype is None:
-            count = self.lanes // 4
-            return vector(*(pack_word(values[at : at + count]) for at in range(0, self.lanes, count)))
-        return vector(*values)
-
-    @func
-    def start_copy(self, tile: Buffer, operand: Any, origin: Number, step: Number) -> None:
-        self.deposit(tile, self.fetch(operand, origin, step))
+        return self.as_chunk(values)

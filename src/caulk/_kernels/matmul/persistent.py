@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from numpy import float32, int32, uint32, uint64
 
 from caulk._integers import ceil_div
+from caulk._kernels.arithmetic import count_blocks
 from caulk._kernels.matmul.feed import Feed
 from caulk._kernels.matmul.mainloop import tile_corner
 from caulk._kernels.matmul.multipliers import Multiplier
@@ -101,7 +102,7 @@ class _Jobs(NamedTuple):
     @func
     def _in_matrix(self) -> Number:
         rows, columns = self.plan.multiplier.rows * self.plan.cluster, self.plan.multiplier.columns
-        return (self.out.shape[-2] + rows - 1) // rows * ((self.out.shape[-1] + columns - 1) // columns)
+        return count_blocks(self.out.shape[-2], rows) * count_blocks(self.out.shape[-1], columns)
 
     @func
     def numbers(self) -> Any:
@@ -242,16 +243,14 @@ def persistent_product(
     multiplier, item = plan.multiplier, item_in_group()
     tiles = tuple(shared_vectors((plan.stages, feed.tile_chunks), *feed.chunk) for feed in plan.feeds)
     ring = _Ring(tiles, shared(plan.stages, uint64), shared(plan.stages, uint64))
-    jobs = _Jobs(plan, out, clusters, matrices, (a.shape[-1] + multiplier.depth - 1) // multiplier.depth)
+    jobs = _Jobs(plan, out, clusters, matrices, count_blocks(a.shape[-1], multiplier.depth))
     if item < plan.stages:
         instruct("TensorBarrierInit", (ring.filled, item), 1)
         instruct("TensorBarrierInit", (ring.emptied, item), multiplier.items // WARP * plan.cluster)
     shared_barrier()
     if plan.cluster > 1:
         instruct("TensorClusterBarrier", literals=(plan.cluster,))
-    warp = subgroup_shuffle(
-        item // WARP, 0
-    )  # so that the compiler knows it to be the same for the whole warp
+    warp = subgroup_shuffle(item // WARP, 0)  # so that the compiler knows it to be the same for a warp
     trades_registers = multiplier.items == 2 * WARPGROUP  # three warpgroups would have only 168 each
     instruct("WarpResidency", literals=(1,))
     if warp < multiplier.items // WARP:

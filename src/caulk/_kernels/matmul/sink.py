@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy import int32, uint32
 
+from caulk._kernels.arithmetic import unravel
 from caulk._lang.builtins.memory import as_vectors, vector
 from caulk._lang.builtins.position import group_id
 from caulk._lang.builtins.python import unrolled
@@ -51,11 +52,7 @@ class Sink(NamedTuple):
 @func
 def batch_index(array: Buffer, number: Number) -> Any:
     """Which of the array's matrices has that number."""
-    rest = uint32(number)
-    index: Any = ()
-    for size in reversed(array.shape[1:-2]):
-        rest, index = rest // size, (int32(rest % size), *index)
-    return () if array.ndim == 2 else (int32(rest), *index)
+    return () if array.ndim == 2 else unravel(number, array.shape[:-2])
 
 
 @func

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from caulk._kernels.matmul.feed import Feed
-from caulk._kernels.matmul.multipliers import Multiplier
+from caulk._kernels.matmul.multipliers import Multiplier, add_outer_product
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.copy_engines import instruct
 from caulk._lang.builtins.memory import vector
@@ -82,11 +82,8 @@ class WarpMultiplier(_OnWarps):
         return ((vector(*(self.accumulator(0),) * 4),) * (self.warp_columns // 8),) * (self.warp_rows // 16)
 
     @func
-    def _accumulate(self, a: Any, b: Any, totals: Any) -> Any:
-        return tuple(
-            tuple(multiply_block(self.shape, x, y, total) for y, total in zip(b, line, strict=True))
-            for x, line in zip(a, totals, strict=True)
-        )
+    def _multiply_block(self, a: Any, b: Any, total: Number) -> Number:
+        return multiply_block(self.shape, a, b, total)
 
     @func
     def issue(self, feeds: Any, tiles: Any, totals: Any) -> Any:
@@ -96,7 +93,8 @@ class WarpMultiplier(_OnWarps):
             b = tuple(
                 self._load(feeds[1], tiles[1], column + at, k) for at in range(0, self.warp_columns, 16)
             )
-            totals = self._accumulate(a, tuple(words[half::2] for words in b for half in range(2)), totals)
+            halves = tuple(words[half::2] for words in b for half in range(2))
+            totals = add_outer_product(a, halves, totals, self._multiply_block)
         return totals
 
     @func
@@ -158,7 +156,7 @@ class WideWarpMultiplier(WarpMultiplier):
                 tuple(word for pair in zip(upper, lower, strict=True) for word in pair)
                 for upper, lower in zip(lines[::2], lines[1::2], strict=True)
             )
-            totals = self._accumulate(a, self._lines(*second, k), totals)
+            totals = add_outer_product(a, self._lines(*second, k), totals, self._multiply_block)
         return totals
 
     @func
