@@ -76,10 +76,10 @@ class Context:
 class Builtin:
     """A function that the compiler implements. `expand` takes the context, then the call's arguments."""
 
-    def __init__(self, expand: Callable[..., Any], name: str = "") -> None:
+    def __init__(self, expand: Callable[..., Any], name: str = "", doc: str = "") -> None:
         self.expand = expand
         self.__name__ = name or expand.__name__
-        self.__doc__ = expand.__doc__
+        self.__doc__ = doc or expand.__doc__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"{self.__name__}() works only inside a kernel, which runs as kernel.over(size)(…)")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import accumulate
 from math import prod
 from typing import Any, Literal, NamedTuple
@@ -93,40 +92,36 @@ def translate(
 
     That of a tuple is a plain tuple: its class as a constant, and then its items' parameters.
     """
-    attempt = partial(_translate, program, parameters, arguments, geometry, grid, target, debug)
+    source, captures = program
+    debug = debug or target.interpreted
+
+    def attempt(inference: Inference) -> Translation:
+        prologue, buffers = Builder(), {FAULT_SLOT: Storage("fault", "StorageBuffer")}
+        host = HostProgram(prologue, arguments, grid)
+        state = KernelState(
+            target, host, Grid(prologue, host, geometry), debug, buffers[FAULT_SLOT], captures
+        )
+        context = Context(Builder(), invoke, inference, state)
+        names = {name: _receive(context, name, parameter, buffers) for name, parameter in parameters.items()}
+        Frame(context, source, names).run(source.tree.body)
+        return _finish(context, Function(source.name), buffers)
+
     try:
         with deep_stack():
             return with_inference(attempt)
     except RecursionError:  # the syntax is within its limit, so it is the values
-        raise too_deep(f"the values of {program.source.name}", DEEPEST_SYNTAX) from None
+        raise too_deep(f"the values of {source.name}", DEEPEST_SYNTAX) from None
 
 
-def _translate(
-    program: Program,
-    parameters: dict[str, Any],
-    arguments: Sequence[Any],
-    geometry: Geometry,
-    grid: Any,
-    target: Target,
-    debug: bool,
-    inference: Inference,
-) -> Translation:
-    source, captures = program
-    function = Function(source.name)
-    prologue, builder = Builder(), Builder()
-    host = HostProgram(prologue, arguments, grid)
-    buffers = {FAULT_SLOT: Storage("fault", "StorageBuffer")}
-    debug = debug or target.interpreted
-    state = KernelState(target, host, Grid(prologue, host, geometry), debug, buffers[FAULT_SLOT], captures)
-    context = Context(builder, invoke, inference, state)
-    names = {name: _receive(context, name, parameter, buffers) for name, parameter in parameters.items()}
-    Frame(context, source, names).run(source.tree.body)
+def _finish(context: Context, function: Function, buffers: dict[int, Storage]) -> Translation:
+    """Completes the kernel whose statements have been run, and binds what it uses."""
+    state, host, target = context.kernel, context.kernel.host, context.kernel.target
     if Feature.LONG_LOOPS not in target.features:
         guard_long_loops(context)
     state.grid.finish(state.cooperative)
     for block in () if state.cooperative else state.exits:
         block.append(Instruction("Return", types.VOID, ()))
-    function.body = prologue.block + builder.block
+    function.body = state.grid.prologue.block + context.builder.block
     remove_dead_code(function)
 
     contents = contents_of(function)
@@ -138,7 +133,7 @@ def _translate(
     scalars_in_buffer = scalar_bytes > target.limits.push_constant_bytes
     _place_scalars(function, words, len(used) if scalars_in_buffer else None)
     return Translation(
-        _module(function, geometry),
+        _module(function, state.grid.geometry),
         list(used),
         state.written,
         host.packer(words),

@@ -8,7 +8,7 @@ from caulk._lang import dtypes
 from caulk._lang.convert import convert
 from caulk._lang.dtypes import BOOL, FLOAT32, DType
 
-COMPARISONS = {"<": "LessThan", "<=": "LessThanEqual", ">": "GreaterThan", ">=": "GreaterThanEqual"}
+_ORDERS = {"<": "LessThan", "<=": "LessThanEqual", ">": "GreaterThan", ">=": "GreaterThanEqual"}
 _BITWISE = {"&": "BitwiseAnd", "|": "BitwiseOr", "^": "BitwiseXor"}
 _ON_FLOATS = {"+": "FAdd", "-": "FSub", "*": "FMul", "/": "FDiv"}
 _ON_BOOLS = {
@@ -25,10 +25,10 @@ def compare(builder: Builder, symbol: str, a: Value, b: Value, dtype: DType) -> 
             builder, symbol, convert(builder, a, dtype, wider), convert(builder, b, dtype, wider), wider
         )
     if dtypes.is_float(dtype):
-        op = {"==": "FOrdEqual", "!=": "FUnordNotEqual"}.get(symbol) or "FOrd" + COMPARISONS[symbol]
+        op = {"==": "FOrdEqual", "!=": "FUnordNotEqual"}.get(symbol) or "FOrd" + _ORDERS[symbol]
     else:
         sign = "S" if dtypes.is_signed(dtype) else "U"
-        op = {"==": "IEqual", "!=": "INotEqual"}.get(symbol) or sign + COMPARISONS[symbol]
+        op = {"==": "IEqual", "!=": "INotEqual"}.get(symbol) or sign + _ORDERS[symbol]
     return builder.test(op, a, b)
 
 

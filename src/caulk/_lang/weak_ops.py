@@ -42,7 +42,7 @@ def is_on_device(value: Any) -> bool:
 
 
 def before_launch(context: Context, symbol: str, a: Any, b: Any) -> Any:
-    """An operator or a comparison of constants and arguments: worked out now, or by the host at each launch."""
+    """An operator or comparison of constants and arguments: done now, or by the host at each launch."""
     if symbol in ("&", "|", "^", "<<", ">>") and (is_weak_float(a) or is_weak_float(b)):
         raise CompileError(f"{symbol} needs integers, not a float")
     if symbol == "**" and type(b) is int and b < 0:

@@ -13,7 +13,7 @@ from typing import Any
 from numpy import float32, int32, uint32
 
 from caulk._integers import ceil_div
-from caulk._kernels.arithmetic import combined, split
+from caulk._kernels.arithmetic import combined, count_blocks, split
 from caulk._kernels.attention.walking import Inputs, Masking, Sums, greater
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.bits import instruction
@@ -178,7 +178,7 @@ class CooperativePlan:
 
 @kernel
 def _attend_cooperatively(inputs: Any, out: Buffer, scale: float, plan: Const) -> None:
-    blocks, height = (out.shape[2] + plan.rows - 1) // plan.rows, plan.shape.m
+    blocks, height = count_blocks(out.shape[2], plan.rows), plan.shape.m
     # Causal queries take longer the later they are, so the last ones of every head start first.
     block, head = split(group_id(0), out.shape[0] * out.shape[1])
     batch, head = split(head, out.shape[1])

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 from numpy import int32
 
 from caulk._integers import ceil_div
-from caulk._kernels.arithmetic import combined, split
+from caulk._kernels.arithmetic import combined, count_blocks, split
 from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier, shared_vectors, shortened, vector
 from caulk._lang.builtins.position import group_id, local_id
@@ -315,7 +315,7 @@ def _scaled(runs: Any, factor: Number) -> Any:
 
 @kernel
 def _attend(inputs: Any, out: Buffer, scale: float, plan: Const) -> None:
-    head, block = split(group_id(0), (out.shape[2] + plan.rows - 1) // plan.rows)
+    head, block = split(group_id(0), count_blocks(out.shape[2], plan.rows))
     batch, head = split(head, out.shape[1])
     inputs, out, tiles = inputs.of_head(batch, head), out[batch, head], plan.new_tiles(1)
     wanted, _, below = plan.own_row(block)
@@ -351,8 +351,8 @@ def _attend(inputs: Any, out: Buffer, scale: float, plan: Const) -> None:
 @kernel
 def _attend_backward(inputs: Any, gradients: Any, scale: float, plan: Const) -> None:
     """The first groups of a head find the queries' gradients, and the rest those of the keys and values."""
-    for_queries = (inputs.queries.shape[2] + plan.rows - 1) // plan.rows
-    head, block = split(group_id(0), for_queries + (inputs.keys.shape[2] + plan.rows - 1) // plan.rows)
+    for_queries = count_blocks(inputs.queries.shape[2], plan.rows)
+    head, block = split(group_id(0), for_queries + count_blocks(inputs.keys.shape[2], plan.rows))
     batch, head = split(head, inputs.keys.shape[1])
     inputs, gradients, tiles = (
         of_head(inputs, batch, head),

@@ -13,7 +13,7 @@ from typing import Any
 from numpy import float32, int32, uint32
 
 from caulk._integers import ceil_div
-from caulk._kernels.arithmetic import combined, split
+from caulk._kernels.arithmetic import combined, count_blocks, split
 from caulk._kernels.attention.walking import Gradients, Inputs, Masking, Sums, greater, of_head
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.copy_engines import instruct
@@ -209,7 +209,7 @@ class WarpPlan:
 
 @kernel
 def _attend_on_units(inputs: Any, out: Buffer, scale: float, plan: Const) -> None:
-    blocks = (out.shape[2] + _ROWS - 1) // _ROWS
+    blocks = count_blocks(out.shape[2], _ROWS)
     head, block = split(group_id(0), blocks)
     batch, head = split(head, out.shape[1])
     inputs, out, top = inputs.of_head(batch, head), out[batch, head], (blocks - 1 - block) * _ROWS
@@ -251,8 +251,8 @@ def _attend_on_units(inputs: Any, out: Buffer, scale: float, plan: Const) -> Non
 @kernel
 def _attend_backward_on_units(inputs: Any, gradients: Any, scale: float, plan: Const) -> None:
     """The first groups of a head work out the gradients of the keys and values, and the rest the queries'."""
-    for_keys = (inputs.keys.shape[2] + _ROWS - 1) // _ROWS
-    blocks = for_keys + (inputs.queries.shape[2] + _ROWS - 1) // _ROWS
+    for_keys = count_blocks(inputs.keys.shape[2], _ROWS)
+    blocks = for_keys + count_blocks(inputs.queries.shape[2], _ROWS)
     head, block = split(group_id(0), blocks)
     batch, head = split(head, inputs.keys.shape[1])
     inputs, gradients, tiles = of_head(inputs, batch, head), of_head(gradients, batch, head), plan.new_tiles()

@@ -45,8 +45,8 @@ def _read_modify_write(name: str, summary: str) -> Builtin:
     def expand(context: Context, array: Any, index: Any, value: Any) -> Typed:
         return _atomic(context, name, array, index, value)
 
-    expand.__doc__ = f"atomic_{name}(array, index, value): {summary}, and gives the element's old value."
-    return Builtin(expand, f"atomic_{name}")
+    doc = f"atomic_{name}(array, index, value): {summary}, and gives the element's old value."
+    return Builtin(expand, f"atomic_{name}", doc)
 
 
 atomic_add = _read_modify_write("add", "adds to an element")

@@ -13,47 +13,31 @@ class AxisError(CompileError):
     """The kernel asks about an axis that its launch lacks."""
 
 
-def _along(context: Context, read: Any, axis: Any) -> Typed:
-    rank = context.kernel.grid.rank
-    if type(axis) is not int:
-        raise CompileError("the axis must be an integer that is known while compiling")
-    if not -rank <= axis < rank:
-        raise AxisError(f"there is no axis {axis}: this launch has {rank} dimension(s)")
-    if not context.in_library and read is Grid.group_id:
-        context.kernel.group_axes.add(axis % rank)
-    elif not context.in_library and read in (Grid.global_id, Grid.global_size):
-        context.kernel.item_axes.add(axis % rank)
-    return Typed(read(context.kernel.grid, axis % rank), INT32)
+def _along_axis(read: Any, summary: str) -> Builtin:
+    """The built-in for a method of `Grid`."""
+
+    def expand(context: Context, axis: Any) -> Typed:
+        rank = context.kernel.grid.rank
+        if type(axis) is not int:
+            raise CompileError("the axis must be an integer that is known while compiling")
+        if not -rank <= axis < rank:
+            raise AxisError(f"there is no axis {axis}: this launch has {rank} dimension(s)")
+        if not context.in_library and read is Grid.group_id:
+            context.kernel.group_axes.add(axis % rank)
+        elif not context.in_library and read in (Grid.global_id, Grid.global_size):
+            context.kernel.item_axes.add(axis % rank)
+        return Typed(read(context.kernel.grid, axis % rank), INT32)
+
+    return Builtin(expand, read.__name__, f"{read.__name__}(axis): {summary}.")
 
 
-@Builtin
-def global_id(context: Context, axis: Any) -> Typed:
-    """global_id(axis): this item's index in the launch."""
-    return _along(context, Grid.global_id, axis)
-
-
-@Builtin
-def local_id(context: Context, axis: Any) -> Typed:
-    """local_id(axis): this item's index in its group."""
-    return _along(context, Grid.local_id, axis)
-
-
-@Builtin
-def group_id(context: Context, axis: Any) -> Typed:
-    """group_id(axis): the index of this item's group."""
-    return _along(context, Grid.group_id, axis)
-
-
-@Builtin
-def global_size(context: Context, axis: Any) -> Typed:
-    """global_size(axis): the number of items in the launch."""
-    return _along(context, Grid.global_size, axis)
-
-
-@Builtin
-def group_size(context: Context, axis: Any) -> Typed:
-    """group_size(axis): the number of items in this group, which is smaller for a last, partial one."""
-    return _along(context, Grid.group_size, axis)
+global_id = _along_axis(Grid.global_id, "this item's index in the launch")
+local_id = _along_axis(Grid.local_id, "this item's index in its group")
+group_id = _along_axis(Grid.group_id, "the index of this item's group")
+global_size = _along_axis(Grid.global_size, "the number of items in the launch")
+group_size = _along_axis(
+    Grid.group_size, "the number of items in this group, which is smaller for a last, partial one"
+)
 
 
 @Builtin

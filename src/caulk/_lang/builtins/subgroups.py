@@ -35,11 +35,7 @@ def _across(context: Context, op: str, type: Type, *operands: Any) -> Value:
     return context.builder.emit("GroupNonUniform" + op, type, word(opcodes.SUBGROUP_SCOPE), *operands)
 
 
-def _reduce(context: Context, name: str, x: Any) -> Any:
-    return across_items(context, x, partial(_reduce_typed, context, name))
-
-
-def _reduce_typed(context: Context, name: str, x: Typed) -> Typed:
+def _reduce(context: Context, name: str, x: Typed) -> Typed:
     value, dtype = widened(context, x), x.dtype
     is_float = dtypes.is_float(dtype)
     op = _REDUCTIONS[name][2 if is_float else not dtypes.is_signed(value.dtype)]
@@ -74,39 +70,28 @@ def subgroup_index(context: Context) -> Typed:
     return _position(context, "SubgroupId")
 
 
-@Builtin
-def subgroup_sum(context: Context, x: Any) -> Any:
-    """subgroup_sum(x): the sum over the subgroup's active items."""
-    return _reduce(context, "sum", x)
+def _reduction(name: str, result: str) -> Builtin:
+    def expand(context: Context, x: Any) -> Any:
+        return across_items(context, x, partial(_reduce, context, name))
+
+    doc = f"subgroup_{name}(x): the {result} over the subgroup's active items."
+    return Builtin(expand, f"subgroup_{name}", doc)
 
 
-@Builtin
-def subgroup_min(context: Context, x: Any) -> Any:
-    """subgroup_min(x): the least over the subgroup's active items."""
-    return _reduce(context, "min", x)
+def _vote(name: str) -> Builtin:
+    def expand(context: Context, x: Any) -> Typed:
+        condition = cast(context, x, BOOL).value
+        return Typed(_across(context, name.title(), condition.type, condition), BOOL)
+
+    doc = f"subgroup_{name}(x): whether x is true for {name} of the subgroup's active items."
+    return Builtin(expand, f"subgroup_{name}", doc)
 
 
-@Builtin
-def subgroup_max(context: Context, x: Any) -> Any:
-    """subgroup_max(x): the greatest over the subgroup's active items."""
-    return _reduce(context, "max", x)
-
-
-def _vote(context: Context, op: str, x: Any) -> Typed:
-    condition = cast(context, x, BOOL).value
-    return Typed(_across(context, op, condition.type, condition), BOOL)
-
-
-@Builtin
-def subgroup_any(context: Context, x: Any) -> Typed:
-    """subgroup_any(x): whether x is true for any of the subgroup's active items."""
-    return _vote(context, "Any", x)
-
-
-@Builtin
-def subgroup_all(context: Context, x: Any) -> Typed:
-    """subgroup_all(x): whether x is true for all of the subgroup's active items."""
-    return _vote(context, "All", x)
+subgroup_sum = _reduction("sum", "sum")
+subgroup_min = _reduction("min", "least")
+subgroup_max = _reduction("max", "greatest")
+subgroup_any = _vote("any")
+subgroup_all = _vote("all")
 
 
 @Builtin
@@ -116,28 +101,23 @@ def subgroup_ballot(context: Context, x: Any) -> tuple[Typed, ...]:
     return split_lanes(context, Typed(words, UINT32))
 
 
-def _shuffle(context: Context, op: str, x: Any, lane: Any) -> Any:
-    return across_items(context, x, partial(_shuffle_typed, context, op, lane))
-
-
-def _shuffle_typed(context: Context, op: str, lane: Any, x: Typed) -> Typed:
+def _shuffle(context: Context, op: str, lane: Any, x: Typed) -> Typed:
     value, lane = widened(context, x), to_typed(context, lane)
     if not dtypes.is_integer(lane.dtype):
         raise CompileError(f"a lane must be an integer, not {lane.dtype}")
     size = usable_subgroup_size(context.kernel.target)
     inside = context.builder.apply("BitwiseAnd", cast(context, lane, UINT32).value, size - 1)
-    return cast(
-        context, Typed(_across(context, op, value.value.type, value.value, inside), value.dtype), x.dtype
-    )
+    moved = _across(context, op, value.value.type, value.value, inside)
+    return cast(context, Typed(moved, value.dtype), x.dtype)
 
 
 @Builtin
 def subgroup_shuffle(context: Context, x: Any, lane: Any) -> Any:
     """subgroup_shuffle(x, lane): the x of an active lane, counted modulo the subgroup's size."""
-    return _shuffle(context, "Shuffle", x, lane)
+    return across_items(context, x, partial(_shuffle, context, "Shuffle", lane))
 
 
 @Builtin
 def subgroup_swap(context: Context, x: Any, mask: int) -> Any:
     """The x of the lane whose index differs from this one's by the bits of `mask`."""
-    return _shuffle(context, "ShuffleXor", x, mask)
+    return across_items(context, x, partial(_shuffle, context, "ShuffleXor", mask))
