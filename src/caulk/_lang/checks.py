@@ -57,7 +57,7 @@ def check_bounds(context: Context, array: ArrayRef, indexes: Sequence[Index]) ->
             tests.append(builder.test("ULessThan", index.position, cast(context, size, INT32).value))
         if isinstance(number, Typed) and number.dtype.itemsize == 8:
             tests.append(builder.test("IEqual", words_of(context, number)[1], 0))
-    inside: Value = reduce(partial(builder.apply, "LogicalAnd"), tests, TRUE)
+    inside = reduce(partial(builder.apply, "LogicalAnd"), tests) if tests else TRUE
     if inside is not TRUE:
         with builder.when(builder.apply("LogicalNot", inside)):
             index_parts = listed(shown, *(("", "") if len(shown) == 1 else ("(", ")")))

@@ -21,16 +21,7 @@ from caulk._lang.dtypes import BOOL, UINT64, DType
 from caulk._lang.host import nearest_float, nearest_within
 from caulk._lang.operators import cast_all, common_dtype
 from caulk._lang.symbols import COMPARISONS, MIRRORED
-from caulk._lang.values import (
-    Host,
-    Typed,
-    WeakFloat,
-    WeakInt,
-    for_this_launch,
-    is_integer,
-    is_weak,
-    is_weak_float,
-)
+from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, at_launch, is_integer, is_weak, is_weak_float
 from caulk._lang.weak_ops import before_launch, is_on_device
 
 _INCLUSIVE = {"<": "<=", ">": ">="}
@@ -67,7 +58,7 @@ def _test(context: Context, symbol: str, a: Any, b: Any, dtype: DType) -> Value:
 
 def _out_of_range(context: Context, symbol: str, a: Typed, b: Any, dtype: DType) -> Any:
     if not isinstance(b, WeakInt):  # it lies wholly to one side, as it does of 0
-        return cast(context, COMPARISONS[symbol].function(0, for_this_launch(b)), BOOL)
+        return cast(context, COMPARISONS[symbol].function(0, at_launch(b)), BOOL)
     if dtype != UINT64:
         wider = dtypes.promote(dtype, default_dtype(context, b))
         return compare(context, symbol, cast(context, a, wider), cast(context, b, wider))

@@ -15,16 +15,7 @@ from caulk._lang import dtypes, methods
 from caulk._lang.context import Context
 from caulk._lang.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, IR_TYPES, UINT64, DType
 from caulk._lang.precision import TypeVariable
-from caulk._lang.values import (
-    Host,
-    Typed,
-    WeakFloat,
-    WeakInt,
-    describe,
-    for_this_launch,
-    is_weak,
-    is_weak_float,
-)
+from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, at_launch, describe, is_weak, is_weak_float
 
 
 def as_number(value: Any) -> Any:
@@ -60,7 +51,7 @@ def default_dtype(context: Context, value: Any) -> DType:
         return value.dtype
     if is_weak_float(value):
         return FLOAT32
-    if type(for_this_launch(value)) is bool:
+    if type(at_launch(value)) is bool:
         return BOOL
     return INT32 if weak_fits(context, value, INT32) else INT64
 
@@ -131,7 +122,7 @@ def as_weak_floats(context: Context, numbers: Any, compute: Callable[..., Typed]
 
 
 def _check_range(context: Context, value: Any, dtype: DType) -> None:
-    number = for_this_launch(value)
+    number = at_launch(value)
     if dtypes.is_integer(dtype) and not weak_fits(context, value, dtype):
         shown = f"{number:,}" if abs(number) < 2**200 else "the result"
         raise RangeError(

@@ -31,8 +31,8 @@ from caulk._lang.values import (
     Unusable,
     WeakFloat,
     WeakInt,
+    at_launch,
     describe,
-    for_this_launch,
     is_weak,
     is_weak_float,
 )
@@ -145,7 +145,7 @@ def kind_of(context: Context, value: Any) -> Kind:
         return FixedKind(value)
     if is_weak_float(value):
         return FloatKind(value.variable.widest) if isinstance(value, WeakFloat) else FloatKind()
-    if type(for_this_launch(value)) is bool:
+    if type(at_launch(value)) is bool:
         return TypedKind(BOOL, python_bool=True)
     if isinstance(value, WeakInt) and not context.in_library:  # the library knows that its counters fit
         return IntKind(value.least, value.most, value.dtype)

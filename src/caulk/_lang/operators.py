@@ -13,16 +13,7 @@ from caulk._lang.convert import as_number, as_weak_floats, cast, default_dtype, 
 from caulk._lang.dtypes import BOOL, FLOAT32, INT64, UINT64, DType
 from caulk._lang.reports import report_fault
 from caulk._lang.symbols import BINARY, UNARY
-from caulk._lang.values import (
-    Host,
-    Typed,
-    WeakFloat,
-    WeakInt,
-    describe,
-    for_this_launch,
-    is_static,
-    is_weak_float,
-)
+from caulk._lang.values import Host, Typed, WeakFloat, WeakInt, at_launch, describe, is_static, is_weak_float
 from caulk._lang.weak_ops import is_on_device
 
 _DIVISIONS = ("//", "%", ">>")  # which an operand's high bits reach the low bits of
@@ -37,7 +28,7 @@ def _acts_weak(a: Any, b: Any) -> bool:
         a, b = b, a
     if not isinstance(a, Typed):
         return True
-    return a.dtype == BOOL and (a.python_bool or type(for_this_launch(b)) is not bool)
+    return a.dtype == BOOL and (a.python_bool or type(at_launch(b)) is not bool)
 
 
 def common_dtype(context: Context, *numbers: Any) -> DType:

@@ -157,13 +157,13 @@ def is_weak(value: Any) -> bool:
     return type(value) in (int, float, bool, Host, WeakInt, WeakFloat)
 
 
-def for_this_launch(value: Any) -> Any:
+def at_launch(value: Any) -> Any:
     """The Python number that a `Host` stands for. Any other value stands for itself."""
     return value.value if isinstance(value, Host) else value
 
 
 def is_weak_float(value: Any) -> bool:
-    return type(for_this_launch(value)) in (float, WeakFloat)
+    return type(at_launch(value)) in (float, WeakFloat)
 
 
 def is_integer(value: Any) -> bool:
