@@ -12,9 +12,9 @@ def softmax(x):
     return powers / powers.sum(-1, keepdims=True)
 
 
-def attention_and_slopes(q, k, v, mask, slope):
+def attention_and_gradients(q, k, v, mask, gradient):
     scale = q.shape[-1] ** -0.5
     weights = softmax(q.astype(np.float64) @ k.mT * scale + mask)
-    changes = slope @ v.mT
+    changes = gradient @ v.mT
     by_score = weights * (changes - (weights * changes).sum(-1, keepdims=True))
-    return weights @ v, by_score @ k * scale, by_score.mT @ q * scale, weights.mT @ slope
+    return weights @ v, by_score @ k * scale, by_score.mT @ q * scale, weights.mT @ gradient
