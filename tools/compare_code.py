@@ -32,7 +32,7 @@ from caulk._runtime.drivers.interface import DeviceInfo, Dispatch
 from caulk._runtime.submission.queue import Queue
 from caulk._target import named_target
 from caulk.onnx import InferenceSession
-from caulk.onnx._sources import ModelSource
+from caulk.onnx._reading.sources import ModelSource
 
 ROOT = Path(__file__).parent.parent
 TARGETS = ["pi5", "rx7900", "sm_90a", "cpu"]

@@ -11,7 +11,7 @@ from onnx_support import model
 
 import caulk as ck
 from caulk.onnx import InferenceSession, replace_onnxruntime
-from caulk.onnx._reference import reference_session
+from caulk.onnx._session.reference import reference_session
 
 CONTENT = model("(float[n] x) => (float[n] y, float[n] z) { y = Neg(x) z = Add(x, x) }").SerializeToString()
 X = np.float32([1, 2, 3])

@@ -13,10 +13,10 @@ from caulk._bench import decode
 from caulk._bench.llama import Llama
 from caulk._tokenizer import Tokenizer
 from caulk.onnx import Generator
-from caulk.onnx._generation.conventions import Conventions
-from caulk.onnx._generation.sampling import Sampler, Sampling, Texts
-from caulk.onnx._sources import ModelSource
-from caulk.onnx._text import TextStream
+from caulk.onnx._reading.sources import ModelSource
+from caulk.onnx._text.conventions import Conventions
+from caulk.onnx._text.sampling import Sampler, Sampling, Texts
+from caulk.onnx._text.tokens import TextStream
 
 
 def tokens_of(text):

@@ -12,7 +12,7 @@ from onnx_support import assert_like_onnxruntime, model, normal, session
 import caulk as ck
 from caulk._runtime.launching.observers import Observer, observing
 from caulk.onnx import InferenceSession
-from caulk.onnx._model import load_model
+from caulk.onnx._reading.model import load_model
 
 VERSIONS = [helper.make_opsetid("", 21), helper.make_opsetid("local", 1)]
 

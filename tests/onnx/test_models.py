@@ -16,7 +16,7 @@ import support
 
 import caulk as ck
 from caulk.onnx import InferenceSession
-from caulk.onnx._sources import ModelSource
+from caulk.onnx._reading.sources import ModelSource
 
 FOLDER = os.environ.get("CAULK_TEST_MODELS")
 PUBLISHED = {

@@ -11,7 +11,7 @@ import caulk as ck
 from caulk._graph.functions import windows
 from caulk.onnx import InferenceSession
 from caulk.onnx._operators import OPERATORS
-from caulk.onnx._reading import NEWEST_KNOWN_OPSET, _definition
+from caulk.onnx._reading.graphs import NEWEST_KNOWN_OPSET, _definition
 
 
 def ints(*values):

@@ -7,7 +7,8 @@ from onnx_support import assert_like_onnxruntime, model, normal, session
 import caulk as ck
 from caulk._runtime.drivers.interface import OutOfMemoryError
 from caulk._runtime.launching.observers import Observer, observing
-from caulk.onnx import InferenceSession, _runner, _tracing
+from caulk.onnx import InferenceSession
+from caulk.onnx._tracing import runner, tracer
 
 
 def launches(of):
@@ -46,7 +47,7 @@ HALVING = """(float[2] x) => (float[2] last, float[n, 2] steps) {
 
 @pytest.mark.parametrize("most_segments", [256, 2])
 def test_a_loop_ends_when_its_data_say_so(model_device, monkeypatch, most_segments):
-    monkeypatch.setattr(_tracing, "_MOST_SEGMENTS", most_segments)
+    monkeypatch.setattr(tracer, "_MOST_SEGMENTS", most_segments)
     proto = model(HALVING, one=np.float32(1), half=np.float32(0.5))
     xs = [9, 3], [8, 2], [40, 1], [2, 0], [0, 0]
     assert_like_onnxruntime(model_device, proto, *({"x": np.float32(x)} for x in xs))
@@ -122,7 +123,7 @@ def test_new_lengths_compile_nothing_and_old_plans_go(model_device):
         for length in range(20, 100):
             rows.run(None, {"x": normal(length, 8)})
     assert len(compiled) <= 2
-    assert len(rows._runner._chains) == _runner._MOST_CHAINS
+    assert len(rows._runner._chains) == runner._MOST_CHAINS
 
 
 def test_calls_that_are_not_waited_for_keep_their_own_feeds(model_device):

@@ -18,9 +18,9 @@ from caulk._bench.peers import torch_on
 from caulk._errors import CaulkError
 from caulk._runtime.array.device import Device
 from caulk.onnx import InferenceSession
-from caulk.onnx._generation.decoder import Decoder
-from caulk.onnx._generation.sampling import Sampling
-from caulk.onnx._reference import reference_session
+from caulk.onnx._session.reference import reference_session
+from caulk.onnx._text.decoder import Decoder
+from caulk.onnx._text.sampling import Sampling
 
 _PROMPT, _STEPS = 512, 128
 _SLACK = 0.1  # of the logits' deviation: how far rounding may leave a chosen token below the best

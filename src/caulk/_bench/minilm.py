@@ -9,7 +9,9 @@ import numpy as np
 from caulk._bench.measuring import Measurement, after_rest, check, compare, host_clock
 from caulk._bench.peers import Torch, torch_on
 from caulk._runtime.array.device import Device
-from caulk.onnx import InferenceSession, _reference, _sources
+from caulk.onnx import InferenceSession
+from caulk.onnx._reading.sources import ModelSource
+from caulk.onnx._session.reference import reference_session
 
 _LENGTH = 128
 _CONFIG = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
@@ -17,8 +19,8 @@ Work = Callable[[], Any]
 
 
 def measure(device: Device, model: str) -> Iterator[Measurement]:
-    path = _sources.ModelSource(model).model_path()
-    reference, torch = _reference.reference_session(path), torch_on(device)
+    path = ModelSource(model).model_path()
+    reference, torch = reference_session(path), torch_on(device)
     session, is_large = InferenceSession(path, device=device), device.target.schedule == "large"
     for batch in (1, 64) if is_large else (1,):
         feeds = {

@@ -14,8 +14,8 @@ from caulk._bench.measuring import Measurement, check
 from caulk._errors import CaulkError
 from caulk._runtime.array.device import Device
 from caulk._system.processes import child_environment
-from caulk.onnx._reference import reference_results
-from caulk.onnx._sources import ModelSource
+from caulk.onnx._reading.sources import ModelSource
+from caulk.onnx._session.reference import reference_results
 
 _CACHES = (
     "CAULK_CACHE_DIR",

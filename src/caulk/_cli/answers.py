@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from caulk._tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from caulk.onnx._answers import Arrays
-    from caulk.onnx._sources import ModelSource
+    from caulk.onnx._reading.sources import ModelSource
+    from caulk.onnx._text.answers import Arrays
 
 _MOST_PAIRS = 45  # those of ten texts
 _OUTSIDE = "O"  # the label of a token that is no part of a name
@@ -16,12 +16,12 @@ _OUTSIDE = "O"  # the label of a token that is no part of a name
 def answer_lines(
     source: "ModelSource", texts: Sequence[str], feeds: "Arrays", outputs: "Arrays"
 ) -> Iterator[tuple[str, str]]:
-    from caulk.onnx import _answers
+    from caulk.onnx._text import answers
 
-    if (found := _answers.labels(source, outputs)) is not None:
+    if (found := answers.labels(source, outputs)) is not None:
         for row, each in enumerate(found):
             subject = _quoted(texts[row]) if len(texts) == len(found) else f"row {row}"
-            if not each or isinstance(each[0], _answers.Label):
+            if not each or isinstance(each[0], answers.Label):
                 yield "label", f"{_chances(each)}  {subject}"
             elif len(texts) == len(found):
                 tokenizer = Tokenizer.from_file(source.tokenizer_path())
@@ -33,7 +33,7 @@ def answer_lines(
                 ]
                 yield "label", f"{'; '.join(named) or 'nothing'}  in {subject}"
     elif len(texts) > 1:
-        pairs = _answers.similarities(source, outputs, feeds.get("attention_mask"))
+        pairs = answers.similarities(source, outputs, feeds.get("attention_mask"))
         for cosine, first, second in pairs[:_MOST_PAIRS]:
             if second < len(texts):
                 yield "similarity", f"{cosine:.3f}  {_quoted(texts[first])}  {_quoted(texts[second])}"

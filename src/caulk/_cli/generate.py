@@ -34,7 +34,7 @@ def generate(
     """Generate text with a decoder-only ONNX model."""
     require_onnx()
     from caulk.onnx import Completion, Generator
-    from caulk.onnx._generation.sampling import Sampling
+    from caulk.onnx._text.sampling import Sampling
 
     sampling, completion = Sampling(temperature, top_p, seed), Completion()
     sampling.check()

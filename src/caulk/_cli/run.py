@@ -43,14 +43,16 @@ def run(
 ) -> None:
     """Run an ONNX model."""
     require_onnx()
-    from caulk.onnx import InferenceSession, _sources, _text
+    from caulk.onnx import InferenceSession
+    from caulk.onnx._reading.sources import ModelSource
+    from caulk.onnx._text.tokens import text_feeds
 
     feeds = _read_inputs(inputs or [])
     if output is not None:
         check_destination(output)
     trace = timeline.start() if slowest else None
     opened = open_device(device, profile)
-    source = _sources.ModelSource(model)
+    source = ModelSource(model)
     path, tokenizer = source.model_path(), source.tokenizer_path() if texts else None
 
     with compiling_progress() as observer:
@@ -58,7 +60,7 @@ def run(
             InferenceSession, path, device=opened, precision=precision and precision.value
         )
         if texts and tokenizer:
-            from_text, cut = _text.text_feeds(tokenizer, texts, session.get_inputs())
+            from_text, cut = text_feeds(tokenizer, texts, session.get_inputs())
             feeds = from_text | feeds
             for position in cut:
                 print(f"caulk: text {position + 1} was cut to the tokenizer's limit", file=sys.stderr)
@@ -133,7 +135,7 @@ def _read_inputs(assignments: list[str]) -> Arrays:
 
 
 def _verify(model: Path, feeds: Arrays, outputs: Arrays, *, is_rounded: bool) -> None:
-    from caulk.onnx._reference import difference, reference_results
+    from caulk.onnx._session.reference import difference, reference_results
 
     native = {name: value.astype(value.dtype.newbyteorder("=")) for name, value in feeds.items()}
     expected = _by_name(*reference_results(model, native))

@@ -2,7 +2,7 @@
 
 A tensor is a `Tensor` on the device, or a NumPy array on the host. The host holds constants, and does the
 arithmetic on shapes, which are small; all other work goes into the graph. A sequence is a list of tensors,
-and an omitted input or an empty optional is None. `_growth` adds two kinds that depend on a cache's length.
+and an omitted input or an empty optional is None. `_lengths` adds two kinds that depend on a cache's length.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from caulk._errors import UnsupportedError
 from caulk._lang.dtypes import IR_TYPES, DType, as_dtype
-from caulk.onnx._growth.lengths import Padded
+from caulk.onnx._lengths import Padded
 
 Value = Any
 Host = NDArray[Any]

@@ -15,8 +15,8 @@ from onnx.backend import base
 from caulk._errors import CaulkError, InputError
 from caulk._runtime.array.device import Device
 from caulk._runtime.array.device import device as open_device
-from caulk.onnx._model import load_model
-from caulk.onnx._session import InferenceSession
+from caulk.onnx._reading.model import load_model
+from caulk.onnx._session.session import InferenceSession
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -8,8 +8,8 @@ import numpy as np
 from caulk._graph.nodes import ops
 from caulk._lang.dtypes import is_float, is_signed
 from caulk._runtime.layout import as_axis
-from caulk.onnx._growth.lengths import NotGeneral, Padded, Symbolic, as_length, padded, sizes_of, symbolic
 from caulk.onnx._growth.rules import as_usual, broadcast_sizes, integers, is_on_host, linearly, physical, rule
+from caulk.onnx._lengths import NotGeneral, Padded, Symbolic, as_length, padded, sizes_of, symbolic
 from caulk.onnx._operators.activations import FORMULAS
 from caulk.onnx._operators.attention import recognised_attention
 from caulk.onnx._operators.registry import Call

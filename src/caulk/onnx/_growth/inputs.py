@@ -16,9 +16,9 @@ from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
 from caulk._runtime.layout import Layout, Sizes
 from caulk._runtime.submission.pool import Allocation
-from caulk.onnx._model import NodeArg
+from caulk.onnx._growth.uploads import Uploads
+from caulk.onnx._reading.model import NodeArg
 from caulk.onnx._structure import Graph, Node
-from caulk.onnx._uploads import Uploads
 from caulk.onnx._values import Host, Value, is_coded, map_leaves
 
 _LEAST_CAPACITY = 128

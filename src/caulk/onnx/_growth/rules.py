@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from caulk._graph.nodes.tensor import Tensor
-from caulk.onnx._growth.lengths import Length, NotGeneral, Padded, Symbolic, as_length, symbolic
+from caulk.onnx._lengths import Length, NotGeneral, Padded, Symbolic, as_length, symbolic
 from caulk.onnx._operators.registry import Call
 from caulk.onnx._values import Value
 

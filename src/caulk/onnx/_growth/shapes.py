@@ -10,7 +10,8 @@ from caulk._graph.nodes import ops
 from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import is_integer
 from caulk._runtime.layout import MOST_ELEMENTS, as_axis
-from caulk.onnx._growth.lengths import (
+from caulk.onnx._growth.rules import as_usual, broadcast_sizes, integers, is_on_host, linearly, physical, rule
+from caulk.onnx._lengths import (
     Length,
     NotGeneral,
     Padded,
@@ -21,7 +22,6 @@ from caulk.onnx._growth.lengths import (
     sizes_of,
     symbolic,
 )
-from caulk.onnx._growth.rules import as_usual, broadcast_sizes, integers, is_on_host, linearly, physical, rule
 from caulk.onnx._operators.caches import appended
 from caulk.onnx._operators.registry import Call
 from caulk.onnx._values import LARGEST_ON_HOST, Value

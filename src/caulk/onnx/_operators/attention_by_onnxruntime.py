@@ -11,7 +11,7 @@ from caulk._graph.nodes import ops
 from caulk._graph.nodes.tensor import Tensor
 from caulk._kernels.attention.walking import Masking
 from caulk._lang.dtypes import INT32
-from caulk.onnx._growth.lengths import Length, NotGeneral, Padded, Symbolic, as_length, lengths_in, sizes_of
+from caulk.onnx._lengths import Length, NotGeneral, Padded, Symbolic, as_length, lengths_in, sizes_of
 from caulk.onnx._operators.caches import appended, written
 from caulk.onnx._operators.fused_by_onnxruntime import plus
 from caulk.onnx._operators.products import multiply

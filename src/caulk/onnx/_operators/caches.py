@@ -5,7 +5,7 @@ from caulk._graph.nodes import ops
 from caulk._graph.nodes.tensor import Tensor
 from caulk._graph.nodes.updates import Selection, overwritten
 from caulk._runtime.layout import Layout
-from caulk.onnx._growth.lengths import Length, NotGeneral, Padded
+from caulk.onnx._lengths import Length, NotGeneral, Padded
 from caulk.onnx._operators.registry import Call
 
 

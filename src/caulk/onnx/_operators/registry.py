@@ -17,7 +17,7 @@ from onnx import defs, helper
 
 from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import FLOAT32, DType, is_half
-from caulk.onnx._growth.lengths import Growth
+from caulk.onnx._lengths import Growth
 from caulk.onnx._structure import Graph, Node
 from caulk.onnx._values import Coded, Host, Value, on_host
 

@@ -13,11 +13,11 @@ from caulk._lang.dtypes import FLOAT16, FLOAT32, UINT8, UINT32
 from caulk.onnx._growth.inputs import Feeds
 from caulk.onnx._operators import FUNCTION, RANDOM
 from caulk.onnx._operators.packed_weights import CODES_AT
-from caulk.onnx._spellings import with_recognised_forms
 from caulk.onnx._structure import Graph, Node
-from caulk.onnx._tracing import Trace
+from caulk.onnx._tracing.spellings import with_recognised_forms
+from caulk.onnx._tracing.tracer import ModelTracer
+from caulk.onnx._tracing.weights import Pending, Weights
 from caulk.onnx._values import Host, Value, leaves, map_leaves
-from caulk.onnx._weights import Pending, Weights
 
 _SMALLEST_PENDING = 1 << 14  # bytes
 
@@ -77,7 +77,7 @@ def _folded(graph: Graph, weights: Weights) -> Graph:
             known.update(node.outputs)
     used = dict.fromkeys([*(name for node in rest for name in node.reads), *graph.outputs])
     needed = [name for name in used if name in known]
-    trace = Trace(weights, None, Feeds({}), [], [].__getitem__)
+    trace = ModelTracer(weights, None, Feeds({}), [], [].__getitem__)
     values = trace.run(Graph([], needed, graph.constants, fixed), [])
     bases = dict.fromkeys(each.base for each in leaves(values) if isinstance(each, Tensor))
     computed = [each for each in bases if each.inputs and each.size]

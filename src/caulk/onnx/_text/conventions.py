@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from caulk._errors import InputError, UnsupportedError
 from caulk._system.printable import printable
 from caulk._tokenizer import Tokenizer
-from caulk.onnx._sources import ModelSource
+from caulk.onnx._reading.sources import ModelSource
 
 Messages = Sequence[Mapping[str, Any]]
 _CONTEXT_KEYS = (

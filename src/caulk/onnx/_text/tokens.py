@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from caulk._errors import InputError
 from caulk._system.printable import listed
 from caulk._tokenizer import Tokenizer
-from caulk.onnx._model import NodeArg
+from caulk.onnx._reading.model import NodeArg
 
 _TEXT_INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 _CONTEXT_TOKENS = 4  # before a token, which can change how it is spelt

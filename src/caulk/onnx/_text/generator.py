@@ -9,12 +9,12 @@ from typing import Literal
 from caulk._errors import InputError, InputTypeError
 from caulk._runtime.array.device import Device
 from caulk._tokenizer import Tokenizer
-from caulk.onnx._generation.conventions import Conventions, Messages
-from caulk.onnx._generation.decoder import Decoder
-from caulk.onnx._generation.sampling import Sampling
-from caulk.onnx._session import InferenceSession
-from caulk.onnx._sources import ModelSource
-from caulk.onnx._text import TextStream
+from caulk.onnx._reading.sources import ModelSource
+from caulk.onnx._session.session import InferenceSession
+from caulk.onnx._text.conventions import Conventions, Messages
+from caulk.onnx._text.decoder import Decoder
+from caulk.onnx._text.sampling import Sampling
+from caulk.onnx._text.tokens import TextStream
 
 Prompt = str | Messages
 DEFAULT_TOKENS = 256

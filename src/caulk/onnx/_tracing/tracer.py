@@ -21,25 +21,25 @@ from caulk._runtime.submission.queue import Slot
 from caulk._system.printable import printable
 from caulk.onnx._growth import arithmetic, shapes  # noqa: F401
 from caulk.onnx._growth.inputs import Feeds
-from caulk.onnx._growth.lengths import Growth, Length, NotGeneral, Padded, Symbolic, is_growing, sizes_of
 from caulk.onnx._growth.rules import RULES
+from caulk.onnx._lengths import Growth, Length, NotGeneral, Padded, Symbolic, is_growing, sizes_of
 from caulk.onnx._limits import check_shape, check_unrolled
 from caulk.onnx._operators import FUNCTION, GROWING, OPERATORS
 from caulk.onnx._operators.registry import Call
-from caulk.onnx._segments import DRAW, FIRST_FEED, LENGTH, Chain, Checkpoint, Segment
-from caulk.onnx._statistics import Statistics
 from caulk.onnx._structure import Graph, Node
+from caulk.onnx._tracing.mixed_precision import Statistics
+from caulk.onnx._tracing.segments import DRAW, FIRST_FEED, LENGTH, Chain, Checkpoint, Segment
+from caulk.onnx._tracing.weights import Weights
 from caulk.onnx._values import Coded, Host, Value, describe, leaves, map_leaves
-from caulk.onnx._weights import Weights
 
 _MOST_SEGMENTS = 256  # the rest of a longer run, such as a long loop, is traced each time rather than kept
 _Shared = TypeVar("_Shared")
 
 
-class Trace:
+class ModelTracer:
     """One run, in earnest, because a shape may depend on the data. It leaves its plans in `chain`.
 
-    `arrays` are the run's (see `_segments`), and `fetch` gives one of them. Afterwards `read_feeds` has the
+    `arrays` are the run's (see `segments`), and `fetch` gives one of them. Afterwards `read_feeds` has the
     places of the feeds whose data, and not only shape, the plans depend on.
     """
 
@@ -310,7 +310,7 @@ class Trace:
         return from_array(array)
 
 
-class _Rehearsal(Trace):
+class _Rehearsal(ModelTracer):
     def _read(self, value: Tensor) -> Host:
         """A guess, at which a loop ends and a size or a step is valid."""
         return np.full(value.shape, value.dtype != BOOL, value.dtype)

@@ -13,9 +13,9 @@ import onnx
 from onnx import AttributeProto, defs, helper
 
 from caulk._errors import UnsupportedError
-from caulk.onnx._functions import Argument, Functions, Scope, callee_of, name_of
 from caulk.onnx._operators import EXTENSIONS, FUNCTION, OPERATORS
-from caulk.onnx._stored_tensors import StoredTensors
+from caulk.onnx._reading.functions import Argument, Functions, Scope, callee_of, name_of
+from caulk.onnx._reading.stored_tensors import StoredTensors
 from caulk.onnx._structure import Graph, Node, in_running_order
 from caulk.onnx._values import Value, from_host
 

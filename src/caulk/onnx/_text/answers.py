@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caulk._lang.dtypes import is_float
-from caulk.onnx._sources import ModelSource
+from caulk.onnx._reading.sources import ModelSource
 
 Arrays = Mapping[str, NDArray[Any]]
 _POOLED = ("sentence_embedding", "text_embeds", "embeddings", "embedding")

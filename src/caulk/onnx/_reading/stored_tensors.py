@@ -13,8 +13,8 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import external_data_helper, numpy_helper
 
 from caulk._integers import ceil_div
-from caulk.onnx._functions import graphs_in
 from caulk.onnx._limits import MOST_READINGS, MOST_SPARSE_BYTES, MOST_TENSOR_BYTES, check_limit, elements_of
+from caulk.onnx._reading.functions import graphs_in
 from caulk.onnx._values import Host, element_dtype, is_coded
 
 

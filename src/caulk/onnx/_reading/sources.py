@@ -11,7 +11,7 @@ from typing import Any
 
 from caulk._errors import InputError, UnsupportedError
 from caulk._system.printable import listed, printable
-from caulk.onnx._stored_tensors import external_files, is_below
+from caulk.onnx._reading.stored_tensors import external_files, is_below
 
 _HUB_PREFIX = "hf:"
 _USUAL_FILES = ("onnx/model.onnx", "model.onnx")

@@ -10,10 +10,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from caulk._errors import InputError, InputTypeError, UnsupportedError
 from caulk._lang.dtypes import DType
 from caulk._system.printable import listed, printable
-from caulk.onnx._functions import by_name, check_expansion
 from caulk.onnx._limits import MOST_FILE_BYTES, HostMemoryError, check_limit, check_shape
-from caulk.onnx._reading import OLDEST_OPSET, Reader, versions_of
-from caulk.onnx._stored_tensors import StoredTensors
+from caulk.onnx._reading.functions import by_name, check_expansion
+from caulk.onnx._reading.graphs import OLDEST_OPSET, Reader, versions_of
+from caulk.onnx._reading.stored_tensors import StoredTensors
 from caulk.onnx._structure import Graph
 from caulk.onnx._values import element_dtype
 

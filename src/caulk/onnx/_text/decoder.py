@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from caulk._errors import InputError, UnsupportedError
 from caulk._runtime.array.array import Array
 from caulk._system.printable import listed
-from caulk.onnx._generation.sampling import Sampler, Sampling, Texts
 from caulk.onnx._growth.inputs import Held
-from caulk.onnx._growth.lengths import Padded
-from caulk.onnx._model import NodeArg
-from caulk.onnx._session import InferenceSession
+from caulk.onnx._lengths import Padded
+from caulk.onnx._reading.model import NodeArg
+from caulk.onnx._session.session import InferenceSession
+from caulk.onnx._text.sampling import Sampler, Sampling, Texts
 
 _CHUNKS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)  # a prompt is padded to these, so that few are traced
 _MOST_RESERVED = 1024  # positions of cache beyond the prompt's; it grows if more are needed

@@ -2,7 +2,7 @@
 
 import ctypes
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import onnx
@@ -10,10 +10,14 @@ from numpy.typing import NDArray
 
 from caulk._errors import InputError, UnsupportedError
 from caulk._runtime.array.array import Array
+from caulk._runtime.array.device import Device
 from caulk.onnx._values import element_dtype
 
-if TYPE_CHECKING:
-    from caulk.onnx._session import InferenceSession
+
+class _Session(Protocol):
+    device: Device
+
+    def run_on_device(self, output_names: list[str], input_feed: dict[str, Any]) -> list[Any]: ...
 
 
 class BoundValue:
@@ -70,7 +74,7 @@ def _host_memory(device_type: str, element_type: Any, shape: Any, address: int) 
 class IOBinding:
     """For `InferenceSession.run_with_iobinding`. Bound memory is read and written at each run."""
 
-    def __init__(self, session: "InferenceSession") -> None:
+    def __init__(self, session: _Session) -> None:
         self._session = session
         self._inputs: dict[str, Any] = {}
         self._destinations: dict[str, Any] = {}  # None where the run provides the memory

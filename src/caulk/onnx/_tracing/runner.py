@@ -10,13 +10,13 @@ from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
 from caulk._system.lru import LruCache
 from caulk.onnx._growth.inputs import Feeds, GrowingInputs, cache_axes
-from caulk.onnx._model import Model
-from caulk.onnx._rewrites import specialised
-from caulk.onnx._segments import FIRST_FEED, LENGTH, Chain
+from caulk.onnx._reading.model import Model
 from caulk.onnx._structure import Graph
-from caulk.onnx._tracing import Trace
+from caulk.onnx._tracing.rewrites import specialised
+from caulk.onnx._tracing.segments import FIRST_FEED, LENGTH, Chain
+from caulk.onnx._tracing.tracer import ModelTracer
+from caulk.onnx._tracing.weights import Weights
 from caulk.onnx._values import Value, leaves, map_leaves
-from caulk.onnx._weights import Weights
 
 _MOST_CHAINS = 64
 _MOST_RANGES = 4  # of n, for feeds that are otherwise alike
@@ -55,7 +55,7 @@ class Runner:
 
         places, checkpoint = self._replay(self._key(outputs, feeds, given), feeds.n, arrays, fetch)
         if places is None:
-            trace = Trace(self._weights, self._precision, feeds, arrays, fetch)
+            trace = ModelTracer(self._weights, self._precision, feeds, arrays, fetch)
             graph = self._graph(tuple(feeds.arrays), outputs)
             if checkpoint is None:
                 self.trace_count += 1
@@ -73,7 +73,7 @@ class Runner:
 
     def _keep(
         self,
-        trace: Trace,
+        trace: ModelTracer,
         checkpoint: Any,
         outputs: tuple[str, ...],
         feeds: Feeds,

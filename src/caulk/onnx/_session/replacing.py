@@ -7,8 +7,8 @@ from typing import Any
 from caulk._errors import UnsupportedError
 from caulk._runtime.array.device import Device
 from caulk._runtime.array.device import device as open_device
-from caulk.onnx._io_binding import IOBinding
-from caulk.onnx._session import InferenceSession
+from caulk.onnx._session.io_binding import IOBinding
+from caulk.onnx._session.session import InferenceSession
 
 
 def replace_onnxruntime(device: Device | str | None = None) -> None:

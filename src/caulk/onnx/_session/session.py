@@ -10,12 +10,12 @@ from caulk._errors import InputError, InputTypeError
 from caulk._runtime.array.device import Device
 from caulk._runtime.array.device import device as open_device
 from caulk._system.printable import listed
-from caulk.onnx._feeds import checked_feeds
-from caulk.onnx._growth.lengths import Padded
-from caulk.onnx._io_binding import BoundValue, IOBinding
+from caulk.onnx._lengths import Padded
 from caulk.onnx._limits import HostMemoryError
-from caulk.onnx._model import ModelMetadata, NodeArg, Source, load_model
-from caulk.onnx._runner import Runner
+from caulk.onnx._reading.model import ModelMetadata, NodeArg, Source, load_model
+from caulk.onnx._session.feeds import checked_feeds
+from caulk.onnx._session.io_binding import BoundValue, IOBinding
+from caulk.onnx._tracing.runner import Runner
 from caulk.onnx._values import Coded, Value, leaves
 
 PRECISIONS = ("tf32", "float16")

@@ -10,8 +10,8 @@ from caulk._lang.dtypes import IR_TYPES
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
 from caulk._system.printable import listed
-from caulk.onnx._io_binding import as_feed
-from caulk.onnx._model import Model, NodeArg
+from caulk.onnx._reading.model import Model, NodeArg
+from caulk.onnx._session.io_binding import as_feed
 from caulk.onnx._values import Host, Value, from_host, is_coded
 
 
