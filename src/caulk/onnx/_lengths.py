@@ -98,6 +98,10 @@ def padded(tensor: Tensor, sizes: Any) -> Any:
     return Padded(tensor, tuple(sizes)) if any(each.slope for each in sizes) else tensor
 
 
+def with_padding(value: Any) -> Any:
+    return value.tensor if isinstance(value, Padded) else value
+
+
 def sizes_of(value: Any) -> tuple[Length, ...]:
     return value.sizes if isinstance(value, Padded) else tuple(map(as_length, value.shape))
 

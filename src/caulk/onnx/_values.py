@@ -5,7 +5,7 @@ arithmetic on shapes, which are small; all other work goes into the graph. A seq
 and an omitted input or an empty optional is None. `_lengths` adds two kinds that depend on a cache's length.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -62,18 +62,6 @@ def on_host(*values: Value) -> bool:
     return all(isinstance(value, np.ndarray) and value.size <= LARGEST_ON_HOST for value in values)
 
 
-def leaves(value: Value) -> Iterator[Value]:
-    if isinstance(value, list):
-        for each in value:
-            yield from leaves(each)
-    elif isinstance(value, Coded):
-        yield value.bytes
-    elif isinstance(value, Padded):
-        yield value.tensor
-    elif value is not None:
-        yield value
-
-
 def map_leaves(function: Callable[[Value], Value], value: Value) -> Value:
     if isinstance(value, list):
         return [map_leaves(function, each) for each in value]
@@ -82,6 +70,12 @@ def map_leaves(function: Callable[[Value], Value], value: Value) -> Value:
     if isinstance(value, Padded):
         return Padded(function(value.tensor), value.sizes)
     return None if value is None else function(value)
+
+
+def leaves(value: Value) -> list[Value]:
+    found: list[Value] = []
+    map_leaves(found.append, value)
+    return found
 
 
 def describe(value: Value) -> str:

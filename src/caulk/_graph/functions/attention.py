@@ -91,7 +91,7 @@ def _as_positions(lengths: Tensor, keys: int) -> Tensor:
         raise TypeError(f"a key length must be an integer, not {lengths.dtype}")
     if lengths.dtype.itemsize < 4 or lengths.dtype == dtypes.INT32:
         return ops.astype(lengths, dtypes.INT32)
-    return ops.astype(ops.apply("minimum", ops.apply("maximum", lengths, 0), keys), dtypes.INT32)
+    return ops.astype(ops.clip(lengths, 0, keys), dtypes.INT32)
 
 
 def _spelt_out(

@@ -1,22 +1,24 @@
 """Softmax and layer norm. Each fuses into one kernel, and has a gradient that saves little for later."""
 
+from collections.abc import Callable, Sequence
+
+from caulk._graph.functions.statistics import mean, total
 from caulk._graph.nodes import ops
 from caulk._graph.nodes.ops import apply, vanishing_with, widened
 from caulk._graph.nodes.origins import constant, with_gradient
 from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import float_for
 
+_Mean = Callable[[Tensor, Sequence[int]], Tensor]
+
 
 def as_float(x: Tensor) -> Tensor:
     return ops.astype(x, float_for(x.dtype))
 
 
-def _sum(x: Tensor, axis: int) -> Tensor:
-    return ops.reduce_axes("add", x, axis, keepdims=True)
-
-
 def _mean(x: Tensor) -> Tensor:
-    return _sum(x, -1) * (1 / max(x.shape[-1], 1))
+    """Of each row. It multiplies where `mean` divides, and so may differ in the last bit."""
+    return total(x, -1) * (1 / max(x.shape[-1], 1))
 
 
 def _times(gradient: Tensor, factor: Tensor) -> Tensor:
@@ -35,21 +37,47 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
     def backward(gradient: Tensor) -> list[Tensor]:
         gradient, shares = widened(gradient), widened(result)
-        return [_times(gradient - _sum(_times(gradient, shares), axis), shares)]
+        return [_times(gradient - total(_times(gradient, shares), axis), shares)]
 
-    result = with_gradient(ops.astype(powers * (1 / _sum(powers, axis)), x.dtype), [x], backward)
+    result = with_gradient(ops.astype(powers * (1 / total(powers, axis)), x.dtype), [x], backward)
     return result
 
 
-def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+def _log_of_total(shifted: Tensor, axis: int, keeps_small_terms: bool) -> Tensor:
+    powers = apply("exp", shifted)
+    if not keeps_small_terms:
+        return apply("log", total(powers, axis))
+    is_largest = apply("equal", shifted, 0)  # its term is exactly 1, and would swamp the others
+    ties = total(ops.astype(is_largest, shifted.dtype), axis) - 1
+    return apply("log1p", total(ops.where(is_largest, 0, powers), axis) + ties)
+
+
+def log_softmax(x: Tensor, axis: int = -1, *, keeps_small_terms: bool = False) -> Tensor:
+    """One that `keeps_small_terms` takes another sum, so that a result just below 0 has all its digits."""
     x = as_float(x)
     shifted = _shifted(x, axis)
-    logs = shifted - apply("log", _sum(apply("exp", shifted), axis))
+    logs = shifted - _log_of_total(shifted, axis, keeps_small_terms)
 
     def backward(gradient: Tensor) -> list[Tensor]:
-        return [widened(gradient) - _times(_sum(widened(gradient), axis), apply("exp", logs))]
+        return [widened(gradient) - _times(total(widened(gradient), axis), apply("exp", logs))]
 
     return with_gradient(ops.astype(logs, x.dtype), [x], backward)
+
+
+def moments(x: Tensor, axes: Sequence[int], mean_of: _Mean = mean) -> tuple[Tensor, Tensor, Tensor]:
+    """The differences from the mean, the mean, and the variance, in at least 32 bits."""
+    centre = mean_of(wide := widened(x), axes)
+    centred = wide - centre
+    return centred, centre, mean_of(centred * centred, axes)
+
+
+def standardised(
+    x: Tensor, axes: Sequence[int], epsilon: float, mean_of: _Mean = mean
+) -> tuple[Tensor, Tensor, Tensor]:
+    """(x - mean) / deviation, the mean, and 1 / deviation."""
+    centred, centre, variance = moments(x, axes, mean_of)
+    inverse = apply("rsqrt", variance + epsilon)
+    return centred * inverse, centre, inverse
 
 
 def layer_norm(
@@ -57,10 +85,7 @@ def layer_norm(
 ) -> Tensor:
     """Over the last axis."""
     x = as_float(x)
-    mean = _mean(wide := widened(x))
-    centred = wide - mean
-    inverse = apply("rsqrt", _mean(centred * centred) + epsilon)
-    result = centred * inverse
+    result, centre, inverse = standardised(x, [-1], epsilon, lambda each, _: _mean(each))
     if scale is None:
         scale = ops.full((), 1, x.dtype)
     else:
@@ -69,7 +94,7 @@ def layer_norm(
 
     def normalised() -> Tensor:
         """Worked out afresh by each kernel that needs it, which is cheaper than storing it."""
-        return (widened(x) - mean) * inverse
+        return (widened(x) - centre) * inverse
 
     def backward(gradient: Tensor) -> list[Tensor]:
         scaled, unit = widened(gradient) * gain, normalised()

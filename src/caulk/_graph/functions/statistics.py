@@ -10,7 +10,8 @@ from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import INT64, UINT64, DType, float_for, is_float
 
 
-def _total(x: Tensor, axes: Sequence[int]) -> Tensor:
+def total(x: Tensor, axes: int | Sequence[int]) -> Tensor:
+    """The axes stay, with size 1."""
     return ops.reduce_axes("add", x, axes, keepdims=True)
 
 
@@ -22,10 +23,10 @@ def _exact_mean(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The quotient and the remainder of the integers' total over their count. No sum on the way overflows."""
     count = _count(x, axes)
     if x.dtype.itemsize < 8:
-        total = _total(astype(x, INT64), axes)
-        return total // count, total % count
-    high = _total(x >> 32, axes)
-    low = (astype(high % count, UINT64) << 32) + _total(astype(x & 0xFFFFFFFF, UINT64), axes)
+        exact = total(astype(x, INT64), axes)
+        return exact // count, exact % count
+    high = total(x >> 32, axes)
+    low = (astype(high % count, UINT64) << 32) + total(astype(x & 0xFFFFFFFF, UINT64), axes)
     return (high // count << 32) + astype(low // count, x.dtype), astype(low % count, INT64)
 
 
@@ -33,7 +34,7 @@ def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
     """The axes stay, with size 1."""
     dtype, count = float_for(x.dtype), _count(x, axes)
     if is_float(x.dtype) or not count:
-        return astype(_total(widened(astype(x, dtype)), axes) / float(count), dtype)
+        return astype(total(widened(astype(x, dtype)), axes) / float(count), dtype)
     whole, rest = _exact_mean(x, axes)
     is_negative = whole < 0  # then the whole part is rounded up, so that the fraction does not cancel it
     whole, rest = where(is_negative, whole + 1, whole), where(is_negative, rest - count, rest)
@@ -51,10 +52,10 @@ def _wide_variance(x: Tensor, axes: Sequence[int], correction: float) -> Tensor:
     freedom = float(max(count - correction, 0))
     if is_float(x.dtype) or not count:
         wide = widened(astype(x, dtype))
-        return _total(apply("square", wide - mean(wide, axes)), axes) / freedom
+        return total(apply("square", wide - mean(wide, axes)), axes) / freedom
     whole, rest = _exact_mean(x, axes)
     centred = _difference(x, whole, dtype) - astype(rest, dtype) / float(count)
-    return _total(apply("square", centred), axes) / freedom
+    return total(apply("square", centred), axes) / freedom
 
 
 def variance(x: Tensor, axes: Sequence[int], correction: float) -> Tensor:

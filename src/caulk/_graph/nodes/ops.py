@@ -190,6 +190,10 @@ def where(condition: Tensor, yes: Any, no: Any) -> Tensor:
     return map_elements(elementwise.where, dtype, condition, _as(yes, dtype), _as(no, dtype))
 
 
+def clip(x: Tensor, least: Any, most: Any) -> Tensor:
+    return apply("minimum", apply("maximum", x, least), most)
+
+
 def vanishing_with(factor: Tensor, product: Tensor) -> Tensor:
     """A product that has this factor, but 0 where the factor is, even if the rest is infinite or NaN."""
     if product is factor or known_value(factor) or known_value(product):

@@ -7,11 +7,11 @@ import numpy as np
 
 from caulk._graph.nodes import ops
 from caulk._lang.dtypes import is_float, is_signed
-from caulk._runtime.layout import as_axis
 from caulk.onnx._growth.rules import as_usual, broadcast_sizes, integers, is_on_host, linearly, physical, rule
 from caulk.onnx._lengths import NotGeneral, Padded, Symbolic, as_length, padded, sizes_of, symbolic
 from caulk.onnx._operators.activations import FORMULAS
 from caulk.onnx._operators.attention import recognised_attention
+from caulk.onnx._operators.reductions import softmax_axes
 from caulk.onnx._operators.registry import Call
 from caulk.onnx._values import Value, element_dtype, is_coded
 
@@ -124,11 +124,7 @@ def reduce(call: Call, x: Value, given: Value = None) -> Value:
 
 @rule("Softmax")
 def softmax(call: Call, x: Padded) -> Value:
-    is_old = call.node.opset < 13  # when it covered every axis from its own on
-    axis = as_axis(call.node.attributes.get("axis", 1 if is_old else -1), len(x.sizes))
-    (result,) = as_usual(
-        call, call.growth.filled(x, range(axis, len(x.sizes)) if is_old else [axis], -math.inf)
-    )
+    (result,) = as_usual(call, call.growth.filled(x, softmax_axes(call.node, len(x.sizes)), -math.inf))
     call.trace.origins[result] = call.node, [x.tensor]  # fused attention takes the length instead
     return Padded(result, x.sizes)
 

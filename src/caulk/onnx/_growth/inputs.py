@@ -19,7 +19,7 @@ from caulk._runtime.submission.pool import Allocation
 from caulk.onnx._growth.uploads import Uploads
 from caulk.onnx._reading.model import NodeArg
 from caulk.onnx._structure import Graph, Node
-from caulk.onnx._values import Host, Value, is_coded, map_leaves
+from caulk.onnx._values import Host, Value, is_coded, leaves, map_leaves
 
 _LEAST_CAPACITY = 128
 _GROUPED = "com.microsoft.GroupQueryAttention"
@@ -38,6 +38,10 @@ class Feeds(NamedTuple):
     counts: tuple[tuple[str, int], ...] = ()  # an input that is a number, and by how much it exceeds n
     caches: frozenset[str] = frozenset()  # those that may be appended to in place
     ends_are_checked: bool = False  # whether grouped attention is known to write only past the cache's end
+
+    @property
+    def leaves(self) -> list[Array]:
+        return leaves(list(self.arrays.values()))
 
 
 class Held(NamedTuple):

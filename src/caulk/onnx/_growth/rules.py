@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from caulk._graph.nodes.tensor import Tensor
-from caulk.onnx._lengths import Length, NotGeneral, Padded, Symbolic, as_length, symbolic
+from caulk.onnx._lengths import Length, NotGeneral, Symbolic, as_length, symbolic, with_padding
 from caulk.onnx._operators.registry import Call
 from caulk.onnx._values import Value
 
@@ -14,9 +14,14 @@ Rule = Callable[..., Any]  # takes a `Call` and the node's inputs, and may raise
 RULES: dict[str, Rule] = {}
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
+def rule(*names: str, moves: bool = False) -> Callable[[Rule], Rule]:
+    """An operator that only `moves` its first input's elements is linear in a `Symbolic` one."""
+
     def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
+        def moving(call: Call, *inputs: Value) -> Any:
+            return linearly(call, inputs, [0]) if isinstance(inputs[0], Symbolic) else function(call, *inputs)
+
+        RULES.update(dict.fromkeys(names, moving if moves else function))
         return function
 
     return register
@@ -24,9 +29,7 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 
 def physical(call: Call, value: Value) -> Value:
     """What the ordinary operator can take in its place, padding and all."""
-    if isinstance(value, Symbolic):
-        return call.tensor(value)
-    return value.tensor if isinstance(value, Padded) else value
+    return call.tensor(value) if isinstance(value, Symbolic) else with_padding(value)
 
 
 def as_usual(call: Call, *inputs: Value) -> tuple[Value, ...]:

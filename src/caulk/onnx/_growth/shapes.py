@@ -68,10 +68,8 @@ def range_(call: Call, *bounds: Value) -> Value:
     )
 
 
-@rule("Unsqueeze", "Squeeze")
+@rule("Unsqueeze", "Squeeze", moves=True)
 def add_or_drop_axes(call: Call, x: Value, given: Value = None) -> Value:
-    if isinstance(x, Symbolic):
-        return linearly(call, [x, *[given] * (given is not None)], [0])
     axes, sizes = integers(call, given, "axes"), list(sizes_of(x))
     if not axes:
         raise NotGeneral
@@ -82,10 +80,8 @@ def add_or_drop_axes(call: Call, x: Value, given: Value = None) -> Value:
     return padded(call.tensor(as_usual(call, x, np.array(axes))[0]), sizes)
 
 
-@rule("Transpose")
+@rule("Transpose", moves=True)
 def transpose(call: Call, x: Value) -> Value:
-    if isinstance(x, Symbolic):
-        return linearly(call, [x], [0])
     order = call.node.attributes.get("perm") or range(len(x.sizes))[::-1]
     return padded(as_usual(call, x)[0], [x.sizes[axis] for axis in order])
 
@@ -122,10 +118,8 @@ def _reshaped(call: Call, x: Value, sizes: list[Length]) -> Value:
     return padded(ops.reshape(tensor, rooms), sizes)
 
 
-@rule("Reshape")
+@rule("Reshape", moves=True)
 def reshape(call: Call, x: Value, wanted: Value) -> Value:
-    if isinstance(x, Symbolic):
-        return linearly(call, [x, wanted], [0])
     own, sizes = list(sizes_of(x)), lengths_in(wanted)
     for axis, size in enumerate(sizes):
         if size.slope:
@@ -142,10 +136,8 @@ def reshape(call: Call, x: Value, wanted: Value) -> Value:
     return _reshaped(call, x, sizes)
 
 
-@rule("Flatten")
+@rule("Flatten", moves=True)
 def flatten(call: Call, x: Value) -> Value:
-    if isinstance(x, Symbolic):
-        return linearly(call, [x], [0])
     axis, sizes = call.node.attributes.get("axis", 1), list(x.sizes)
     return _reshaped(call, x, [_product(sizes[:axis]), _product(sizes[axis:])])
 
@@ -192,10 +184,8 @@ def concat(call: Call, *pieces: Value) -> Value:
     return appended(call, pieces[0], ops.concat(rest, axis) if rest[1:] else rest[0], axis)
 
 
-@rule("Split")
+@rule("Split", moves=True)
 def split(call: Call, x: Value, *lengths: Value) -> Value:
-    if isinstance(x, Symbolic):
-        return linearly(call, [x, *lengths], [0])
     sizes = sizes_of(x)
     axis = as_axis(call.node.attributes.get("axis", 0), len(sizes))
     if sizes[axis].slope or any(isinstance(each, Symbolic) for each in lengths):
@@ -206,10 +196,8 @@ def split(call: Call, x: Value, *lengths: Value) -> Value:
     )
 
 
-@rule("Slice")
+@rule("Slice", moves=True)
 def slice_(call: Call, x: Value, *given: Value) -> Value:
-    if isinstance(x, Symbolic):
-        return linearly(call, [x, *given], [0])
     if not given:  # before opset 10 they were attributes
         given = tuple(np.array(call.node.attributes[name]) for name in ("starts", "ends"))
     (starts, ends), (axes, steps) = map(lengths_in, given[:2]), (*given[2:], None, None)[:2]
@@ -262,7 +250,7 @@ def scatter(call: Call, x: Value, indexes: Value, updates: Value) -> Value:
     growth, sizes, (*outer, depth) = call.growth, sizes_of(x), sizes_of(indexes)
     if depth.slope or not depth.offset or sizes_of(updates) != (*outer, *sizes[depth.offset :]):
         raise NotGeneral
-    data, places = (call.tensor(physical(call, each)) for each in (x, indexes))
+    data, places = (_tensor(call, each) for each in (x, indexes))
     lengths = ops.concat([growth.tensor(each)[None] for each in sizes[: depth.offset]])
     is_inside = (places >= -lengths) & (places < lengths)
     places = ops.where(is_inside, ops.where(places < 0, places + lengths, places), MOST_ELEMENTS)

@@ -12,7 +12,7 @@ from caulk.onnx._operators.registry import Call, chosen, operator
 
 
 def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
-    return apply("minimum", apply("maximum", x * alpha + beta, 0), 1)
+    return ops.clip(x * alpha + beta, 0, 1)
 
 
 def _elu(x: Tensor, alpha: float) -> Tensor:

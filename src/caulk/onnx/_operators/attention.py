@@ -3,7 +3,6 @@
 The nodes that it replaces stay in the tensor graph, and run only if something else needs them.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,10 +11,13 @@ from caulk._graph.nodes import ops
 from caulk._graph.nodes.tensor import Tensor
 from caulk._kernels.attention.walking import OVERWHELMING, Masking
 from caulk._lang.dtypes import is_float
+from caulk.onnx._operators.reductions import softmax_axes
 from caulk.onnx._operators.registry import Call
+from caulk.onnx._patterns import Origins, matches
 from caulk.onnx._values import Value, on_host
 
 _MOST_STEPS = 6  # masks and casts, or factors, that are looked through
+_CHOICE = "Where", "condition", "yes", "no"
 
 
 class _Scores(NamedTuple):
@@ -46,17 +48,19 @@ def recognised_attention(
     """`weights @ values`, if the weights are the softmax of a product. Only `length` keys may count."""
     if not isinstance(weights, Tensor) or min(weights.ndim, len(values.shape)) < 2:
         return None
-    op, inputs = _origin(call, weights)
+    origins = call.trace.origins
     is_blanked, masking = None, Masking(zeroes="nothing")
-    if op == "Where" and _number(inputs[1]) == 0 and inputs[2].shape == weights.shape:
-        condition, _, weights = inputs
-        if _is_nan_of(call, condition, weights):
+    for condition, blank, kept in matches(_CHOICE, weights, origins):
+        if _number(blank) != 0 or kept.shape != weights.shape:
+            return None
+        if any(matches(("Where", ("IsNaN", "x"), "blank", "x"), weights, origins)):
             masking = Masking(zeroes="undefined")
         elif condition.shape[-1:] in ((), (1,)):
             is_blanked = call.tensor(condition)
         else:
             return None
-    scores = _scores(call, _softmax_input(call, weights))
+        weights = kept
+    scores = _scores(call, _softmax_input(origins, weights))
     if scores is None or scores.queries.dtype != scores.keys.dtype:
         return None
     if scores.fills:
@@ -103,63 +107,51 @@ def _before_repeating(x: Tensor) -> Tensor | None:
     return copies[:, :, 0] if copies.size else None
 
 
-def _origin(call: Call, x: Value) -> tuple[str, Sequence[Value]]:
-    if not isinstance(x, Tensor) or x not in call.trace.origins:
-        return "", ()
-    node, inputs = call.trace.origins[x]
-    return node.op, inputs
-
-
 def _number(x: Value) -> float | None:
     return float(x.item()) if on_host(x) and x.size == 1 else None
 
 
-def _is_nan_of(call: Call, condition: Value, x: Value) -> bool:
-    op, inputs = _origin(call, condition)
-    return op == "IsNaN" and inputs[0] is x
+def _uncast(origins: Origins, x: Value) -> Value:
+    sources = (each for (each,) in matches(("Cast", "x"), x, origins))
+    return next((each for each in sources if is_float(x.dtype) and is_float(each.dtype)), x)
 
 
-def _uncast(call: Call, x: Value) -> Value:
-    op, inputs = _origin(call, x)
-    return inputs[0] if op == "Cast" and is_float(x.dtype) and is_float(inputs[0].dtype) else x
+def _softmax_input(origins: Origins, x: Value) -> Value:
+    x = _uncast(origins, x)
+    for (scores,) in matches(("Softmax", "x"), x, origins):
+        if list(softmax_axes(origins[x][0], x.ndim)) == [x.ndim - 1]:
+            return scores
+    return None
 
 
-def _softmax_input(call: Call, x: Value) -> Value:
-    x = _uncast(call, x)
-    if _origin(call, x)[0] != "Softmax":
-        return None
-    node, (scores,) = call.trace.origins[x]
-    axis = node.attributes.get("axis", -1 if node.opset >= 13 else 1)
-    return scores if axis in (-1, x.ndim - 1) else None
-
-
-def _unscaled(call: Call, x: Value, steps: int = _MOST_STEPS) -> tuple[Value, float]:
-    op, inputs = _origin(call, x if steps else None)
-    for rest, factor in {"Mul": (inputs, inputs[::-1]), "Div": (inputs,)}.get(op, ()):
-        if (number := _number(factor)) and rest.shape == x.shape and is_float(x.dtype):
-            inner, scale = _unscaled(call, rest, steps - 1)
-            return inner, scale * number if op == "Mul" else scale / number
+def _unscaled(origins: Origins, x: Value, steps: int = _MOST_STEPS) -> tuple[Value, float]:
+    for op in ("Mul", "Div") if steps else ():
+        for rest, factor in matches((op, "rest", "factor"), x, origins):
+            if (number := _number(factor)) and rest.shape == x.shape and is_float(x.dtype):
+                inner, scale = _unscaled(origins, rest, steps - 1)
+                return inner, scale * number if op == "Mul" else scale / number
     return x, 1.0
 
 
 def _scores(call: Call, x: Value, steps: int = _MOST_STEPS) -> _Scores | None:
-    if steps and (uncast := _uncast(call, x)) is not x:  # a narrower type may make the mask infinite
+    origins = call.trace.origins
+    if steps and (uncast := _uncast(origins, x)) is not x:  # a narrower type may make the mask infinite
         scores = _scores(call, uncast, steps - 1)
         return scores and scores._replace(mask=scores.mask and ops.astype(scores.mask, x.dtype))
-    x, scale = _unscaled(call, x)
-    op, inputs = _origin(call, x)
-    if op == "MatMul" and min(len(each.shape) for each in inputs) >= 2:
-        (queries, left), (keys, right) = (_unscaled(call, each) for each in inputs)
-        return _Scores(queries, keys, scale * left * right)
-    if op not in ("Add", "Where") or scale != 1 or not steps:
+    x, scale = _unscaled(origins, x)
+    for factors in matches(("MatMul", "queries", "keys"), x, origins):
+        if min(len(each.shape) for each in factors) >= 2:
+            (queries, left), (keys, right) = (_unscaled(origins, each) for each in factors)
+            return _Scores(queries, keys, scale * left * right)
+    if scale != 1 or not steps:
         return None
-    for position in (-2, -1):
-        own, other = inputs[position], inputs[-3 - position]
-        if own.shape != x.shape or (scores := _scores(call, own, steps - 1)) is None:
-            continue
-        if op == "Add":
-            return scores.plus(call.tensor(other))
-        if (number := _number(other)) is not None:
-            fill = ops.reshape(call.tensor(other), ())
-            return scores.chosen(call.tensor(inputs[0]), fill, number, is_kept_if_true=position == -2)
+    for own, added in matches(("Add", "own", "added"), x, origins):
+        if own.shape == x.shape and (scores := _scores(call, own, steps - 1)):
+            return scores.plus(call.tensor(added))
+    for condition, yes, no in matches(_CHOICE, x, origins):
+        for own, other, is_first in ((yes, no, True), (no, yes, False)):
+            number = _number(other)
+            if own.shape == x.shape and number is not None and (scores := _scores(call, own, steps - 1)):
+                fill = ops.reshape(call.tensor(other), ())
+                return scores.chosen(call.tensor(condition), fill, number, is_kept_if_true=is_first)
     return None

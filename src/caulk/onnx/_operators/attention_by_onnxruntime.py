@@ -11,7 +11,16 @@ from caulk._graph.nodes import ops
 from caulk._graph.nodes.tensor import Tensor
 from caulk._kernels.attention.walking import Masking
 from caulk._lang.dtypes import INT32
-from caulk.onnx._lengths import Length, NotGeneral, Padded, Symbolic, as_length, lengths_in, sizes_of
+from caulk.onnx._lengths import (
+    Length,
+    NotGeneral,
+    Padded,
+    Symbolic,
+    as_length,
+    lengths_in,
+    sizes_of,
+    with_padding,
+)
 from caulk.onnx._operators.caches import appended, written
 from caulk.onnx._operators.fused_by_onnxruntime import plus
 from caulk.onnx._operators.products import multiply
@@ -47,7 +56,7 @@ def _attend(call: Call, queries: Tensor, keys: Value, values: Value, mask: Value
         keys, values, mask, bias = map(call.growth.exact, (keys, values, mask, bias))
         count = sizes_of(keys)[2]
     length = call.growth.tensor(count) if count.slope else None
-    keys, values = (each.tensor if isinstance(each, Padded) else each for each in (keys, values))
+    keys, values = with_padding(keys), with_padding(values)
     mask, bias = (
         None if each is None else _by_key(call, each, count) if len(each.shape) > 1 else call.tensor(each)
         for each in (mask, bias)
@@ -259,7 +268,7 @@ def grouped_attention(
         _stored(call, past, new, starts, total, last_positions)
         for past, new in ((past_keys, keys), (past_values, values))
     ]
-    seen = [each.tensor if isinstance(each, Padded) else each for each in presents]
+    seen = list(map(with_padding, presents))
     if bias is not None:
         if sizes_of(bias)[-1].at(call.growth.n) < total.at(call.growth.n):
             raise ValueError("the bias has fewer columns than the total length")

@@ -54,8 +54,8 @@ def reinterpret(call: Call, x: Value, *, to: int) -> Value:
         raise ValueError(f"{dtype} has another size")
     source = call.tensor(x.bytes if isinstance(x, Coded) else x)
     if is_coded(dtype):
-        return Coded(_read_bits(source, UINT8), dtype)
-    return _read_bits(source, dtype)
+        return Coded(read_bits(source, UINT8), dtype)
+    return read_bits(source, dtype)
 
 
 def _bits(dtype: DType) -> int:
@@ -64,7 +64,7 @@ def _bits(dtype: DType) -> int:
     return int(limits_of(dtype).bits)
 
 
-def _read_bits(x: Tensor, dtype: DType) -> Tensor:
+def read_bits(x: Tensor, dtype: DType) -> Tensor:
     if BOOL in (x.dtype, dtype):
         return ops.astype(x, dtype)
     return ops.map_elements(_read_as, dtype, x, ops.full((), 0, dtype))
@@ -121,7 +121,7 @@ def _float_codes(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
 
 def _exponent_codes(x: Tensor, saturate: bool, round_mode: str) -> Tensor:
     """For float8_e8m0, which is float32's exponent field alone."""
-    bits = _read_bits(x, INT32) & 0x7FFFFFFF
+    bits = read_bits(x, INT32) & 0x7FFFFFFF
     codes = (bits + chosen(round_mode, up=0x7FFFFF, nearest=0x400000, down=0)) >> 23
     codes = ops.apply("minimum", codes, 254) if saturate else ops.where(bits < 0x400000, 255, codes)
     return ops.where(ops.apply("isnan", x), 255, codes)

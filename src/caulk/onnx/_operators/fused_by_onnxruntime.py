@@ -5,6 +5,7 @@ from caulk._graph.functions.indexing import coordinate
 from caulk._graph.nodes import ops
 from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import INT32
+from caulk.onnx._operators.activations import FORMULAS
 from caulk.onnx._operators.normalisation import layer_norm, rms_norm
 from caulk.onnx._operators.products import matmul, multiply
 from caulk.onnx._operators.registry import Call, extension
@@ -24,7 +25,7 @@ def gelu(call: Call, x: Tensor, bias: Tensor | None) -> Tensor:
 
 @extension("QuickGelu")
 def quick_gelu(call: Call, x: Tensor, *, alpha: float = 1.702) -> Tensor:
-    return ops.astype(x * ops.apply("sigmoid", ops.widened(x) * alpha), x.dtype)
+    return ops.astype(FORMULAS["Swish"](ops.widened(x), alpha), x.dtype)
 
 
 @extension("FusedMatMul")

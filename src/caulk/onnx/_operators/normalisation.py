@@ -1,29 +1,17 @@
 """Normalisations. A variance is the mean of squared differences, in at least 32 bits, so it never cancels."""
 
-from collections.abc import Sequence
 from math import prod
 
 from caulk._graph.functions import windows
+from caulk._graph.functions.normalisation import moments, standardised
+from caulk._graph.functions.statistics import mean
 from caulk._graph.nodes import ops
 from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import BFLOAT16, FLOAT32
 from caulk._runtime.layout import as_axis
-from caulk.onnx._operators.reductions import mean_along, norm
+from caulk.onnx._operators.reductions import norm
 from caulk.onnx._operators.registry import Call, Ints, extension, operator
 from caulk.onnx._values import element_dtype
-
-
-def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The differences from the mean, the mean, and the variance."""
-    wide = ops.widened(x)
-    mean = mean_along(wide, axes)
-    centred = wide - mean
-    return centred, mean, mean_along(centred * centred, axes)
-
-
-def _standardised(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    centred, _, variance = _moments(x, axes)
-    return centred * ops.apply("rsqrt", variance + epsilon)
 
 
 def by_channel(x: Tensor, rank: int) -> Tensor:
@@ -41,25 +29,24 @@ def layer_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Tensor, ...]:
-    centred, mean, variance = _moments(x, range(as_axis(axis, x.ndim), x.ndim))
-    inverse = ops.apply("rsqrt", variance + epsilon)
-    result = centred * inverse if scale is None else centred * inverse * scale
+    unit, centre, inverse = standardised(x, range(as_axis(axis, x.ndim), x.ndim), epsilon)
+    result = unit if scale is None else unit * scale
     result = ops.astype(result if bias is None else result + bias, x.dtype)
     stashed = BFLOAT16 if stash_type and element_dtype(stash_type) == BFLOAT16 else FLOAT32
-    return result, ops.astype(mean, stashed), ops.astype(inverse, stashed)
+    return result, ops.astype(centre, stashed), ops.astype(inverse, stashed)
 
 
 @operator("RMSNormalization")
 @extension(".SimplifiedLayerNormalization", ignored="stash_type")
 def rms_norm(call: Call, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5) -> Tensor:
     wide = ops.widened(x)
-    squares = mean_along(wide * wide, range(as_axis(axis, x.ndim), x.ndim))
+    squares = mean(wide * wide, range(as_axis(axis, x.ndim), x.ndim))
     return ops.astype(wide * ops.apply("rsqrt", squares + epsilon) * scale, scale.dtype)
 
 
 @operator("InstanceNormalization")
 def instance_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    result = _standardised(x, range(2, x.ndim), epsilon) * by_channel(scale, x.ndim)
+    result = standardised(x, range(2, x.ndim), epsilon)[0] * by_channel(scale, x.ndim)
     return ops.astype(result + by_channel(bias, x.ndim), x.dtype)
 
 
@@ -75,7 +62,7 @@ def group_norm(
     if {scale.shape, bias.shape} != {(parts,)}:
         raise ValueError(f"the scale and the bias must have the shape [{parts}]")
     members = channels // num_groups
-    unit = _standardised(ops.reshape(x, (batch, num_groups, members * inner)), [2], epsilon)
+    unit = standardised(ops.reshape(x, (batch, num_groups, members * inner)), [2], epsilon)[0]
     gain, shift = (ops.reshape(each, (num_groups, parts // num_groups, 1)) for each in (scale, bias))
     result = ops.reshape(unit, (batch, num_groups, members, inner)) * gain + shift
     return ops.reshape(ops.astype(result, x.dtype), x.shape)
@@ -83,7 +70,7 @@ def group_norm(
 
 @operator("MeanVarianceNormalization")
 def mean_variance_norm(call: Call, x: Tensor, *, axes: Ints, epsilon: float = 1e-9) -> Tensor:
-    centred, _, variance = _moments(x, axes or range(x.ndim))
+    centred, _, variance = moments(x, ops.chosen_axes(axes or None, x.ndim))
     return ops.astype(centred / (ops.apply("sqrt", variance) + epsilon), x.dtype)
 
 
@@ -96,20 +83,17 @@ def batch_norm(
     momentum: float,
     training_mode: int = 0,
 ) -> tuple[Tensor, ...]:
-    scale, bias, mean, variance = (by_channel(each, x.ndim) for each in statistics)
+    scale, bias, centre, variance = (by_channel(each, x.ndim) for each in statistics)
     running = []
     if training_mode:
-        _, mean, variance = _moments(x, [0, *range(2, x.ndim)])
-        for old, new in zip(statistics[2:], (mean, variance), strict=True):
-            running.append(
-                ops.astype(
-                    ops.widened(old) * momentum + ops.reshape(new, old.shape) * (1 - momentum), old.dtype
-                )
-            )
+        _, centre, variance = moments(x, [0, *range(2, x.ndim)])
+        for old, new in zip(statistics[2:], (centre, variance), strict=True):
+            blend = ops.widened(old) * momentum + ops.reshape(new, old.shape) * (1 - momentum)
+            running.append(ops.astype(blend, old.dtype))
     gain = ops.broadcast_to(scale, x.shape) * ops.apply(
         "rsqrt", ops.broadcast_to(variance, x.shape) + epsilon
     )
-    return ops.astype((ops.widened(x) - mean) * gain + bias, x.dtype), *running
+    return ops.astype((ops.widened(x) - centre) * gain + bias, x.dtype), *running
 
 
 @operator("LpNormalization")

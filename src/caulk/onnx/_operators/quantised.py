@@ -29,7 +29,7 @@ def rounded(x: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True)
         return encoded(x if zero is None else x + zero, dtype, saturate)
     whole, limits = ops.apply("round", ops.widened(x)), limits_of(dtype)
     whole = whole if zero is None else whole + zero
-    whole = ops.apply("minimum", ops.apply("maximum", whole, int(limits.min)), int(limits.max))
+    whole = ops.clip(whole, int(limits.min), int(limits.max))
     return encoded(whole, dtype, saturate) if is_coded(dtype) else ops.astype(whole, dtype)
 
 

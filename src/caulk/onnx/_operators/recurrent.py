@@ -51,7 +51,7 @@ class _Cell:
 
     def _activate(self, which: int, x: Tensor) -> Tensor:
         if limit := self.call.node.attributes.get("clip"):
-            x = apply("minimum", apply("maximum", x, -limit), limit)
+            x = ops.clip(x, -limit, limit)
         return self.activations[which](x)
 
     def _recur(self, hidden: Tensor, gates: slice = slice(None)) -> Tensor:

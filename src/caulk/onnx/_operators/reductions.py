@@ -1,35 +1,30 @@
 """Reductions, running totals and softmax."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 
 from caulk._graph.functions import normalisation, scans, windows
 from caulk._graph.functions.indexing import coordinate
+from caulk._graph.functions.statistics import mean, total
 from caulk._graph.nodes import ops
 from caulk._graph.nodes.tensor import Tensor
 from caulk._lang.dtypes import FLOAT64, INT64, is_float
 from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.arithmetic import divide
 from caulk.onnx._operators.registry import Call, Ints, operator
+from caulk.onnx._structure import Node
 from caulk.onnx._values import Value, on_host
 
 _COMBINATIONS = {"Sum": "add", "Prod": "multiply", "Min": "minimum", "Max": "maximum"}
 
 
-def _sum(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return ops.reduce_axes("add", x, axes, keepdims=True)
-
-
-def mean_along(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return _sum(x, axes) / prod(x.shape[axis] for axis in ops.chosen_axes(axes, x.ndim))
-
-
 def _mean(call: Call, x: Tensor, axes: Sequence[int]) -> Tensor:
     if is_float(x.dtype):
-        return mean_along(x, axes)
+        return mean(x, axes)
     wide = x if x.dtype.itemsize == 8 else ops.astype(x, INT64)
     result: Tensor = divide(
-        call, _sum(wide, axes), ops.full((), prod(x.shape[at] for at in axes), wide.dtype)
+        call, total(wide, axes), ops.full((), prod(x.shape[at] for at in axes), wide.dtype)
     )
     return result
 
@@ -42,16 +37,16 @@ def _real(x: Tensor) -> Tensor:
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     largest = ops.reduce_axes("maximum", x, axes, keepdims=True)
     shift = ops.where(ops.apply("isfinite", largest), largest, 0)
-    return ops.apply("log", _sum(ops.apply("exp", x - shift), axes)) + shift
+    return ops.apply("log", total(ops.apply("exp", x - shift), axes)) + shift
 
 
 _COMPOUNDS: dict[str, Callable[[Call, Tensor, Sequence[int]], Tensor]] = {
     "ReduceMean": _mean,
     "ReduceLogSumExp": lambda call, x, axes: _log_sum_exp(_real(x), axes),
-    "ReduceLogSum": lambda call, x, axes: ops.apply("log", _sum(_real(x), axes)),
-    "ReduceSumSquare": lambda call, x, axes: _sum(x * x, axes),
-    "ReduceL1": lambda call, x, axes: _sum(ops.apply("abs", x), axes),
-    "ReduceL2": lambda call, x, axes: ops.apply("sqrt", _sum(ops.apply("square", _real(x)), axes)),
+    "ReduceLogSum": lambda call, x, axes: ops.apply("log", total(_real(x), axes)),
+    "ReduceSumSquare": lambda call, x, axes: total(x * x, axes),
+    "ReduceL1": lambda call, x, axes: total(ops.apply("abs", x), axes),
+    "ReduceL2": lambda call, x, axes: ops.apply("sqrt", total(ops.apply("square", _real(x)), axes)),
 }
 
 
@@ -71,7 +66,7 @@ def reduce(
 
 @operator("GlobalAveragePool")
 def global_average(call: Call, x: Tensor) -> Tensor:
-    return ops.astype(mean_along(ops.widened(x), range(2, x.ndim)), x.dtype)
+    return ops.astype(mean(x, range(2, x.ndim)), x.dtype)
 
 
 @operator("GlobalMaxPool")
@@ -80,8 +75,8 @@ def global_maximum(call: Call, x: Tensor) -> Tensor:
 
 
 def norm(x: Tensor, axes: Sequence[int], p: int) -> Tensor:
-    total = _sum(ops.apply("abs", x) if p == 1 else ops.apply("pow", ops.apply("abs", x), p), axes)
-    return total if p == 1 else ops.apply("sqrt", total) if p == 2 else ops.apply("pow", total, 1 / p)
+    powers = total(ops.apply("abs", x) if p == 1 else ops.apply("pow", ops.apply("abs", x), p), axes)
+    return powers if p == 1 else ops.apply("sqrt", powers) if p == 2 else ops.apply("pow", powers, 1 / p)
 
 
 @operator("GlobalLpPool")
@@ -105,23 +100,11 @@ def cumulative(call: Call, x: Tensor, axis: Ints, *, exclusive: int = 0, reverse
     return scans.flip(totals, along) if reverse else totals
 
 
-@operator("Softmax", "LogSoftmax", "Hardmax")
-def softmax(call: Call, x: Tensor, *, axis: int | None = None) -> Tensor:
-    function = {"Softmax": normalisation.softmax, "LogSoftmax": _log_softmax}.get(call.node.op, _hardmax)
-    if call.node.opset >= 13:
-        return function(x, as_axis(-1 if axis is None else axis, x.ndim))
-    first = as_axis(1 if axis is None else axis, x.ndim)  # it covered every axis from this one on
-    return ops.reshape(function(ops.reshape(x, (*x.shape[:first], prod(x.shape[first:]))), -1), x.shape)
-
-
-def _log_softmax(x: Tensor, axis: int) -> Tensor:
-    """The largest term is exactly 1, and is kept out of the sum, where it would swamp the others."""
-    wide = ops.widened(x)
-    shifted = wide - ops.reduce_axes("maximum", wide, axis, keepdims=True)
-    is_largest = ops.apply("equal", shifted, 0)
-    ties = _sum(ops.astype(is_largest, wide.dtype), [axis]) - 1
-    others = _sum(ops.where(is_largest, 0, ops.apply("exp", shifted)), [axis])
-    return ops.astype(shifted - ops.apply("log1p", others + ties), x.dtype)
+def softmax_axes(node: Node, rank: int) -> range:
+    """Before opset 13 it covered every axis from its own on."""
+    is_old = node.opset < 13
+    first = as_axis(node.attributes.get("axis", 1 if is_old else -1), rank)
+    return range(first, rank if is_old else first + 1)
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
@@ -129,3 +112,19 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
         return x
     best = scans.arg_extreme("maximum", x, axis, keepdims=True)
     return ops.astype(ops.apply("equal", coordinate(x.shape, axis), best), x.dtype)
+
+
+_ALONG_ROWS: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "Softmax": normalisation.softmax,
+    "LogSoftmax": partial(normalisation.log_softmax, keeps_small_terms=True),
+    "Hardmax": _hardmax,
+}
+
+
+@operator(*_ALONG_ROWS)
+def along_rows(call: Call, x: Tensor) -> Tensor:
+    function = _ALONG_ROWS[call.node.op]
+    first, *others = softmax_axes(call.node, x.ndim)
+    if not others:
+        return function(x, first)
+    return ops.reshape(function(ops.reshape(x, (*x.shape[:first], prod(x.shape[first:]))), -1), x.shape)

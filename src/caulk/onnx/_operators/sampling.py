@@ -25,10 +25,6 @@ class _Taps(NamedTuple):
     weights: Tensor
 
 
-def _clamped(x: Tensor, low: float, high: float) -> Tensor:
-    return apply("minimum", apply("maximum", x, low), high)
-
-
 def _taps(coordinates: Tensor, count: int) -> _Taps:
     """One tap is the nearest element, two are linear, and four are cubic."""
     at = ops.broadcast_to(coordinates[..., None], (*coordinates.shape, count))
@@ -50,7 +46,7 @@ def _weighted(x: Tensor, planes: Tensor, taps: Sequence[_Taps]) -> Tensor:
     for axis, (size, each) in enumerate(zip(x.shape[2:], taps, strict=True)):
         spread = (..., *(None,) * axis, slice(None), *(None,) * (rank - axis - 1))
         place = ops.astype(each.positions, INT32)
-        places.append(_clamped(place, 0, size - 1)[spread])
+        places.append(ops.clip(place, 0, size - 1)[spread])
         weights.append(each.weights[spread])
         insides.append(((place >= 0) & (place < size))[spread])
     weight, is_inside = reduce(mul, weights), reduce(and_, insides)
@@ -85,7 +81,7 @@ def grid_sample(
 
     def folded(at: Tensor, size: int) -> Tensor:
         at = _reflected(at, -margin, size - 1 + margin) if padding_mode == "reflection" else at
-        return at if padding_mode == "zeros" else _clamped(at, 0, size - 1)
+        return at if padding_mode == "zeros" else ops.clip(at, 0, size - 1)
 
     for axis, size in enumerate(x.shape[2:]):
         at = (ops.widened(grid)[:, None, ..., -1 - axis] + 1) * ((size - 1) / 2 + margin) - margin
@@ -175,7 +171,7 @@ def align_regions(
         most = sampling_ratio or max(call.integers(ops.reduce_axes("maximum", count))[0], 1)
         own, sample = (ops.arange(n)[(..., *(None,) * (last - axis))] for n, last in ((bins, 3), (most, 1)))
         at = start + own * step + (sample + 0.5) * step / apply("maximum", count, 1)
-        positions, weights = _taps(_clamped(at, 0, size - 1), 2)
+        positions, weights = _taps(ops.clip(at, 0, size - 1), 2)
         is_inside = ((at >= -1) & (at <= size))[..., None]
         taps.append(_Taps(ops.where(is_inside, apply("minimum", positions, size - 1), -1), weights))
         counts.append(apply("maximum", count, 1))

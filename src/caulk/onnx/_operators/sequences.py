@@ -61,11 +61,6 @@ def divide(call: Call, x: Value, split: Host | None, *, axis: int = 0, keepdims:
     return pieces_of(call, x, axis, [min(each, size - start) for start in range(0, size, each)])
 
 
-@operator("Optional")
-def optional(call: Call, value: Value) -> Value:
-    return value
-
-
 @operator("OptionalHasElement")
 def has_element(call: Call, value: Value) -> Host:
     return np.array(value is not None)

@@ -57,7 +57,7 @@ def triangle(call: Call, x: Tensor, k: Ints | None, *, upper: int = 1) -> Tensor
     return ops.where(above >= diagonal if upper else above <= diagonal, x, ops.full((), 0, x.dtype))
 
 
-@operator("Identity")
+@operator("Identity", "Optional")
 def identity(call: Call, x: Value) -> Value:
     return x
 
@@ -239,7 +239,7 @@ def _pad_with(x: Tensor, befores: Ints, sizes: Sequence[int], value: Value) -> T
 
 
 def _clamped(at: Tensor, length: int) -> Tensor:
-    return ops.apply("minimum", ops.apply("maximum", at, 0), length - 1)
+    return ops.clip(at, 0, length - 1)
 
 
 def _reflected(at: Tensor, length: int) -> Tensor:

@@ -6,6 +6,7 @@ that. ONNX's bodies may depend on the types of the inputs, so they are read when
 
 from collections import ChainMap
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from functools import cache, partial
 from typing import Any
 
@@ -69,18 +70,19 @@ class Reader:
         self._values: dict[Hashable, tuple[Any, Argument]] = {}
 
     def graph(self, proto: onnx.GraphProto, scope: Scope) -> Graph:
+        """Types are copied, because a part of a message would keep the whole file in memory."""
         constants = {each.name: self._tensors.dense(each) for each in proto.initializer}
         constants |= {each.values.name: self._tensors.sparse(each) for each in proto.sparse_initializer}
         nodes = [self._node(each, scope) for each in proto.node]
         declared = {each.name: each.type for each in (*proto.value_info, *proto.output)}
         for node in (each for each in nodes if each.subgraphs):
-            node.output_types = [_detached(declared.get(name, onnx.TypeProto())) for name in node.outputs]
+            node.output_types = [deepcopy(declared.get(name, onnx.TypeProto())) for name in node.outputs]
         return Graph(
             [each.name for each in proto.input],
             [each.name for each in proto.output],
             {name: from_host(data) for name, data in constants.items()},
             in_running_order(nodes),
-            [_detached(each.type) for each in proto.output],
+            [deepcopy(each.type) for each in proto.output],
             [len(each.type.tensor_type.shape.dim) for each in proto.input],
         )
 
@@ -143,16 +145,8 @@ class Reader:
         return self._values[key][0]
 
 
-def _detached(declared: onnx.TypeProto) -> onnx.TypeProto:
-    """A part of a message would keep the whole file in memory."""
-    copy = onnx.TypeProto()
-    copy.CopyFrom(declared)
-    return copy
-
-
 def _renamed(attribute: AttributeProto, name: str) -> AttributeProto:
-    copy = AttributeProto()
-    copy.CopyFrom(attribute)
+    copy = deepcopy(attribute)
     copy.name = name
     return copy
 

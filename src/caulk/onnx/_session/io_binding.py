@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from caulk._errors import InputError, UnsupportedError
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
-from caulk.onnx._values import element_dtype
+from caulk.onnx._values import describe, element_dtype
 
 
 class _Session(Protocol):
@@ -148,13 +148,9 @@ class IOBinding:
         for (name, destination), result in pairs:
             if not isinstance(result, Array):
                 raise UnsupportedError(f"the output {name!r} is not a tensor, so it cannot be bound")
-            if destination is not None and (destination.shape, destination.dtype) != (
-                result.shape,
-                result.dtype,
-            ):
+            if destination is not None and describe(destination) != describe(result):
                 raise InputError(
-                    f"the output {name!r} is {result.dtype}{list(result.shape)}, "
-                    f"but is bound to {destination.dtype}{list(destination.shape)}"
+                    f"the output {name!r} is {describe(result)}, but is bound to {describe(destination)}"
                 )
         for (_, destination), result in pairs:
             if destination is not None:

@@ -11,7 +11,7 @@ from caulk._errors import InputError, UnsupportedError
 from caulk._runtime.array.array import Array
 from caulk._system.printable import listed
 from caulk.onnx._growth.inputs import Held
-from caulk.onnx._lengths import Padded
+from caulk.onnx._lengths import with_padding
 from caulk.onnx._reading.model import NodeArg
 from caulk.onnx._session.session import InferenceSession
 from caulk.onnx._text.sampling import Sampler, Sampling, Texts
@@ -160,7 +160,7 @@ class Decoder:
         runner = self.session._runner
         with self.session._lock:
             results = runner.run((*wanted, *self._presents), growing.on_device(given, held), given)
-        arrays = [each.tensor if isinstance(each, Padded) else each for each in results]
+        arrays = list(map(with_padding, results))
         caches = dict(zip(growing.caches, arrays[len(wanted) :], strict=True))
         return held._replace(caches=caches, n=total), arrays[: len(wanted)]
 

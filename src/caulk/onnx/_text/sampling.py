@@ -7,15 +7,13 @@ import numpy as np
 
 from caulk import ops
 from caulk._errors import InputError
-from caulk._graph.nodes.ops import map_elements, uniform
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.nodes.ops import uniform
 from caulk._graph.tracing.eager import operate
 from caulk._graph.tracing.jit import jit
-from caulk._lang.builtins.bits import bitcast
-from caulk._lang.source import func
-from caulk._lang.values import Number
+from caulk._lang.dtypes import INT32
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
+from caulk.onnx._operators.casts import read_bits
 
 _BITS_A_ROUND = 3
 _SHARE_BITS = 30  # of a float32 from 0 to 1
@@ -86,19 +84,11 @@ def _nucleus(weights: Any, share: Any) -> Any:
 
     The least of them is found a few bits at a time, since floats order as their bits do. Nothing is sorted.
     """
-    bits, needed = operate(_bits_of, weights), share * ops.sum(weights, axis=-1, keepdims=True)
+    bits = operate(lambda x: read_bits(x, INT32), weights)
+    needed = share * ops.sum(weights, axis=-1, keepdims=True)
     least = ops.zeros((len(weights), 1), dtype=np.int32)
     for shift in range(_SHARE_BITS - _BITS_A_ROUND, -1, -_BITS_A_ROUND):
         trials = least + (ops.arange(1, 1 << _BITS_A_ROUND) << shift)
         kept = ops.sum(ops.where(bits[:, None] >= trials[..., None], weights[:, None], 0), axis=-1)
         least = least + (ops.count_nonzero(kept >= needed, axis=-1, keepdims=True) << shift)
     return bits >= least
-
-
-@func
-def _as_int32(x: Number) -> Number:
-    return bitcast(x, np.int32)
-
-
-def _bits_of(x: Tensor) -> Tensor:
-    return map_elements(_as_int32, np.dtype(np.int32), x)

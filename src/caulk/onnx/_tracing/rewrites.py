@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caulk._graph.nodes.tensor import Tensor, from_array
+from caulk._graph.nodes.tensor import from_array
 from caulk._graph.planning.execution import evaluate
 from caulk._lang.dtypes import FLOAT16, FLOAT32, UINT8, UINT32
 from caulk.onnx._growth.inputs import Feeds
@@ -15,7 +15,7 @@ from caulk.onnx._operators import FUNCTION, RANDOM
 from caulk.onnx._operators.packed_weights import CODES_AT
 from caulk.onnx._structure import Graph, Node
 from caulk.onnx._tracing.spellings import with_recognised_forms
-from caulk.onnx._tracing.tracer import ModelTracer
+from caulk.onnx._tracing.tracer import ModelTracer, rebased, uncomputed
 from caulk.onnx._tracing.weights import Pending, Weights
 from caulk.onnx._values import Host, Value, leaves, map_leaves
 
@@ -79,14 +79,9 @@ def _folded(graph: Graph, weights: Weights) -> Graph:
     needed = [name for name in used if name in known]
     trace = ModelTracer(weights, None, Feeds({}), [], [].__getitem__)
     values = trace.run(Graph([], needed, graph.constants, fixed), [])
-    bases = dict.fromkeys(each.base for each in leaves(values) if isinstance(each, Tensor))
-    computed = [each for each in bases if each.inputs and each.size]
+    computed = uncomputed(leaves(values))
     stored = dict(zip(computed, map(from_array, evaluate(weights.device, computed)), strict=True))
-
-    def as_stored(x: Value) -> Value:
-        return stored[x.base].viewed(x.layout) if isinstance(x, Tensor) and x.base in stored else x
-
-    values = map_leaves(as_stored, values)
+    values = map_leaves(lambda x: rebased(x, stored), values)
     return replace(graph, constants=dict(zip(needed, values, strict=True)), nodes=rest)
 
 

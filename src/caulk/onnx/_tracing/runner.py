@@ -45,7 +45,7 @@ class Runner:
     def run(self, outputs: tuple[str, ...], feeds: Feeds, given: Mapping[str, Value]) -> list[Value]:
         """Arrays, of which those that grow are padded. `given` has the feeds as the caller had them."""
         self._calls += 1
-        arrays: list[Any] = [None, None, *leaves(list(feeds.arrays.values()))]
+        arrays: list[Any] = [None, None, *feeds.leaves]
 
         def fetch(place: int) -> Array:
             if arrays[place] is None:
@@ -59,7 +59,7 @@ class Runner:
             graph = self._graph(tuple(feeds.arrays), outputs)
             if checkpoint is None:
                 self.trace_count += 1
-                del arrays[FIRST_FEED + sum(1 for _ in leaves(list(feeds.arrays.values()))) :]
+                del arrays[FIRST_FEED + len(feeds.leaves) :]
                 trace.start(graph)
             else:
                 self.resume_count += 1

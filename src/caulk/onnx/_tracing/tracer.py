@@ -2,7 +2,7 @@
 
 import random
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -104,7 +104,7 @@ class ModelTracer:
 
     def _finish(self, graph: Graph, scope: dict[Any, Value], first: int) -> None:
         results = [self._on_device(each) for each in self._run_steps(graph, scope, first)]
-        places = iter(self._plan(list(leaves(results)))[1])
+        places = iter(self._plan(leaves(results))[1])
         self.outputs = map_leaves(lambda _: next(places), results)
         self.chain.outputs = self.outputs if len(self.chain.segments) < _MOST_SEGMENTS else None
 
@@ -230,9 +230,7 @@ class ModelTracer:
 
     def _read(self, value: Tensor) -> Host:
         place = self._places.get(value.base.allocation) if isinstance(value.base, Source) else None
-        if place is not None and FIRST_FEED <= place < FIRST_FEED + sum(
-            1 for _ in leaves(list(self._feeds.arrays.values()))
-        ):
+        if place is not None and FIRST_FEED <= place < FIRST_FEED + len(self._feeds.leaves):
             self.read_feeds.add(place - FIRST_FEED)
             return self._fetch(place)._view(value.layout).numpy()
         if not self._inputs_of([value]):
@@ -245,8 +243,7 @@ class ModelTracer:
     def _cut(self, witness: Tensor) -> Host:
         """Ends a segment. All that is still needed is computed now, so that nothing is computed twice."""
         alive = leaves([witness, *(value for scope in self._scopes for value in scope.values())])
-        bases = dict.fromkeys(self._as_settled(each).base for each in alive if isinstance(each, Tensor))
-        nodes = [each for each in bases if each.inputs and each.size]
+        nodes = uncomputed(map(self._as_settled, alive))
         segment, places = self._plan(nodes)
         for node, place in zip(nodes, places, strict=True):
             self._settled[node] = from_array(self._stand_ins[place])
@@ -271,9 +268,7 @@ class ModelTracer:
         return data
 
     def _as_settled(self, value: Value) -> Value:
-        if not isinstance(value, Tensor) or value.base not in self._settled:
-            return value
-        return self._settled[value.base].viewed(value.layout)
+        return rebased(value, self._settled)
 
     def _inputs_of(self, tensors: Iterable[Tensor]) -> list[int]:
         sources = (each for each in in_order(tensors) if isinstance(each, Source))
@@ -314,6 +309,19 @@ class _Rehearsal(ModelTracer):
     def _read(self, value: Tensor) -> Host:
         """A guess, at which a loop ends and a size or a step is valid."""
         return np.full(value.shape, value.dtype != BOOL, value.dtype)
+
+
+def uncomputed(values: Iterable[Value]) -> list[Tensor]:
+    """The bases that work must be done for, before these values are in memory."""
+    bases = dict.fromkeys(each.base for each in values if isinstance(each, Tensor))
+    return [each for each in bases if each.inputs and each.size]
+
+
+def rebased(value: Value, bases: Mapping[Tensor, Tensor]) -> Value:
+    """The same view of what has taken the place of its base, if anything has."""
+    return (
+        bases[value.base].viewed(value.layout) if isinstance(value, Tensor) and value.base in bases else value
+    )
 
 
 def _not_empty(x: Value) -> Value:
