@@ -15,21 +15,19 @@ class Selection(NamedTuple):
     length: int
     stride: int
 
-    @staticmethod
-    def along(layout: Layout, axis: int, indexes: Tensor) -> "Selection":
-        """As in `take_along_axis`: the indexes have the layout's rank, and the selection's shape."""
-        strides = tuple(0 if at == axis else stride for at, stride in enumerate(layout.strides))
-        start = Layout(indexes.shape, strides, layout.offset)
-        return Selection(
-            start, ops.as_indexes(indexes, layout.shape[axis]), layout.shape[axis], layout.strides[axis]
-        )
-
 
 def overwritten(x: Tensor, place: Layout | Selection, values: Tensor) -> Tensor:
     """`x`, except for `values` in a place that counts x's elements in order."""
     if isinstance(place, Layout) and place.is_packed and values.size == x.size:
         return ops.reshape(values, x.shape)
     return ops.reshape(update(ops.contiguous(x), place, values), x.shape)
+
+
+def put_along_axis(x: Tensor, indexes: Tensor, values: Tensor, axis: int) -> Tensor:
+    """`x`, except for `values` at the places that `take_along_axis` would read."""
+    strides, length = Layout.packed(x.shape).strides, x.shape[axis]
+    start = Layout(indexes.shape, tuple(0 if at == axis else stride for at, stride in enumerate(strides)))
+    return overwritten(x, Selection(start, ops.as_indexes(indexes, length), length, strides[axis]), values)
 
 
 def update(x: Tensor, place: Layout | Selection, values: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from caulk._graph.nodes import ops
+from caulk._graph.builder import ops
 from caulk._lang.dtypes import is_float, is_signed
 from caulk.onnx._growth.rules import as_usual, broadcast_sizes, integers, is_on_host, linearly, physical, rule
 from caulk.onnx._lengths import NotGeneral, Padded, Symbolic, as_length, padded, sizes_of, symbolic

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor
 from caulk.onnx._lengths import Length, NotGeneral, Symbolic, as_length, symbolic, with_padding
 from caulk.onnx._operators.registry import Call
 from caulk.onnx._values import Value

@@ -5,9 +5,7 @@ from math import prod
 
 import numpy as np
 
-from caulk._graph.functions.indexing import coordinate
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, coordinate, ops
 from caulk._lang.dtypes import is_integer
 from caulk._runtime.layout import MOST_ELEMENTS, as_axis
 from caulk.onnx._growth.rules import as_usual, broadcast_sizes, integers, is_on_host, linearly, physical, rule

@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.ops import apply
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, ops
 from caulk._lang.dtypes import FLOAT64, is_float
 from caulk.onnx._operators.registry import Call, chosen, operator
 
@@ -16,25 +14,25 @@ def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
 
 
 def _elu(x: Tensor, alpha: float) -> Tensor:
-    return ops.where(x < 0, apply("expm1", x) * alpha, x)
+    return ops.where(x < 0, ops.apply("expm1", x) * alpha, x)
 
 
 def _softplus(x: Tensor) -> Tensor:
-    return apply("logaddexp", x, 0.0)
+    return ops.apply("logaddexp", x, 0.0)
 
 
 # Each takes x, and then the operator's attributes.
 FORMULAS: dict[str, Callable[..., Tensor]] = {
-    "Celu": lambda x, alpha: ops.where(x < 0, apply("expm1", x / alpha) * alpha, x),
+    "Celu": lambda x, alpha: ops.where(x < 0, ops.apply("expm1", x / alpha) * alpha, x),
     "Elu": _elu,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "LeakyRelu": lambda x, alpha: ops.where(x < 0, x * alpha, x),
-    "Mish": lambda x: x * apply("tanh", _softplus(x)),
+    "Mish": lambda x: x * ops.apply("tanh", _softplus(x)),
     "Selu": lambda x, alpha, gamma: _elu(x, alpha) * gamma,
     "Softplus": _softplus,
-    "Softsign": lambda x: x / (apply("abs", x) + 1),
-    "Swish": lambda x, alpha: x * apply("sigmoid", x * alpha),
+    "Softsign": lambda x: x / (ops.apply("abs", x) + 1),
+    "Swish": lambda x, alpha: x * ops.apply("sigmoid", x * alpha),
     "ThresholdedRelu": lambda x, alpha: ops.where(x > alpha, x, 0),
 }
 
@@ -46,12 +44,12 @@ def activation(call: Call, x: Tensor) -> Tensor:
 
 @operator("Relu")
 def relu(call: Call, x: Tensor) -> Tensor:
-    return apply("maximum", x, 0)
+    return ops.apply("maximum", x, 0)
 
 
 @operator("Gelu")
 def gelu(call: Call, x: Tensor, *, approximate: str) -> Tensor:
-    return apply(chosen(approximate, none="gelu", tanh="gelu_tanh"), x)
+    return ops.apply(chosen(approximate, none="gelu", tanh="gelu_tanh"), x)
 
 
 @operator("Shrink")

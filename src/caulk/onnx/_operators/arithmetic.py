@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, ops
 from caulk._lang import dtypes
 from caulk._lang.source import func
 from caulk._lang.values import Number

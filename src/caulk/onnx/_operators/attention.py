@@ -6,10 +6,7 @@ The nodes that it replaces stay in the tensor graph, and run only if something e
 from dataclasses import replace
 from typing import NamedTuple
 
-from caulk._graph.functions.attention import attention
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
-from caulk._kernels.attention.walking import OVERWHELMING, Masking
+from caulk._graph.builder import OVERWHELMING, Masking, Tensor, attention, ops
 from caulk._lang.dtypes import is_float
 from caulk.onnx._operators.reductions import softmax_axes
 from caulk.onnx._operators.registry import Call

@@ -4,12 +4,7 @@ import math
 from contextlib import suppress
 
 from caulk._errors import UnsupportedError
-from caulk._graph.functions.attention import attention
-from caulk._graph.functions.indexing import coordinate
-from caulk._graph.functions.windows import pad
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
-from caulk._kernels.attention.walking import Masking
+from caulk._graph.builder import Masking, Tensor, attention, coordinate, ops, pad
 from caulk._lang.dtypes import INT32
 from caulk.onnx._lengths import (
     Length,

@@ -1,10 +1,6 @@
 """Writing new positions into a key-value cache."""
 
-from caulk._graph.functions.indexing import coordinate
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
-from caulk._graph.nodes.updates import Selection, overwritten
-from caulk._runtime.layout import Layout
+from caulk._graph.builder import Tensor, coordinate, ops, put_along_axis
 from caulk.onnx._lengths import Length, NotGeneral, Padded
 from caulk.onnx._operators.registry import Call
 
@@ -13,8 +9,7 @@ def written(cache: Tensor, new: Tensor, axis: int, starts: Tensor) -> Tensor:
     """The cache with `new` along an axis from `starts` on, which broadcast with it."""
     if (new.shape[:axis], new.shape[axis + 1 :]) != (cache.shape[:axis], cache.shape[axis + 1 :]):
         raise ValueError(f"a cache of the shape {list(cache.shape)} cannot take {list(new.shape)}")
-    place = Selection.along(Layout.packed(cache.shape), axis, coordinate(new.shape, axis) + starts)
-    return overwritten(cache, place, ops.astype(new, cache.dtype))
+    return put_along_axis(cache, coordinate(new.shape, axis) + starts, ops.astype(new, cache.dtype), axis)
 
 
 def appended(

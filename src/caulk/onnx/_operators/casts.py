@@ -5,8 +5,7 @@ from functools import cache
 import numpy as np
 from numpy import float32, int32
 
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, ops
 from caulk._lang import dtypes
 from caulk._lang.builtins.bits import bitcast
 from caulk._lang.dtypes import BOOL, FLOAT32, INT32, UINT8, DType

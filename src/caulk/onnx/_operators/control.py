@@ -8,9 +8,7 @@ import numpy as np
 from onnx import TypeProto
 
 from caulk._errors import UnsupportedError
-from caulk._graph.functions import scans
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, flip, ops
 from caulk._runtime.layout import as_axis
 from caulk.onnx._limits import check_unrolled
 from caulk.onnx._operators.registry import Call, operator
@@ -103,7 +101,7 @@ def _scan(call: Call, inputs: Sequence[Value], body: Graph, scanned: int) -> tup
     for at, each in enumerate(inputs[-scanned:]):
         moved = ops.moveaxis(call.tensor(each), setting("scan_input_axes", at), 0)
         is_backwards = setting("scan_input_directions", at) or setting("directions", at)
-        sequences.append(scans.flip(moved, 0) if is_backwards else moved)
+        sequences.append(flip(moved, 0) if is_backwards else moved)
     if len({each.shape[0] for each in sequences}) > 1:
         raise ValueError("the scanned inputs differ in length")
     collected: list[Value] = [[] for _ in body.outputs[len(state) :]]

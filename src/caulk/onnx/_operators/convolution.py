@@ -5,11 +5,19 @@ from functools import partial
 from math import prod
 from typing import Any
 
-from caulk._graph.functions import scans, windows
-from caulk._graph.functions.indexing import checked, coordinate, flat_positions
-from caulk._graph.functions.windows import Axis
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import (
+    Axis,
+    Tensor,
+    arg_extreme,
+    checked,
+    convolve,
+    convolve_transposed,
+    coordinate,
+    flat_positions,
+    fold,
+    ops,
+    slide,
+)
 from caulk._lang.dtypes import INT64
 from caulk._runtime.layout import Sizes, as_shape
 from caulk.onnx._operators.indexing import scattered
@@ -59,7 +67,7 @@ def padded_axes(call: Call, sizes: Sizes, taps: Sequence[int]) -> tuple[list[Axi
 
 def convolved(call: Call, x: Tensor, weights: Tensor) -> Tensor:
     axes, _ = padded_axes(call, x.shape[2:], weights.shape[2:])
-    return windows.convolve(x, weights, axes, call.node.attributes.get("group", 1), partial(multiply, call))
+    return convolve(x, weights, axes, call.node.attributes.get("group", 1), partial(multiply, call))
 
 
 def biased(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -94,7 +102,7 @@ def transposed_convolution(
         axes.append(axis._replace(before=before))
         sizes.append(whole - before - after)
     matrices = call.tensor(weights, operand_dtype(call, x.dtype))
-    result = windows.convolve_transposed(x, matrices, axes, as_shape(sizes), group, partial(multiply, call))
+    result = convolve_transposed(x, matrices, axes, as_shape(sizes), group, partial(multiply, call))
     return ops.astype(biased(result, bias), x.dtype)
 
 
@@ -103,7 +111,7 @@ def columns_to_image(call: Call, x: Tensor, image_shape: Ints, block_shape: Ints
     axes, _ = padded_axes(call, as_shape(image_shape), block_shape)
     batch, channels = x.shape[0], x.shape[1] // prod(block_shape)
     blocks = ops.reshape(ops.widened(x), (batch * channels, *block_shape, *(each.windows for each in axes)))
-    images = windows.fold(blocks, axes, tuple(image_shape))
+    images = fold(blocks, axes, tuple(image_shape))
     return ops.astype(ops.reshape(images, (batch, channels, *image_shape)), x.dtype)
 
 
@@ -111,7 +119,7 @@ def columns_to_image(call: Call, x: Tensor, image_shape: Ints, block_shape: Ints
 def max_pool(call: Call, x: Tensor, *, kernel_shape: Ints, storage_order: int = 0) -> tuple[Tensor, ...]:
     axes, _ = padded_axes(call, x.shape[2:], kernel_shape)
     seen, taps = (
-        windows.slide(x, axes, ops.known_value(ops.neutral("maximum", x.dtype))),
+        slide(x, axes, ops.known_value(ops.neutral("maximum", x.dtype))),
         range(-len(axes), 0),
     )
     largest = ops.reduce_axes("maximum", seen, taps)
@@ -119,17 +127,17 @@ def max_pool(call: Call, x: Tensor, *, kernel_shape: Ints, storage_order: int = 
         return (largest,)
     order = [0, 1, *range(2, x.ndim)[:: -1 if storage_order else 1]]
     numbers = flat_positions([coordinate(x.shape, at) for at in order], tuple(x.shape[at] for at in order))
-    places = ops.reshape(windows.slide(numbers, axes, -1), (*largest.shape, prod(kernel_shape)))
+    places = ops.reshape(slide(numbers, axes, -1), (*largest.shape, prod(kernel_shape)))
     values = ops.reshape(seen, places.shape)
     is_largest = ops.apply("equal", values, largest[..., None]) | ops.apply("not_equal", values, values)
-    first = scans.arg_extreme("maximum", is_largest & (places >= 0), -1, keepdims=True)
+    first = arg_extreme("maximum", is_largest & (places >= 0), -1, keepdims=True)
     return largest, ops.astype(ops.take_along_axis(places, first, -1)[..., 0], INT64)
 
 
 @operator("AveragePool")
 def average_pool(call: Call, x: Tensor, *, kernel_shape: Ints, count_include_pad: int = 0) -> Tensor:
     axes, afters = padded_axes(call, x.shape[2:], kernel_shape)
-    total = ops.reduce_axes("add", ops.widened(windows.slide(x, axes)), range(-len(axes), 0))
+    total = ops.reduce_axes("add", ops.widened(slide(x, axes)), range(-len(axes), 0))
     count: Any = 1
     for at, (axis, after) in enumerate(zip(axes, afters, strict=True), 2):
         low, high = (-axis.before, x.shape[at] + after) if count_include_pad else (0, x.shape[at])
@@ -145,7 +153,7 @@ def average_pool(call: Call, x: Tensor, *, kernel_shape: Ints, count_include_pad
 @operator("LpPool")
 def norm_pool(call: Call, x: Tensor, *, kernel_shape: Ints, p: int = 2) -> Tensor:
     axes, _ = padded_axes(call, x.shape[2:], kernel_shape)
-    norms = norm(ops.widened(windows.slide(x, axes)), range(-len(axes), 0), p)
+    norms = norm(ops.widened(slide(x, axes)), range(-len(axes), 0), p)
     return ops.astype(ops.reshape(norms, norms.shape[: x.ndim]), x.dtype)
 
 

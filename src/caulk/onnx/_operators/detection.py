@@ -4,19 +4,15 @@ from functools import partial
 
 from numpy import int32
 
-from caulk._graph.functions import scans
-from caulk._graph.functions.indexing import coordinate, take_at
-from caulk._graph.functions.sorting import sort
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.calls import call as call_kernels
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, coordinate, ops, scan, sort, take_at
+from caulk._graph.builder import call as call_kernels
 from caulk._lang.builtins.position import global_id
 from caulk._lang.dtypes import INT32, INT64
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Number
 from caulk._runtime.array.array import Array
 from caulk._runtime.launching.kernel import kernel
-from caulk.onnx._operators.indexing import true_positions
+from caulk.onnx._operators.indexing import positions_of
 from caulk.onnx._operators.registry import Call, Ints, operator
 from caulk.onnx._values import Host
 
@@ -101,7 +97,7 @@ def suppress(
     (alive,) = call_kernels(
         partial(_launch, 0.0 if overlap is None else overlap.item()), inputs, [(shape, INT32)]
     )
-    places = true_positions(call, (alive > 0) & (scans.scan("add", alive, 1) <= most[0]))
+    places = positions_of(call, (alive > 0) & (scan("add", alive, 1) <= most[0]))
     columns = (
         places // (classes * count),
         places // count % classes,

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 
-from caulk._graph.functions.indexing import coordinate
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, coordinate, ops
 from caulk._lang.dtypes import is_half
 from caulk.onnx._operators.registry import FUNCTION, Call, operator
 from caulk.onnx._structure import Graph

@@ -1,9 +1,7 @@
 """The operators that onnxruntime's optimiser and model builder write in place of several standard ones."""
 
 from caulk._errors import UnsupportedError
-from caulk._graph.functions.indexing import coordinate
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, coordinate, ops
 from caulk._lang.dtypes import INT32
 from caulk.onnx._operators.activations import FORMULAS
 from caulk.onnx._operators.normalisation import layer_norm, rms_norm

@@ -4,11 +4,18 @@ from math import prod
 
 import numpy as np
 
-from caulk._graph.functions import indexing
-from caulk._graph.functions.indexing import checked, coordinate, flat_positions, put, take_at
-from caulk._graph.functions.sorting import sort
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import (
+    Tensor,
+    checked,
+    coordinate,
+    flat_positions,
+    ops,
+    put,
+    running_count,
+    sort,
+    take_at,
+    true_positions,
+)
 from caulk._lang.dtypes import BOOL, INT32, INT64, is_float
 from caulk._runtime.layout import as_axis, packed_strides
 from caulk.onnx._operators.registry import Call, Ints, chosen, operator
@@ -139,16 +146,16 @@ def top_k(call: Call, x: Tensor, k: Ints, *, axis: int = -1, largest: int = 1) -
     return values, ops.astype(order, INT64)
 
 
-def true_positions(call: Call, mask: Tensor) -> Tensor:
-    counts = indexing.running_count(mask)
-    return indexing.true_positions(mask, counts, int(call.host(counts[-1])) if mask.size else 0)
+def positions_of(call: Call, mask: Tensor) -> Tensor:
+    counts = running_count(mask)
+    return true_positions(mask, counts, int(call.host(counts[-1])) if mask.size else 0)
 
 
 @operator("NonZero")
 def nonzero(call: Call, x: Value) -> Value:
     if on_host(x) and x.ndim:
         return np.array(np.nonzero(x), np.int64)
-    flat = true_positions(call, call.tensor(x, BOOL))
+    flat = positions_of(call, call.tensor(x, BOOL))
     if not x.ndim or not flat.size:
         return ops.full((x.ndim, flat.size), 0, INT64)
     steps, sizes = (
@@ -160,7 +167,7 @@ def nonzero(call: Call, x: Value) -> Value:
 @operator("Compress", moves=True)
 def compress(call: Call, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     return ops.take(
-        ops.reshape(x, (x.size,)) if axis is None else x, true_positions(call, condition), axis or 0
+        ops.reshape(x, (x.size,)) if axis is None else x, positions_of(call, condition), axis or 0
     )
 
 
@@ -177,12 +184,12 @@ def unique(call: Call, x: Tensor, *, axis: int | None = None, sorted: int = 1) -
     both_nan = ops.apply("not_equal", rows[1:], rows[1:]) & ops.apply("not_equal", rows[:-1], rows[:-1])
     differs = ops.reduce_axes("maximum", ops.apply("not_equal", rows[1:], rows[:-1]) & ~both_nan, 1)
     is_first = ops.concat([ops.full((1,), True, BOOL), differs])
-    starts = true_positions(call, is_first)
+    starts = positions_of(call, is_first)
     firsts, counts = (
         ops.take(order, starts, 0),
         ops.concat([starts[1:], ops.full((1,), count, INT32)]) - starts,
     )
-    inverse = ops.take(indexing.running_count(is_first) - 1, sort(order)[1], 0)
+    inverse = ops.take(running_count(is_first) - 1, sort(order)[1], 0)
     if not sorted:
         firsts, moves = sort(firsts)
         inverse, counts = ops.take(sort(moves)[1], inverse, 0), ops.take(counts, moves, 0)

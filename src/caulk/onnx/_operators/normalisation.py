@@ -2,11 +2,7 @@
 
 from math import prod
 
-from caulk._graph.functions import windows
-from caulk._graph.functions.normalisation import moments, standardised
-from caulk._graph.functions.statistics import mean
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Axis, Tensor, mean, moments, ops, slide, standardised
 from caulk._lang.dtypes import BFLOAT16, FLOAT32
 from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.reductions import norm
@@ -104,7 +100,7 @@ def unit_norm(call: Call, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 
 @operator("LRN")
 def local_response(call: Call, x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
-    axis = windows.Axis(x.shape[1], size, before=(size - 1) // 2)
-    near = ops.moveaxis(windows.slide(ops.moveaxis(ops.widened(x), 1, -1), [axis]), -2, 1)
+    axis = Axis(x.shape[1], size, before=(size - 1) // 2)
+    near = ops.moveaxis(slide(ops.moveaxis(ops.widened(x), 1, -1), [axis]), -2, 1)
     squares = ops.reduce_axes("add", near * near, -1)
     return ops.astype(x * ops.apply("pow", squares * (alpha / size) + bias, -beta), x.dtype)

@@ -8,12 +8,8 @@ from math import prod
 import numpy as np
 
 from caulk._errors import UnsupportedError
-from caulk._graph.functions.indexing import coordinate
-from caulk._graph.functions.windows import pad
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Packing, Tensor, coordinate, ops, pad
 from caulk._integers import ceil_div
-from caulk._kernels.matmul.packed import Packing
 from caulk._lang.dtypes import FLOAT32, INT32, UINT8, UINT32
 from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.casts import decoded

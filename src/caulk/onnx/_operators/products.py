@@ -5,10 +5,7 @@ from math import prod
 
 import numpy as np
 
-from caulk._graph.functions import scans
-from caulk._graph.functions.indexing import coordinate
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, arg_extreme, coordinate, ops
 from caulk._lang.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, fits, is_float, is_half
 from caulk._runtime.layout import Layout
 from caulk.onnx._operators.attention import recognised_attention
@@ -148,7 +145,7 @@ def determinant(call: Call, x: Tensor) -> Tensor:
     rest = ops.widened(x)
     result = ops.full((*x.shape[:-2], 1, 1), 1, rest.dtype)
     for _ in range(x.shape[-1]):
-        best = scans.arg_extreme("maximum", ops.apply("abs", rest[..., :1]), -2, keepdims=True)
+        best = arg_extreme("maximum", ops.apply("abs", rest[..., :1]), -2, keepdims=True)
         row = ops.take_along_axis(rest, ops.broadcast_to(best, rest[..., :1, :].shape), -2)
         others = ops.where(ops.apply("equal", coordinate(rest.shape, -2), best), rest[..., :1, :], rest)[
             ..., 1:, :

@@ -1,7 +1,6 @@
 """Quantisation, and products of quantised tensors."""
 
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, ops
 from caulk._lang import dtypes
 from caulk._lang.dtypes import FLOAT32, INT32, UINT8, DType
 from caulk._runtime.layout import as_axis

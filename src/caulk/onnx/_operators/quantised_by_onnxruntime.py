@@ -1,7 +1,6 @@
 """The operators that onnxruntime's quantisers write besides the standard ones."""
 
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, ops
 from caulk._lang.dtypes import INT32, UINT8
 from caulk.onnx._operators.fused_by_onnxruntime import plus
 from caulk.onnx._operators.quantised import dequantise, integer_product, quantise

@@ -3,9 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from caulk._graph.functions import scans
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, ops, scan
 from caulk._lang.dtypes import BOOL, FLOAT32, INT32
 from caulk._runtime.layout import as_shape
 from caulk.onnx._operators.registry import Call, operator
@@ -56,7 +54,7 @@ def bernoulli(call: Call, chances: Tensor, *, dtype: int = 0) -> Tensor:
 @operator("Multinomial")
 def multinomial(call: Call, logits: Tensor, *, dtype: int = 0, sample_size: int = 1) -> Tensor:
     wide = ops.widened(logits)
-    totals = scans.scan("add", ops.apply("exp", wide - ops.reduce_axes("maximum", wide, 1, keepdims=True)), 1)
+    totals = scan("add", ops.apply("exp", wide - ops.reduce_axes("maximum", wide, 1, keepdims=True)), 1)
     drawn = _uniform(call, (logits.shape[0], sample_size)) * totals[:, -1:]
     classes = ops.reduce_axes("add", ops.astype(totals[:, None, :-1] <= drawn[..., None], INT32), 2)
     return _typed(classes, classes, dtype)

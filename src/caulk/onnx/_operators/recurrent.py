@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.ops import apply
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, ops
 from caulk.onnx._operators.activations import FORMULAS
 from caulk.onnx._operators.products import multiply
 from caulk.onnx._operators.registry import Call, chosen, operator
@@ -16,13 +14,13 @@ from caulk.onnx._values import Value
 Activation = Callable[[Tensor], Tensor]
 # Each takes x and then its parameters, whose defaults follow it.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
-    "relu": (lambda x: apply("maximum", x, 0), ()),
-    "tanh": (lambda x: apply("tanh", x), ()),
-    "sigmoid": (lambda x: apply("sigmoid", x), ()),
+    "relu": (lambda x: ops.apply("maximum", x, 0), ()),
+    "tanh": (lambda x: ops.apply("tanh", x), ()),
+    "sigmoid": (lambda x: ops.apply("sigmoid", x), ()),
     "affine": (lambda x, a, b: x * a + b, (1.0, 0.0)),
     "leakyrelu": (FORMULAS["LeakyRelu"], (0.01,)),
     "thresholdedrelu": (FORMULAS["ThresholdedRelu"], (1.0,)),
-    "scaledtanh": (lambda x, a, b: apply("tanh", x * b) * a, (1.0, 1.0)),
+    "scaledtanh": (lambda x, a, b: ops.apply("tanh", x * b) * a, (1.0, 1.0)),
     "hardsigmoid": (FORMULAS["HardSigmoid"], (0.2, 0.5)),
     "elu": (FORMULAS["Elu"], (1.0,)),
     "softsign": (FORMULAS["Softsign"], ()),

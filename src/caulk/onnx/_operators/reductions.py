@@ -4,11 +4,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
-from caulk._graph.functions import normalisation, scans, windows
-from caulk._graph.functions.indexing import coordinate
-from caulk._graph.functions.statistics import mean, total
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import (
+    Tensor,
+    arg_extreme,
+    coordinate,
+    flip,
+    log_softmax,
+    mean,
+    ops,
+    pad,
+    scan,
+    softmax,
+    total,
+)
 from caulk._lang.dtypes import FLOAT64, INT64, is_float
 from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.arithmetic import divide
@@ -87,17 +95,17 @@ def global_norm(call: Call, x: Tensor, *, p: int = 2) -> Tensor:
 @operator("ArgMax", "ArgMin")
 def extreme(call: Call, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
     name = _COMBINATIONS[call.node.op.removeprefix("Arg")]
-    return ops.astype(scans.arg_extreme(name, x, axis, bool(keepdims), bool(select_last_index)), INT64)
+    return ops.astype(arg_extreme(name, x, axis, bool(keepdims), bool(select_last_index)), INT64)
 
 
 @operator("CumSum", "CumProd")
 def cumulative(call: Call, x: Tensor, axis: Ints, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     name, along = _COMBINATIONS[call.node.op.removeprefix("Cum")], as_axis(axis[0], x.ndim)
-    x = scans.flip(x, along) if reverse else x
+    x = flip(x, along) if reverse else x
     if exclusive:
-        x = windows.pad(x, [int(at == along) for at in range(x.ndim)], x.shape, name == "multiply")
-    totals = scans.scan(name, x, along)
-    return scans.flip(totals, along) if reverse else totals
+        x = pad(x, [int(at == along) for at in range(x.ndim)], x.shape, name == "multiply")
+    totals = scan(name, x, along)
+    return flip(totals, along) if reverse else totals
 
 
 def softmax_axes(node: Node, rank: int) -> range:
@@ -110,13 +118,13 @@ def softmax_axes(node: Node, rank: int) -> range:
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     if not x.size:
         return x
-    best = scans.arg_extreme("maximum", x, axis, keepdims=True)
+    best = arg_extreme("maximum", x, axis, keepdims=True)
     return ops.astype(ops.apply("equal", coordinate(x.shape, axis), best), x.dtype)
 
 
 _ALONG_ROWS: dict[str, Callable[[Tensor, int], Tensor]] = {
-    "Softmax": normalisation.softmax,
-    "LogSoftmax": partial(normalisation.log_softmax, keeps_small_terms=True),
+    "Softmax": softmax,
+    "LogSoftmax": partial(log_softmax, keeps_small_terms=True),
     "Hardmax": _hardmax,
 }
 

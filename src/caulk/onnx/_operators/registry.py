@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 from onnx import defs, helper
 
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor
 from caulk._lang.dtypes import FLOAT32, DType, is_half
 from caulk.onnx._lengths import Growth
 from caulk.onnx._structure import Graph, Node

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, ops
 from caulk._lang import dtypes
 from caulk._runtime.layout import as_axis
 from caulk.onnx._operators.registry import Call, Ints, chosen, operator

@@ -7,10 +7,7 @@ from math import prod
 from operator import and_, mul
 from typing import NamedTuple
 
-from caulk._graph.functions.indexing import checked, coordinate, flat_positions
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.ops import apply
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, checked, coordinate, flat_positions, ops
 from caulk._lang.dtypes import INT32, float_for
 from caulk.onnx._operators.convolution import biased, padded_axes
 from caulk.onnx._operators.products import multiply
@@ -29,9 +26,9 @@ def _taps(coordinates: Tensor, count: int) -> _Taps:
     """One tap is the nearest element, two are linear, and four are cubic."""
     at = ops.broadcast_to(coordinates[..., None], (*coordinates.shape, count))
     if count == 1:
-        return _Taps(apply("round", at), ops.full(at.shape, 1, at.dtype))
-    positions = apply("floor", at) + (coordinate(at.shape, -1) - (count // 2 - 1))
-    distances = apply("abs", positions - at)
+        return _Taps(ops.apply("round", at), ops.full(at.shape, 1, at.dtype))
+    positions = ops.apply("floor", at) + (coordinate(at.shape, -1) - (count // 2 - 1))
+    distances = ops.apply("abs", positions - at)
     return _Taps(
         positions, 1 - distances if count == 2 else ops.where(distances <= 1, *cubic(distances, -0.75))
     )
@@ -62,7 +59,7 @@ def _plane_numbers(shape: Sequence[int], trailing: int) -> Tensor:
 
 def _reflected(x: Tensor, low: float, high: float) -> Tensor:
     span = high - low
-    return high - apply("abs", (x - low) % (2 * span) - span) if span else x * 0
+    return high - ops.apply("abs", (x - low) % (2 * span) - span) if span else x * 0
 
 
 @operator("GridSample")
@@ -86,7 +83,7 @@ def grid_sample(
     for axis, size in enumerate(x.shape[2:]):
         at = (ops.widened(grid)[:, None, ..., -1 - axis] + 1) * ((size - 1) / 2 + margin) - margin
         positions, weights = _taps(at if count == 4 else folded(at, size), count)
-        taps.append(_Taps(apply("round", folded(positions, size)) if count == 4 else positions, weights))
+        taps.append(_Taps(ops.apply("round", folded(positions, size)) if count == 4 else positions, weights))
     values = _weighted(x, _plane_numbers(x.shape[:2], x.ndim - 2), taps)
     return ops.astype(ops.reduce_axes("add", values, -1), x.dtype)
 
@@ -129,17 +126,20 @@ def pool_regions(
 ) -> Tensor:
     """An axis at a time, each bin is the largest of the elements that it covers, or 0 if there are none."""
     scaled = ops.widened(regions[:, 1:]) * spatial_scale
-    corners = apply("trunc", scaled + apply("sign", scaled) * 0.5)[(..., *(None,) * 4)]
+    corners = ops.apply("trunc", scaled + ops.apply("sign", scaled) * 0.5)[(..., *(None,) * 4)]
     result = ops.take(x, ops.astype(regions[:, 0], INT32), 0)
     for axis, bins in enumerate(pooled_shape):  # each round pools the first of the two axes, and puts it last
         start = corners[:, 1 - axis]
-        step, own = apply("maximum", corners[:, 3 - axis] - start + 1, 1) / bins, ops.arange(bins)[:, None]
+        step, own = (
+            ops.apply("maximum", corners[:, 3 - axis] - start + 1, 1) / bins,
+            ops.arange(bins)[:, None],
+        )
         at = ops.arange(result.shape[2]) - start
-        covers = (at >= apply("floor", own * step)) & (at < apply("ceil", (own + 1) * step))
+        covers = (at >= ops.apply("floor", own * step)) & (at < ops.apply("ceil", (own + 1) * step))
         result = ops.reduce_axes(
             "maximum", ops.where(covers, ops.moveaxis(result, 2, 3)[..., None, :], -math.inf), -1
         )
-    return ops.where(apply("equal", result, -math.inf), 0, result)
+    return ops.where(ops.apply("equal", result, -math.inf), 0, result)
 
 
 @operator("RoiAlign")
@@ -166,15 +166,17 @@ def align_regions(
     corners, taps, counts, used = corners[(..., *(None,) * 5)], [], [], []
     for axis, (bins, size) in enumerate(zip((output_height, output_width), x.shape[2:], strict=True)):
         start, extent = corners[:, 1 - axis], corners[:, 3 - axis] - corners[:, 1 - axis]
-        step = (extent if shift else apply("maximum", extent, 1)) / bins
-        count = ops.full(step.shape, sampling_ratio, step.dtype) if sampling_ratio else apply("ceil", step)
+        step = (extent if shift else ops.apply("maximum", extent, 1)) / bins
+        count = (
+            ops.full(step.shape, sampling_ratio, step.dtype) if sampling_ratio else ops.apply("ceil", step)
+        )
         most = sampling_ratio or max(call.integers(ops.reduce_axes("maximum", count))[0], 1)
         own, sample = (ops.arange(n)[(..., *(None,) * (last - axis))] for n, last in ((bins, 3), (most, 1)))
-        at = start + own * step + (sample + 0.5) * step / apply("maximum", count, 1)
+        at = start + own * step + (sample + 0.5) * step / ops.apply("maximum", count, 1)
         positions, weights = _taps(ops.clip(at, 0, size - 1), 2)
         is_inside = ((at >= -1) & (at <= size))[..., None]
-        taps.append(_Taps(ops.where(is_inside, apply("minimum", positions, size - 1), -1), weights))
-        counts.append(apply("maximum", count, 1))
+        taps.append(_Taps(ops.where(is_inside, ops.apply("minimum", positions, size - 1), -1), weights))
+        counts.append(ops.apply("maximum", count, 1))
         used.append(sample < count)
     planes = (checked(images, x.shape[0])[:, None] * x.shape[1] + ops.arange(x.shape[1]))[(..., *(None,) * 4)]
     values, is_used = _weighted(x, planes, taps), (used[0] & used[1])[..., None]

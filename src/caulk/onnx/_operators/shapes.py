@@ -6,10 +6,7 @@ from math import ceil, prod
 import numpy as np
 
 from caulk._errors import UnsupportedError
-from caulk._graph.functions import windows
-from caulk._graph.functions.indexing import coordinate
-from caulk._graph.nodes import elementwise, ops
-from caulk._graph.nodes.tensor import Map, Tensor
+from caulk._graph.builder import Tensor, coordinate, operands_of, ops, pad
 from caulk._integers import ceil_div
 from caulk._lang import dtypes
 from caulk._runtime.layout import as_axis, as_shape, resolve_shape
@@ -146,15 +143,15 @@ def concat(call: Call, *pieces: Value, axis: int) -> Value:
 
 def _negated_and_plain(first: Tensor, second: Tensor, axis: int) -> Tensor | None:
     """The halves of a rotary embedding, as a choice that fuses with its user rather than as two copies."""
-    is_negation = isinstance(first, Map) and first.function is elementwise.FUNCTIONS["negative"]
+    positive = operands_of("negative", first)
     if (
-        not is_negation
+        not positive
         or (first.shape, first.dtype) != (second.shape, second.dtype)
         or as_axis(axis, first.ndim) != first.ndim - 1
     ):
         return None
     *outer, half = first.shape
-    negated, plain = (ops.broadcast_to(x[..., None, :], (*outer, 2, half)) for x in (first.inputs[0], second))
+    negated, plain = (ops.broadcast_to(x[..., None, :], (*outer, 2, half)) for x in (*positive, second))
     return ops.reshape(ops.where(coordinate(plain.shape, -2) > 0, plain, -negated), (*outer, 2 * half))
 
 
@@ -212,7 +209,7 @@ def space_to_depth(call: Call, x: Tensor, *, blocksize: int, mode: str = "DCR") 
 
 
 @operator("Pad", moves=True)
-def pad(
+def pad_(
     call: Call, x: Tensor, pads: Ints, value: Value, axes: Ints | None, *, mode: str = "constant"
 ) -> Tensor:
     befores, sizes = [0] * x.ndim, list(x.shape)
@@ -233,9 +230,9 @@ def pad(
 
 def _pad_with(x: Tensor, befores: Ints, sizes: Sequence[int], value: Value) -> Tensor:
     if not isinstance(value, Tensor) or not value.size:
-        return windows.pad(x, befores, sizes, value.flat[0] if value is not None and value.size else 0)
-    is_own = windows.pad(ops.full(x.shape, True, dtypes.BOOL), befores, sizes)
-    return ops.where(is_own, windows.pad(x, befores, sizes), ops.reshape(value, ()))
+        return pad(x, befores, sizes, value.flat[0] if value is not None and value.size else 0)
+    is_own = pad(ops.full(x.shape, True, dtypes.BOOL), befores, sizes)
+    return ops.where(is_own, pad(x, befores, sizes), ops.reshape(value, ()))
 
 
 def _clamped(at: Tensor, length: int) -> Tensor:

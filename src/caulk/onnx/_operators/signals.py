@@ -4,10 +4,7 @@ import math
 
 import numpy as np
 
-from caulk._graph.functions import windows
-from caulk._graph.functions.indexing import coordinate
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Axis, Tensor, coordinate, ops, pad, slide
 from caulk._lang.dtypes import FLOAT32, FLOAT64, INT64, DType
 from caulk._runtime.layout import as_axis, as_shape
 from caulk.onnx._operators.registry import Call, Ints, chosen, operator
@@ -71,7 +68,7 @@ def fourier(
     (length,) = given or [2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]]
     if along == x.ndim - 1 or length < 1:
         raise ValueError("it needs a positive length, and an axis other than the last")
-    real, imaginary = (windows.pad(each, [0], [length]) for each in _parts(x, along))
+    real, imaginary = (pad(each, [0], [length]) for each in _parts(x, along))
     if not inverse:
         parts: tuple[Tensor, ...] = _transform((real, imaginary), length // 2 + 1 if onesided else length)
     elif onesided:  # each frequency but the first and the middle one stands for its mirror image too
@@ -90,8 +87,8 @@ def short_time_fourier(
     (length,) = frame or (x.shape[1:2] if window is None else window.shape)
     if not 0 < length <= x.shape[1] or step[0] < 1:
         raise ValueError(f"frames of {length}, {step[0]} apart, do not fit the signal")
-    axis = windows.Axis((x.shape[1] - length) // step[0] + 1, length, step[0])
-    frames = [windows.slide(each, [axis]) for each in _parts(x if x.ndim == 3 else x[..., None], 1)]
+    axis = Axis((x.shape[1] - length) // step[0] + 1, length, step[0])
+    frames = [slide(each, [axis]) for each in _parts(x if x.ndim == 3 else x[..., None], 1)]
     count = length // 2 + 1 if onesided else length
     if length <= _LONGEST_IN_FLOAT64 and (x.ndim == 2 or x.shape[-1] == 1):
         return ops.astype(_short_transform(call, frames[0], window, count), x.dtype)

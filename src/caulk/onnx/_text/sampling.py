@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from caulk import ops
+from caulk import jit, ops
 from caulk._errors import InputError
-from caulk._graph.nodes.ops import uniform
-from caulk._graph.tracing.eager import operate
-from caulk._graph.tracing.jit import jit
+from caulk._graph.builder import operate
+from caulk._graph.builder import ops as tensor_ops
 from caulk._lang.dtypes import INT32
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
@@ -72,7 +71,7 @@ class Sampler:
         scores = logits[:, -1].astype(np.float32)
         scores = (scores - ops.max(scores, axis=-1, keepdims=True)) / temperature
         counters = ops.reshape(ops.arange(scores.size).astype(np.uint64) + stream[1], scores.shape)
-        noisy = scores - ops.log(-ops.log(operate(uniform, stream[0], counters) + 2**-26))
+        noisy = scores - ops.log(-ops.log(operate(tensor_ops.uniform, stream[0], counters) + 2**-26))
         stream[1] += scores.size
         if top_p is not None:
             noisy = ops.where(_nucleus(ops.exp(scores), top_p), noisy, -np.inf)

@@ -6,8 +6,7 @@ and a power. Any other node, and the model's caller, gets the rounded result. No
 holds for every spelling and axis, and in subgraphs and functions.
 """
 
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor, ops
 from caulk._lang.dtypes import is_half
 from caulk.onnx._operators import OPERATORS
 from caulk.onnx._operators.registry import Call

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caulk._graph.nodes.tensor import from_array
-from caulk._graph.planning.execution import evaluate
+from caulk._graph.builder import evaluate, from_array
 from caulk._lang.dtypes import FLOAT16, FLOAT32, UINT8, UINT32
 from caulk.onnx._growth.inputs import Feeds
 from caulk.onnx._operators import FUNCTION, RANDOM

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from caulk._graph.nodes.tensor import Tensor
+from caulk._graph.builder import Tensor
 from caulk._runtime.array.array import Array
 from caulk._runtime.plans.plan import Plan
 from caulk.onnx._values import Value

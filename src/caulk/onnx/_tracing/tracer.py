@@ -11,9 +11,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from caulk._errors import CaulkError, InputError, UnsupportedError
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Source, Tensor, from_array, in_order, rewritten
-from caulk._graph.planning.execution import evaluate, make_plan
+from caulk._graph.builder import (
+    Tensor,
+    allocation_of,
+    allocations_read,
+    evaluate,
+    from_array,
+    make_plan,
+    ops,
+    rewritten,
+)
 from caulk._lang.dtypes import BOOL, INT32, INT64, DType
 from caulk._runtime.array.array import Array
 from caulk._runtime.layout import Layout, Sizes
@@ -229,7 +236,7 @@ class ModelTracer:
         return data
 
     def _read(self, value: Tensor) -> Host:
-        place = self._places.get(value.base.allocation) if isinstance(value.base, Source) else None
+        place = self._places.get(allocation_of(value))
         if place is not None and FIRST_FEED <= place < FIRST_FEED + len(self._feeds.leaves):
             self.read_feeds.add(place - FIRST_FEED)
             return self._fetch(place)._view(value.layout).numpy()
@@ -254,9 +261,7 @@ class ModelTracer:
         self.origins.clear()
         self._shared.clear()
         self._statistics = Statistics()
-        source = self._as_settled(witness).base
-        assert isinstance(source, Source)
-        segment.witness = self._places[source.allocation]
+        segment.witness = self._places[allocation_of(self._as_settled(witness))]
         data: Host = self._fetch(segment.witness).numpy()
         segment.expected = data.tobytes()
         if self._step is not None:
@@ -271,15 +276,12 @@ class ModelTracer:
         return rebased(value, self._settled)
 
     def _inputs_of(self, tensors: Iterable[Tensor]) -> list[int]:
-        sources = (each for each in in_order(tensors) if isinstance(each, Source))
-        return sorted({self._places[each.allocation] for each in sources if each.allocation in self._places})
+        return sorted(self._places[each] for each in allocations_read(tensors) if each in self._places)
 
     def _plan(self, tensors: list[Tensor]) -> tuple[Segment, list[int]]:
         """Plans and starts the work, and gives the places of the tensors among the run's arrays."""
         writes, self._writes, self._unplanned = self._writes, {}, 0
-        caches = {
-            x: self._places[cache.allocation] for x, cache in writes.items() if isinstance(cache, Source)
-        }
+        caches = {x: self._places[allocation_of(cache)] for x, cache in writes.items()}
         fresh = [each for each in tensors if each not in caches]
         wanted = [*fresh, *writes]
         if self._settled:

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from caulk._graph.nodes import ops
-from caulk._graph.nodes.tensor import Tensor, from_array
+from caulk._graph.builder import Tensor, from_array, ops
 from caulk._lang.dtypes import DType, as_dtype
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device

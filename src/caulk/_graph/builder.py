@@ -1,0 +1,99 @@
+"""All that a front end may use to build tensor graphs, and to run them.
+
+A front end may rely on this:
+
+- A `Tensor` is immutable, has a known `shape` and `dtype`, and compares by identity. Python's operators
+  (but not ==) and indexing build more of them, as do `ops` and the functions here.
+- Building launches nothing, and a tensor that no output needs costs nothing. Operands that do not fit raise
+  ValueError or TypeError at once. An index out of range is a `KernelError` when the graph runs.
+- Every tensor is a `layout` over its `base`, which is itself or what it views. A base with no `inputs` needs
+  no work. `viewed`, `is_reshape` and `is_copy` serve to look through views and copies.
+- `from_array` brings an array in, unread and uncopied. `evaluate` starts the work for some tensors,
+  `make_plan` keeps it to run on other arrays, and `operate` keeps a plan for a function of arrays.
+- No array changes, unless the result of `put_along_axis` is among the `writes` that a graph is run with.
+
+The classes of nodes, and which of them fuse into a kernel, are not part of the interface.
+"""
+
+from collections.abc import Iterable
+
+from caulk._graph.functions.attention import attention
+from caulk._graph.functions.indexing import (
+    checked,
+    coordinate,
+    flat_positions,
+    put,
+    running_count,
+    take_at,
+    true_positions,
+)
+from caulk._graph.functions.normalisation import log_softmax, moments, softmax, standardised
+from caulk._graph.functions.scans import arg_extreme, flip, scan
+from caulk._graph.functions.sorting import sort
+from caulk._graph.functions.statistics import mean, total
+from caulk._graph.functions.windows import Axis, convolve, convolve_transposed, fold, pad, slide
+from caulk._graph.nodes import elementwise, ops
+from caulk._graph.nodes.calls import call
+from caulk._graph.nodes.tensor import Map, Source, Tensor, from_array, in_order, rewritten
+from caulk._graph.nodes.updates import put_along_axis
+from caulk._graph.planning.execution import evaluate, make_plan
+from caulk._graph.tracing.eager import operate
+from caulk._kernels.attention.walking import OVERWHELMING, Masking
+from caulk._kernels.matmul.packed import Packing
+from caulk._runtime.submission.pool import Allocation
+
+__all__ = [
+    "OVERWHELMING",
+    "Axis",
+    "Masking",
+    "Packing",
+    "Tensor",
+    "allocation_of",
+    "allocations_read",
+    "arg_extreme",
+    "attention",
+    "call",
+    "checked",
+    "convolve",
+    "convolve_transposed",
+    "coordinate",
+    "evaluate",
+    "flat_positions",
+    "flip",
+    "fold",
+    "from_array",
+    "log_softmax",
+    "make_plan",
+    "mean",
+    "moments",
+    "operands_of",
+    "operate",
+    "ops",
+    "pad",
+    "put",
+    "put_along_axis",
+    "rewritten",
+    "running_count",
+    "scan",
+    "slide",
+    "softmax",
+    "sort",
+    "standardised",
+    "take_at",
+    "total",
+    "true_positions",
+]
+
+
+def allocation_of(x: Tensor) -> Allocation | None:
+    """The memory that `x` views, if it came from an array."""
+    return x.base.allocation if isinstance(x.base, Source) else None
+
+
+def allocations_read(outputs: Iterable[Tensor]) -> set[Allocation]:
+    return {each.allocation for each in in_order(outputs) if isinstance(each, Source)}
+
+
+def operands_of(name: str, x: Tensor) -> tuple[Tensor, ...]:
+    """What `ops.apply(name, ...)` was given to make `x`. Nothing, if it was made otherwise."""
+    return x.inputs if isinstance(x, Map) and x.function is elementwise.FUNCTIONS[name] else ()
