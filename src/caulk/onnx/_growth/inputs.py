@@ -223,10 +223,8 @@ class GrowingInputs:
     def padded(self, value: Any, axis: int, capacity: int) -> Array:
         """A new buffer, with zeros after the value."""
         axis %= value.ndim
-        shape, part = (
-            (*value.shape[:axis], capacity, *value.shape[axis + 1 :]),
-            (*[slice(None)] * axis, slice(value.shape[axis])),
-        )
+        shape = (*value.shape[:axis], capacity, *value.shape[axis + 1 :])
+        part = (*[slice(None)] * axis, slice(value.shape[axis]))
         if isinstance(value, np.ndarray) and value.size:
             return self._device.array(_zero_padded(value, shape))
         buffer = self._device.zeros(shape, value.dtype)

@@ -64,10 +64,8 @@ def recognised_attention(
         if not all(fill <= scores.fill_limit for fill in scores.fills):
             return None
         masking = replace(masking, fill_limit=scores.fill_limit)
-    queries, others = (
-        call.tensor(scores.queries),
-        [ops.moveaxis(call.tensor(scores.keys), -1, -2), call.tensor(values)],
-    )
+    queries = call.tensor(scores.queries)
+    others = [ops.moveaxis(call.tensor(scores.keys), -1, -2), call.tensor(values)]
     shared = [each for each in map(_before_repeating, others) if each is not None]
     is_grouped = (
         len(shared) == 2

@@ -240,11 +240,9 @@ def grouped_attention(
     if keys is None or values is None:
         packed, middle = _heads(queries, num_heads + 2 * kv_num_heads), num_heads + kv_num_heads
         queries, keys, values = packed[:, :num_heads], packed[:, num_heads:middle], packed[:, middle:]
-    queries, keys, values = (
-        _heads(queries, num_heads),
-        _heads(keys, kv_num_heads),
-        _heads(values, kv_num_heads),
-    )
+    queries = _heads(queries, num_heads)
+    keys = _heads(keys, kv_num_heads)
+    values = _heads(values, kv_num_heads)
     batch, _, count, _ = queries.shape
     (total,) = lengths_in(total_length if isinstance(total_length, Symbolic) else call.host(total_length))
 

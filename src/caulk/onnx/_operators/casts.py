@@ -108,10 +108,8 @@ def _float_codes(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
             return int(np.array(number, np.float32).astype(dtype).view(np.uint8))
 
     limits, sign = limits_of(dtype), 1 << _bits(dtype) - 1
-    largest, form = (
-        code_of(float(limits.max)),
-        (ops.full((), n, INT32) for n in (limits.nmant, limits.minexp)),
-    )
+    largest = code_of(float(limits.max))
+    form = (ops.full((), n, INT32) for n in (limits.nmant, limits.minexp))
     codes = ops.map_elements(_magnitude_code, INT32, x, *form)
     codes = ops.where(codes > largest, largest if saturate else code_of(np.inf), codes)
     is_negative = ops.apply("signbit", x) if code_of(-0.0) else (x < 0) & (codes > 0)

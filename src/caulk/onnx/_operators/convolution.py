@@ -118,10 +118,8 @@ def columns_to_image(call: Call, x: Tensor, image_shape: Ints, block_shape: Ints
 @operator("MaxPool")
 def max_pool(call: Call, x: Tensor, *, kernel_shape: Ints, storage_order: int = 0) -> tuple[Tensor, ...]:
     axes, _ = padded_axes(call, x.shape[2:], kernel_shape)
-    seen, taps = (
-        slide(x, axes, ops.known_value(ops.neutral("maximum", x.dtype))),
-        range(-len(axes), 0),
-    )
+    seen = slide(x, axes, ops.known_value(ops.neutral("maximum", x.dtype)))
+    taps = range(-len(axes), 0)
     largest = ops.reduce_axes("maximum", seen, taps)
     if not call.wants(1):
         return (largest,)

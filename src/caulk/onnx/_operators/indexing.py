@@ -185,10 +185,8 @@ def unique(call: Call, x: Tensor, *, axis: int | None = None, sorted: int = 1) -
     differs = ops.reduce_axes("maximum", ops.apply("not_equal", rows[1:], rows[:-1]) & ~both_nan, 1)
     is_first = ops.concat([ops.full((1,), True, BOOL), differs])
     starts = positions_of(call, is_first)
-    firsts, counts = (
-        ops.take(order, starts, 0),
-        ops.concat([starts[1:], ops.full((1,), count, INT32)]) - starts,
-    )
+    firsts = ops.take(order, starts, 0)
+    counts = ops.concat([starts[1:], ops.full((1,), count, INT32)]) - starts
     inverse = ops.take(running_count(is_first) - 1, sort(order)[1], 0)
     if not sorted:
         firsts, moves = sort(firsts)

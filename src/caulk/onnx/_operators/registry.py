@@ -154,14 +154,8 @@ def extension(
     """Like `operator`. A name is in the domain com.microsoft, unless it begins with a dot."""
 
     def register(function: _Function) -> _Function:
-        _, *parameters = inspect.signature(function).parameters.values()
-        keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
-        form = Extension(
-            frozenset([*keywords, *ignored.split()]),
-            only,
-            len(parameters) - len(keywords),
-            outputs,
-        )
+        spec = inspect.getfullargspec(function)
+        form = Extension(frozenset([*spec.kwonlyargs, *ignored.split()]), only, len(spec.args) - 1, outputs)
         full_names = [name[1:] if name[0] == "." else f"com.microsoft.{name}" for name in names]
         EXTENSIONS.update(dict.fromkeys(full_names, form))
         return operator(*full_names, grows=grows)(function)
@@ -177,13 +171,9 @@ def chosen(name: str, /, **options: _Option) -> _Option:
 
 
 def _invoker(function: Callable[..., Any]) -> Callable[[Call, list[Value]], Any]:
-    _, *parameters = inspect.signature(function).parameters.values()
-    keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
-    single = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
-    formals = [(each.name, _CONVERSIONS.get(each.annotation)) for each in single]
-    rest = next((_CONVERSIONS.get(p.annotation) for p in parameters if p.kind is p.VAR_POSITIONAL), None)
-
-    takes_more = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+    spec = inspect.getfullargspec(function)
+    formals = [(name, _CONVERSIONS.get(spec.annotations[name])) for name in spec.args[1:]]
+    rest = _CONVERSIONS.get(spec.annotations[spec.varargs]) if spec.varargs else None
 
     def invoke(call: Call, inputs: list[Value]) -> Any:
         attributes, arguments = call.attributes, []
@@ -193,9 +183,9 @@ def _invoker(function: Callable[..., Any]) -> Callable[[Call, list[Value]], Any]
             else:
                 value = inputs[position] if position < len(inputs) else None
             arguments.append(value if value is None or convert is None else convert(call, value))
-        arguments += [rest(call, each) if rest else each for each in inputs[len(formals) :] if takes_more]
+        arguments += [rest(call, each) if rest else each for each in inputs[len(formals) :] if spec.varargs]
         return function(
-            call, *arguments, **{name: attributes[name] for name in keywords if name in attributes}
+            call, *arguments, **{name: attributes[name] for name in spec.kwonlyargs if name in attributes}
         )
 
     return invoke

@@ -130,10 +130,8 @@ def pool_regions(
     result = ops.take(x, ops.astype(regions[:, 0], INT32), 0)
     for axis, bins in enumerate(pooled_shape):  # each round pools the first of the two axes, and puts it last
         start = corners[:, 1 - axis]
-        step, own = (
-            ops.apply("maximum", corners[:, 3 - axis] - start + 1, 1) / bins,
-            ops.arange(bins)[:, None],
-        )
+        step = ops.apply("maximum", corners[:, 3 - axis] - start + 1, 1) / bins
+        own = ops.arange(bins)[:, None]
         at = ops.arange(result.shape[2]) - start
         covers = (at >= ops.apply("floor", own * step)) & (at < ops.apply("ceil", (own + 1) * step))
         result = ops.reduce_axes(

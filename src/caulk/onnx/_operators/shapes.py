@@ -220,7 +220,9 @@ def pad_(
         sizes[axis] += before + after
     if mode == "constant":
         return _pad_with(x, befores, as_shape(sizes), value)
-    source = chosen(mode, edge=_clamped, wrap=lambda at, length: at % length, reflect=_reflected)
+    source = chosen(
+        mode, edge=lambda at, n: ops.clip(at, 0, n - 1), wrap=lambda at, n: at % n, reflect=_reflected
+    )
     for axis, (before, size) in enumerate(zip(befores, as_shape(sizes), strict=True)):
         x = sliced(call, x, {axis: slice(max(-before, 0), size - before)})
         if size != x.shape[axis]:
@@ -233,10 +235,6 @@ def _pad_with(x: Tensor, befores: Ints, sizes: Sequence[int], value: Value) -> T
         return pad(x, befores, sizes, value.flat[0] if value is not None and value.size else 0)
     is_own = pad(ops.full(x.shape, True, dtypes.BOOL), befores, sizes)
     return ops.where(is_own, pad(x, befores, sizes), ops.reshape(value, ()))
-
-
-def _clamped(at: Tensor, length: int) -> Tensor:
-    return ops.clip(at, 0, length - 1)
 
 
 def _reflected(at: Tensor, length: int) -> Tensor:

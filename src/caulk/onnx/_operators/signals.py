@@ -142,12 +142,8 @@ def mel_filters(
     low, high = (math.log1p(each.item() / 700) for each in (lowest, highest))
     hertz = 700 * np.expm1(np.linspace(low, high, bands.item() + 2, endpoint=False))
     corners = call.tensor(((length.item() + 1) * hertz // rate.item()).astype(np.float32))
-    left, peak, right, at = (
-        corners[:-2],
-        corners[1:-1],
-        corners[2:],
-        ops.arange(length.item() // 2 + 1)[:, None],
-    )
+    left, peak, right = corners[:-2], corners[1:-1], corners[2:]
+    at = ops.arange(length.item() // 2 + 1)[:, None]
     slopes = ops.where(at < peak, (at - left) / (peak - left), (right - at) / (right - peak))
     weights = ops.where(ops.apply("equal", at, peak), 1, ops.where((at > left) & (at < right), slopes, 0))
     return ops.astype(weights, element_dtype(output_datatype))

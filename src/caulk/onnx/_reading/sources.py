@@ -53,10 +53,8 @@ class ModelSource:
             ) from None
         if not path.is_dir():
             return path
-        usual, others = (
-            [path / each for each in _USUAL_FILES if (path / each).is_file()],
-            sorted(path.glob("*.onnx")),
-        )
+        usual = [path / each for each in _USUAL_FILES if (path / each).is_file()]
+        others = sorted(path.glob("*.onnx"))
         if not usual and len(others) != 1:
             hint = f"Name one of {listed(each.name for each in others)}." if others else ""
             raise InputError(f"the folder {path} has no model.onnx", hint=hint)

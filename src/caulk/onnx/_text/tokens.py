@@ -46,10 +46,8 @@ def text_feeds(
     if not any(each.name == "input_ids" for each in inputs):
         names = listed(each.name for each in inputs)
         raise InputError(f"--text needs a model with an input_ids input; this one has {names}")
-    tokenizer, unlimited = (
-        Tokenizer.from_file(tokenizer_path, truncates=True),
-        Tokenizer.from_file(tokenizer_path),
-    )
+    tokenizer = Tokenizer.from_file(tokenizer_path, truncates=True)
+    unlimited = Tokenizer.from_file(tokenizer_path)
     encodings = [tokenizer.encoding(text) for text in texts]
     width = max(len(each.ids) for each in encodings)
     feeds = {}
