@@ -20,23 +20,23 @@ _Bindings = dict[str, Value]
 
 def matches(pattern: Any, value: Value, origins: Origins) -> Iterator[tuple[Value, ...]]:
     """For each way in which it fits, what the pattern's strings stand for, as they first appear."""
+    return (tuple(bound.values()) for bound in _fits(pattern, value, origins, {}))
 
-    def fits(pattern: Any, value: Value, bound: _Bindings) -> Iterator[_Bindings]:
-        if isinstance(pattern, str):
-            if bound.get(pattern, value) is value:
-                yield bound | {pattern: value}
-        elif not isinstance(pattern, tuple):
-            if _is_number(value, pattern):
-                yield bound
-        elif isinstance(value, Hashable) and value in origins and origins[value][0].op == pattern[0]:
-            inputs = origins[value][1]
-            for order in (inputs, inputs[::-1]) if pattern[0] in ("Add", "Mul") else (inputs,):
-                ways = [bound]
-                for part, each in zip(pattern[1:], order, strict=False):
-                    ways = [longer for way in ways for longer in fits(part, each, way)]
-                yield from ways
 
-    return (tuple(bound.values()) for bound in fits(pattern, value, {}))
+def _fits(pattern: Any, value: Value, origins: Origins, bound: _Bindings) -> Iterator[_Bindings]:
+    if isinstance(pattern, str):
+        if bound.get(pattern, value) is value:
+            yield bound | {pattern: value}
+    elif not isinstance(pattern, tuple):
+        if _is_number(value, pattern):
+            yield bound
+    elif isinstance(value, Hashable) and value in origins and origins[value][0].op == pattern[0]:
+        inputs = origins[value][1]
+        for order in (inputs, inputs[::-1]) if pattern[0] in ("Add", "Mul") else (inputs,):
+            ways = [bound]
+            for part, each in zip(pattern[1:], order, strict=False):
+                ways = [longer for way in ways for longer in _fits(part, each, origins, way)]
+            yield from ways
 
 
 def is_scalar(value: Value) -> bool:
