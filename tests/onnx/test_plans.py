@@ -144,6 +144,7 @@ def test_the_session_survives_running_out_of_memory(model_device, monkeypatch):
         return allocate(size)
 
     queue.scratch.recall()  # or other plans' memory would serve
+    queue._pool.trim()  # as would the blocks that earlier work has freed
     monkeypatch.setattr(queue._pool, "allocate", scarce)
     with pytest.raises(ck.DeviceError, match="out of memory"):
         rows.run(None, {"x": normal(5000, 8)})
