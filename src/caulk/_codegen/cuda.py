@@ -62,6 +62,7 @@ class CudaPrinter(CPrinter):
     constant_qualifier = "const __grid_constant__ "
     restrict = "__restrict__"
     long_suffix = "ull"
+    struct_literal = "{}{{{}}}"
 
     def prelude(self) -> str:
         text = _PRELUDE

@@ -34,6 +34,7 @@ class OpenCLPrinter(CPrinter):
     constant_qualifier = ""
     restrict = "restrict"
     long_suffix = "ul"
+    struct_literal = "(({}){{{}}})"
 
     def prelude(self) -> str:
         types, extensions = self.contents.types, []

@@ -88,7 +88,10 @@ _STATEMENTS = {"Break": "break;", "Continue": "continue;", "Return": "return;", 
 
 
 class CPrinter(ABC):
-    """Prints one kernel. Pointers are never held in C variables: each stands for the text of an lvalue."""
+    """Prints one kernel. Pointers are never held in C variables: each stands for the text of an lvalue.
+
+    C cannot copy an array, so one that is a value, as an emulated 64-bit vector is, goes in a struct.
+    """
 
     templates: ClassVar[dict[str, str]]
     function_qualifier: ClassVar[str]
@@ -98,6 +101,7 @@ class CPrinter(ABC):
     constant_qualifier: ClassVar[str]
     restrict: ClassVar[str]
     long_suffix: ClassVar[str]
+    struct_literal: ClassVar[str]  # of a type and its members
 
     def __init__(self, module: Module, name: str) -> None:
         self.module = module
@@ -105,6 +109,10 @@ class CPrinter(ABC):
         self.entry = "caulk_" + _identifier(name)
         self.dynamic_shared_bytes = 0
         self._text: dict[Value, str] = {}
+        self._array_structs: dict[str, str] = {}  # definitions, by name
+        self._copied_whole = {
+            each.operands[0] for each in self.contents.instructions if each.op in ("Load", "Store")
+        }
 
     @abstractmethod
     def prelude(self) -> str: ...
@@ -147,6 +155,11 @@ class CPrinter(ABC):
             return repr(type)
         if isinstance(type, Opaque):
             return type.op
+        if isinstance(type, Array):
+            element = self.type(type.element)
+            name = f"{_identifier(element)}x{type.length}"
+            self._array_structs[name] = f"typedef struct {{ {element} at[{type.length}]; }} {name};"
+            return name
         return "float" if type is F32 else "double" if type is F64 else _UNSIGNED[width_of(type)]
 
     def signed_type(self, type: Type) -> str:
@@ -165,12 +178,16 @@ class CPrinter(ABC):
             )
         return self._text[value]
 
+    def _composite(self, type: Type, parts: list[str]) -> str:
+        if isinstance(type, Array):
+            return self.struct_literal.format(self.type(type), f"{{{', '.join(parts)}}}")
+        return self.make_vector(type, parts)
+
     def _constant(self, constant: Constant) -> str:
         type, bits = constant.type, constant.bits
-        if isinstance(type, Vector):
-            return self.make_vector(
-                type, list(map(self.text, bits or [Constant(type.element, 0)] * type.length))
-            )
+        if isinstance(type, Vector | Array):
+            parts = bits or [Constant(type.element, 0)] * type.length
+            return self._composite(type, list(map(self.text, parts)))
         if type is BOOL:
             return "true" if bits else "false"
         width = width_of(type)
@@ -184,7 +201,7 @@ class CPrinter(ABC):
 
     def print(self) -> str:
         *helpers, kernel = self.contents.functions
-        lines = [self.prelude()]
+        lines = []
         for function in helpers:
             parameters = ", ".join(
                 f"{self.type(each.type)} {self.text(each)}" for each in function.parameters
@@ -193,7 +210,8 @@ class CPrinter(ABC):
                 f"{self.function_qualifier} {self.type(function.type)} {self.text(function)}({parameters}) {{"
             )
             lines += [*self._body(function), "}", ""]
-        return "\n".join([*lines, *self._kernel(kernel), ""])
+        lines += self._kernel(kernel)
+        return "\n".join([self.prelude(), *self._array_structs.values(), *lines, ""])
 
     def _kernel(self, function: Function) -> Iterator[str]:
         by_binding: dict[int, list[Variable]] = {}
@@ -236,9 +254,13 @@ class CPrinter(ABC):
             self._text[view] = f"(({pointer}){name})"
         return f"{pointers[0]} {'' if 'Coherent' in flags else self.restrict + ' '}{name}"
 
+    def _is_bare_array(self, pointer: Value) -> bool:
+        """Whether an array at that place is in no struct."""
+        return isinstance(pointer, Variable) and pointer not in self._copied_whole
+
     def declaration(self, variable: Variable) -> str:
         type = variable.type.pointee
-        if isinstance(type, Array):
+        if isinstance(type, Array) and self._is_bare_array(variable):
             return f"{self.type(type.element)} {self.text(variable)}[{type.length}]"
         return f"{self.type(type)} {self.text(variable)}"
 
@@ -298,7 +320,7 @@ class CPrinter(ABC):
     def _lvalue(self, chain: Instruction) -> str:
         base, *indexes = chain.operands
         text, type = self.text(base), base.type.pointee
-        for index in indexes:
+        for depth, index in enumerate(indexes):
             if isinstance(type, Struct):
                 text += "" if base.type.storage == "StorageBuffer" else f".m{index.bits}"
             elif isinstance(type, Vector):
@@ -311,7 +333,8 @@ class CPrinter(ABC):
                     if constant > 0
                     else self.signed(index, self.text(index))
                 )
-                text += f"[{shown}]"
+                is_bare = type.length is None or (depth == 0 and self._is_bare_array(base))
+                text += f"{'' if is_bare else '.at'}[{shown}]"
             type = part_at(type, [index])
         return text
 
@@ -321,7 +344,10 @@ class CPrinter(ABC):
             pointer, lanes = self.text(operands[0]), self._volatile_lanes(operands[0])
             return self.make_vector(type, [self.lane(pointer, lane) for lane in lanes]) if lanes else pointer
         if op == "CompositeExtract":
-            return self.lane(self.text(operands[0]), operands[1])
+            text, path = self.text(operands[0]), operands[1:]
+            if isinstance(operands[0].type, Array):
+                text, path = f"{text}.at[{path[0]}]", path[1:]
+            return self.lane(text, path[0]) if path else text
         if opcode(op).atomic:
             return self._atomic(instruction)
         texts = [self.text(operand) for operand in operands]
@@ -330,7 +356,7 @@ class CPrinter(ABC):
         if op == "Bitcast":
             return self.bitcast(texts[0], type)
         if op == "CompositeConstruct":
-            return self.make_vector(type, texts)
+            return self._composite(type, texts)
         if lanes_of(type) == 1:
             return self._scalar(instruction, texts)
         by_lane = ([self.lane(text, lane) for text in texts] for lane in range(lanes_of(type)))

@@ -36,6 +36,13 @@ def test_shapes_follow_numpy(device, left, right):
     np.testing.assert_array_equal(result, a @ b, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [ck.float64, ck.int64])
+def test_wide_products_are_exact(device, dtype):
+    """Without 64-bit integers, their vectors are arrays of pairs of words."""
+    a, b = integers((9, 12), dtype) * (2**40 + 1), integers((12, 6), dtype, 1)
+    np.testing.assert_array_equal((device.array(a) @ device.array(b)).numpy(), a @ b, strict=True)
+
+
 def test_views_and_a_wider_out(native):
     a, b = integers((40, 300), ck.float16), integers((2, 300, 50), ck.float16, 1) * 64
     out = native.zeros((25, 20), ck.float32)
@@ -125,11 +132,12 @@ def test_a_block_refuses_what_it_was_not_made_for(any_device):
             best_matches.over(items, items)(left, x, greatest, block)
 
 
-def compile_best_plan(target, kind, size=4096):
+def compile_best_plan(target, kind, size=4096, profile=None):
     """The main kernel of the plan for a large square product."""
     dtype = np.dtype("float32" if kind == "tf32" else kind)
     accumulator = np.dtype({"float64": "float64", "int8": "int32"}.get(kind, "float32"))
     target, square = ck.target(target), Operand(dtype, Layout.packed((size, size)))
+    target = target.restricted_to(ck.target(profile), profile) if profile else target
     problem = Problem(square, square, square, accumulator, "tf32" if kind == "tf32" else None)
     plan = min(candidate_plans(problem, target), key=lambda each: each.clocks(problem, target))
     plan, arrays = getattr(plan, "inner", plan), [np.zeros((16, 16), dtype) for _ in range(3)]
@@ -161,6 +169,10 @@ def test_nvidias_architectures_get_their_own_instructions(target, kind, instruct
     compiled = compile_best_plan(target, kind)
     assert all(each in compiled.code for each in instructions)
     support.compile_for_nvidia(compiled)
+
+
+def test_an_emulated_float64_product_compiles_for_nvidia():
+    support.compile_for_nvidia(compile_best_plan("sm_90a", "float64", profile="minimal"))
 
 
 def test_the_pis_product_does_not_spill(tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 
 from caulk._ir.nodes import Constant
 from caulk._ir.opcodes import ORDERS
-from caulk._ir.types import BF16, BOOL, Float, Type, Vector, lanes_of, scalar_of, width_of
+from caulk._ir.types import BF16, BOOL, Array, Float, Sequence, Type, lanes_of, scalar_of, width_of
 from caulk._runtime.drivers.check.items import Values
 
 Operation = Callable[..., Values]  # takes the result's type, then the operands
@@ -18,19 +18,26 @@ Operation = Callable[..., Values]  # takes the result's type, then the operands
 
 @cache
 def dtype_of(type: Type) -> np.dtype[Any]:
-    """Of a number, or of a vector's lanes."""
+    """Of a number, or of the numbers in a vector or an array."""
+    if isinstance(type, Array):
+        return dtype_of(type.element)
     scalar = scalar_of(type)
     if scalar is BOOL or scalar is BF16:
         return np.dtype(np.bool_ if scalar is BOOL else ml_dtypes.bfloat16)
     return np.dtype(f"{'f' if isinstance(scalar, Float) else 'u'}{width_of(scalar) // 8}")
 
 
+def shape_of(type: Type) -> tuple[int, ...]:
+    """Of one item's value."""
+    return (type.length, *shape_of(type.element)) if isinstance(type, Sequence) else ()
+
+
 def constant_values(constant: Constant) -> Values:
     dtype = dtype_of(constant.type)
     if isinstance(constant.bits, tuple):
         return np.stack(list(map(constant_values, constant.bits)))
-    if isinstance(constant.type, Vector):
-        return np.zeros((constant.type.length, 1), dtype)
+    if shape := shape_of(constant.type):
+        return np.zeros((*shape, 1), dtype)
     return np.array([constant.bits or 0], f"u{dtype.itemsize}").view(dtype)
 
 
@@ -71,6 +78,8 @@ def _bitcast(type: Type, value: Values) -> Values:
 
 
 def _construct(type: Type, *parts: Values) -> Values:
+    if isinstance(type, Array):
+        return np.stack(np.broadcast_arrays(*parts))
     return np.stack(np.broadcast_arrays(*(lane for part in parts for lane in np.atleast_2d(part))))
 
 
@@ -127,7 +136,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "Any": lambda vector: vector.any(axis=0),
     "All": lambda vector: vector.all(axis=0),
     "CopyObject": lambda value: value,
-    "CompositeExtract": lambda vector, lane: vector[lane],
+    "CompositeExtract": lambda composite, *path: composite[path],
     "MultiplyHigh": _multiply_high,
     "GLSL.FAbs": np.abs,
     "GLSL.Floor": np.floor,

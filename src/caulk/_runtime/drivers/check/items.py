@@ -1,7 +1,8 @@
 """The work items that run together, in step.
 
 A value is an array whose last axis runs over the batch's items, or has length 1 where all agree. A vector
-has its lanes on a first axis. Integers are unsigned. An item that is not active holds arbitrary values.
+has its lanes on a first axis, and an array its elements before those. Integers are unsigned. An item that is
+not active holds arbitrary values.
 """
 
 from functools import cached_property

@@ -1,12 +1,13 @@
 """Memory as bytes, and pointers into it."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from caulk._integers import round_up
-from caulk._ir.types import Struct, Type, lanes_of, natural_size, part_of
-from caulk._runtime.drivers.check.arithmetic import dtype_of, signed
+from caulk._ir.types import Struct, Type, natural_size, part_of
+from caulk._runtime.drivers.check.arithmetic import dtype_of, shape_of, signed
 from caulk._runtime.drivers.check.items import Active, Values
 from caulk._runtime.drivers.interface import Bytes
 
@@ -49,8 +50,8 @@ class Place(NamedTuple):
         """The memory as numbers, and where this place's are among them."""
         numbers = self.data.view(dtype_of(self.type))
         positions = self.offsets >> (numbers.itemsize.bit_length() - 1)
-        lanes = lanes_of(self.type)
-        return numbers, positions if lanes == 1 else positions + np.arange(lanes)[:, None]
+        shape = shape_of(self.type)
+        return numbers, positions + np.arange(prod(shape)).reshape(*shape, 1) if shape else positions
 
     def load(self) -> Values:
         numbers, positions = self.cells()
