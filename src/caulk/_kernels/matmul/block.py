@@ -8,7 +8,6 @@ from numpy import int32
 
 from caulk._errors import CompileError, UnsupportedError
 from caulk._kernels.matmul.candidates import staged_plans
-from caulk._kernels.matmul.feed import Feed
 from caulk._kernels.matmul.mainloop import StagedPlan, multiply_tile
 from caulk._kernels.matmul.problem import Operand, Problem, check_precision
 from caulk._lang import dtypes, operators
@@ -16,6 +15,7 @@ from caulk._lang.builtins.memory import shared_barrier
 from caulk._lang.context import Builtin, Context
 from caulk._lang.dtypes import DType
 from caulk._lang.source import func
+from caulk._lang.tiles.feed import Feed
 from caulk._lang.values import ArrayRef, Buffer, Host, Number
 from caulk._runtime.array.array import Array
 from caulk._runtime.layout import Layout

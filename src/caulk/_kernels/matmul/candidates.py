@@ -2,28 +2,25 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from math import prod
 
-from caulk._kernels.matmul.cooperative import CooperativeMultiplier
-from caulk._kernels.matmul.direct import DirectPlan
+from caulk._kernels.matmul.direct import direct_plan
 from caulk._kernels.matmul.dot_plans import dot_plan
-from caulk._kernels.matmul.feed import Feed
 from caulk._kernels.matmul.mainloop import StagedPlan
-from caulk._kernels.matmul.multipliers import ArithmeticMultiplier, Multiplier
 from caulk._kernels.matmul.packed import PackedFeed
 from caulk._kernels.matmul.persistent import PersistentPlan
 from caulk._kernels.matmul.problem import Operand, Plan, Problem
-from caulk._kernels.matmul.reshaping import Repacking, Splitting, repacked, split_problem
-from caulk._kernels.matmul.warps import WarpgroupMultiplier, WarpMultiplier, WideWarpMultiplier
+from caulk._kernels.matmul.reshaping import Repacking, Splitting, can_copy, repacked, split_problem
 from caulk._lang import dtypes
+from caulk._lang.tiles.cooperative import CooperativeMultiplier
+from caulk._lang.tiles.feed import Feed
+from caulk._lang.tiles.multipliers import ArithmeticMultiplier, Multiplier
 from caulk._lang.tiles.warp_blocks import best_shape
-from caulk._runtime.layout import MOST_ELEMENTS
+from caulk._lang.tiles.warps import WarpgroupMultiplier, WarpMultiplier, WideWarpMultiplier
 from caulk._target import Feature, MatrixShape, Target
 
 _SHALLOWEST_PART = 128
 _MOST_STAGES = 8
 _THIN_ROWS = 16
-_FEWEST_ROWS_FOR_PANELS = 512
 
 
 def candidate_plans(problem: Problem, target: Target) -> Iterator[Plan]:
@@ -71,7 +68,7 @@ def _whole(problem: Problem, target: Target) -> list[Plan]:
         plans += _persistent(problem, target, _with_arithmetic_from_engine(problem))
     is_vector = problem.out.layout.shape[-2] == 1 and problem.b.lies_by_rows
     may_be_direct = not plans or (is_vector and target._policy.has_many_processors)
-    return [*plans, _direct(problem, target)] if may_be_direct else plans
+    return [*plans, direct_plan(problem, target)] if may_be_direct else plans
 
 
 def _on_units(problem: Problem, target: Target, shape: MatrixShape) -> list[Plan]:
@@ -92,19 +89,9 @@ def _after_repacking(problem: Problem, target: Target, shape: MatrixShape) -> It
         lying = operand if by_rows else operand.transposed
         is_fit = lying.has_vectors(16 // itemsize, target) or lying.suits_copy_engine(target)
         ways.append(None if is_fit else by_rows)
-    if ways != [None, None] and all(_can_copy(each, target) for each in problem[:2]):
+    if ways != [None, None] and all(can_copy(each, target) for each in problem[:2]):
         copies = problem._replace(a=repacked(problem.a, ways[0]), b=repacked(problem.b, ways[1]))
         yield from (Repacking(plan, (ways[0], ways[1])) for plan in _on_units(copies, target, shape))
-
-
-def _can_copy(operand: Operand, target: Target) -> bool:
-    """Whether a copy is sure to fit, even widened and with either axis padded."""
-    *batch, rows, columns = operand.layout.shape
-    return prod(batch) * (rows + 32) * (columns + 32) <= min(MOST_ELEMENTS, target.limits.buffer_bytes // 8)
-
-
-def _store_lanes(out: Operand, target: Target, most: int) -> int:
-    return next((lanes for lanes in (8, 4, 2) if lanes <= most and out.has_vectors(lanes, target)), 1)
 
 
 def _feeds(problem: Problem, target: Target, multiplier: Multiplier) -> tuple[Feed, Feed]:
@@ -131,7 +118,7 @@ def _staged(
     """`choices` are multipliers with their numbers of stages."""
     for multiplier, stages in choices:
         plan = StagedPlan(
-            multiplier, _feeds(problem, target, multiplier), stages, _store_lanes(problem.out, target, 4)
+            multiplier, _feeds(problem, target, multiplier), stages, problem.out.store_lanes(target, 4)
         )
         if problem.packing is not None and stages > 2:  # what is unpacked has to pass through registers
             plan = replace(plan, stages=2)
@@ -157,7 +144,7 @@ def _persistent(
             replace(feed, aligned=True, swizzled=True, whole=False)
             for feed in _feeds(problem, target, multiplier)
         )
-        store_lanes = 0 if suits_engine and multiplier.lags else _store_lanes(problem.out, target, 4)
+        store_lanes = 0 if suits_engine and multiplier.lags else problem.out.store_lanes(target, 4)
         is_thin = a.by_depth and problem.out.layout.shape[-2] <= _THIN_ROWS
         rows = _THIN_ROWS if is_thin and cluster == 1 else multiplier.rows
         plan = PersistentPlan(multiplier, (a, b), _MOST_STAGES, cluster, store_lanes, rows)
@@ -234,15 +221,3 @@ def _with_arithmetic_from_engine(problem: Problem) -> Iterator[tuple[Multiplier,
         yield ArithmeticMultiplier(192, 128, 32, problem.accumulator, 3, 2), 1
         yield ArithmeticMultiplier(128, 128, 32, problem.accumulator, 2, 2), 1
         yield ArithmeticMultiplier(128, 64, 32, problem.accumulator, 2, 1), 1
-
-
-def _direct(problem: Problem, target: Target) -> DirectPlan:
-    dtype, has_simd = problem.accumulator, target._has_simd and problem.accumulator.itemsize == 4
-    rows, vectors, lanes = (6, 2, 8) if has_simd else (4, 1, 4) if dtype.itemsize == 4 else (2, 1, 2)
-    if problem.out.layout.shape[-2] == 1:
-        rows, vectors = 1, 4 if has_simd else 1
-    aligned, store_lanes = problem.b.has_vectors(lanes, target), _store_lanes(problem.out, target, lanes)
-    items = min(16 if has_simd else 64, target.limits.group_items)
-    is_reused = problem.out.layout.shape[-2] >= _FEWEST_ROWS_FOR_PANELS
-    in_panels = has_simd and is_reused and _can_copy(problem.b, target)
-    return DirectPlan(rows, vectors, lanes, dtype, aligned, has_simd, items, store_lanes, in_panels)

@@ -6,18 +6,20 @@ from typing import Any
 
 from caulk._integers import ceil_div
 from caulk._kernels.arithmetic import count_blocks
-from caulk._kernels.matmul.multipliers import add_outer_product
 from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
-from caulk._kernels.matmul.reshaping import unbroadcast
+from caulk._kernels.matmul.reshaping import can_copy, unbroadcast
 from caulk._kernels.matmul.sink import matrix_of, open_matrices
 from caulk._lang.builtins.memory import as_vectors, vector
 from caulk._lang.builtins.position import global_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
+from caulk._lang.tiles.multipliers import add_outer_product
 from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.array.array import Array
 from caulk._runtime.launching.kernel import kernel
 from caulk._target import Target
+
+_FEWEST_ROWS_FOR_PANELS = 512
 
 
 @dataclass(frozen=True)
@@ -97,3 +99,15 @@ def direct_product(a: Buffer, b: Buffer, out: Buffer, operands: Any, plan: Const
         totals = add_outer_product(tuple(plan.dtype(line[k]) for line in lines), right, totals)
     for at in unrolled(plan.rows):
         sink.write(row + at, column, tuple(value for total in totals[at] for value in total))
+
+
+def direct_plan(problem: Problem, target: Target) -> DirectPlan:
+    dtype, has_simd = problem.accumulator, target._has_simd and problem.accumulator.itemsize == 4
+    rows, vectors, lanes = (6, 2, 8) if has_simd else (4, 1, 4) if dtype.itemsize == 4 else (2, 1, 2)
+    if problem.out.layout.shape[-2] == 1:
+        rows, vectors = 1, 4 if has_simd else 1
+    aligned, store_lanes = problem.b.has_vectors(lanes, target), problem.out.store_lanes(target, lanes)
+    items = min(16 if has_simd else 64, target.limits.group_items)
+    is_reused = problem.out.layout.shape[-2] >= _FEWEST_ROWS_FOR_PANELS
+    in_panels = has_simd and is_reused and can_copy(problem.b, target)
+    return DirectPlan(rows, vectors, lanes, dtype, aligned, has_simd, items, store_lanes, in_panels)

@@ -8,8 +8,6 @@ from numpy import int32, uint32
 
 from caulk._integers import ceil_div
 from caulk._kernels.arithmetic import count_blocks
-from caulk._kernels.matmul.feed import Feed
-from caulk._kernels.matmul.multipliers import Multiplier
 from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
 from caulk._kernels.matmul.sink import open_matrices
 from caulk._lang.builtins.copy_engines import instruct
@@ -17,6 +15,8 @@ from caulk._lang.builtins.memory import shared_barrier, shared_vectors
 from caulk._lang.builtins.position import group_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
+from caulk._lang.tiles.feed import Feed
+from caulk._lang.tiles.multipliers import Multiplier
 from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.array.array import Array
 from caulk._runtime.launching.kernel import kernel

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from numpy import float32, int32, uint32
 
-from caulk._kernels.matmul.feed import Feed
 from caulk._lang.builtins.bits import bitcast, instruction
 from caulk._lang.builtins.memory import as_vectors, vector
 from caulk._lang.builtins.position import item_in_group
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
+from caulk._lang.tiles.feed import Feed
 from caulk._lang.values import Buffer, Number
 
 _FRACTION_BITS, _EXPONENT_BIAS = 23, 127  # of a float32

@@ -13,19 +13,19 @@ from numpy import float32, int32, uint32, uint64
 
 from caulk._integers import ceil_div
 from caulk._kernels.arithmetic import count_blocks
-from caulk._kernels.matmul.feed import Feed
 from caulk._kernels.matmul.mainloop import tile_corner
-from caulk._kernels.matmul.multipliers import Multiplier
 from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
 from caulk._kernels.matmul.sink import batch_index, open_sink
-from caulk._kernels.matmul.warps import WARPGROUP
 from caulk._lang.builtins.copy_engines import Box, instruct, tensor_copy
 from caulk._lang.builtins.memory import shared, shared_barrier, shared_vectors, vector
 from caulk._lang.builtins.position import group_id, item_in_group
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.builtins.subgroups import subgroup_shuffle
 from caulk._lang.source import func
+from caulk._lang.tiles.feed import Feed
+from caulk._lang.tiles.multipliers import Multiplier
 from caulk._lang.tiles.warp_blocks import WARP
+from caulk._lang.tiles.warps import WARPGROUP
 from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.array.array import Array
 from caulk._runtime.launching.kernel import kernel

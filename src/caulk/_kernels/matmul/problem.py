@@ -45,6 +45,10 @@ class Operand(NamedTuple):
         is_native = self.dtype.itemsize == 4 or self.dtype.name in target.features
         return is_native and self.has_aligned_rows(lanes) and self.layout.shape[-1] % lanes == 0
 
+    def store_lanes(self, target: Target, most: int) -> int:
+        """How many neighbouring elements can be stored at once."""
+        return next((lanes for lanes in (8, 4, 2) if lanes <= most and self.has_vectors(lanes, target)), 1)
+
     def suits_copy_engine(self, target: Target) -> bool:
         return (
             Feature.TENSOR_COPY in target.features

@@ -16,7 +16,7 @@ from caulk._lang.builtins.python import unrolled
 from caulk._lang.values import Buffer, Const
 from caulk._runtime.array.array import Array
 from caulk._runtime.launching.kernel import kernel
-from caulk._runtime.layout import Layout
+from caulk._runtime.layout import MOST_ELEMENTS, Layout
 from caulk._target import Target
 
 _SIDE, _ROWS_AT_ONCE = 64, 2  # of the square that a group of `repack` moves
@@ -151,3 +151,9 @@ class Splitting:
         has_vectors = self.accumulator.itemsize == 4 and Operand.of(out).has_vectors(4, out.device.target)
         lanes = 4 if has_vectors else 1
         add_parts.over(out.size // lanes)(parts.reshape(self.parts, -1), out, operands, epilogue, lanes)
+
+
+def can_copy(operand: Operand, target: Target) -> bool:
+    """Whether a copy is sure to fit, even widened and with either axis padded."""
+    *batch, rows, columns = operand.layout.shape
+    return prod(batch) * (rows + 32) * (columns + 32) <= min(MOST_ELEMENTS, target.limits.buffer_bytes // 8)

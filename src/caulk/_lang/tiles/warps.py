@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from caulk._kernels.matmul.feed import Feed
-from caulk._kernels.matmul.multipliers import Multiplier, add_outer_product
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.copy_engines import instruct
 from caulk._lang.builtins.memory import vector
@@ -14,6 +12,8 @@ from caulk._lang.builtins.position import item_in_group
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.builtins.subgroups import subgroup_shuffle
 from caulk._lang.source import func
+from caulk._lang.tiles.feed import Feed
+from caulk._lang.tiles.multipliers import Multiplier, add_outer_product
 from caulk._lang.tiles.warp_blocks import WARP, multiply_block
 from caulk._lang.values import Buffer, Number
 from caulk._target import MatrixShape

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from caulk._kernels.matmul.feed import Feed
 from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.memory import shared_barrier, shared_vectors, vector
 from caulk._lang.builtins.position import item_in_group
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
+from caulk._lang.tiles.feed import Feed
 from caulk._lang.values import Buffer, Number
 
 _LONGEST_RUN = 32  # products of 4×4×4 in one unrolled stretch, which must suit the instruction cache

@@ -5,13 +5,13 @@ from typing import Any
 
 from numpy import float32
 
-from caulk._kernels.matmul.feed import Feed
-from caulk._kernels.matmul.multipliers import Multiplier, add_outer_product
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.memory import shared
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.builtins.subgroups import subgroup_index, subgroup_lane
 from caulk._lang.source import func
+from caulk._lang.tiles.feed import Feed
+from caulk._lang.tiles.multipliers import Multiplier, add_outer_product
 from caulk._lang.values import Buffer, Number
 from caulk._target import MatrixShape
 
