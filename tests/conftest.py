@@ -14,6 +14,7 @@ import caulk as ck
 support.expose_installed_drivers()
 os.environ.setdefault("CAULK_DEBUG", "1")
 os.environ.pop("CAULK_PROFILE", None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child process would compile all that it imports
 if "CAULK_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="caulk-tests-")
     os.environ["CAULK_CACHE_DIR"] = _cache.name

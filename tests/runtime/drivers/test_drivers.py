@@ -267,8 +267,8 @@ def test_a_program_loads_again_from_the_cache(bench, tmp_path, monkeypatch):
     for _ in range(2):
         bench.driver.submit(bench.dispatch(bench.load(AFFINE), memory, 2, 1))
     assert (bench.read(memory, 64) == 7).all()
-    if bench.target.language != "spirv":  # software Vulkan drivers have nothing to save
-        assert len(list(tmp_path.glob("*/*"))) == 1
+    if bench.target.language != "spirv":  # software Vulkan drivers have nothing to save, and PoCL has a cache
+        assert len(list(tmp_path.glob("*/*"))) == (0 if bench.info.driver.startswith("PoCL") else 1)
 
 
 def test_long_loops_are_claimed_only_where_they_finish(bench):

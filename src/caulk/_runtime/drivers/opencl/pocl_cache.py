@@ -1,15 +1,15 @@
 """Keeps PoCL away from damaged files in its own cache, on which it aborts the process.
 
 PoCL gives each program a folder, named by a hash of its source and options. A note in that cache holds the
-checksums of the folder's files, and a random option. If they no longer match, a new option has PoCL start
+checksums of the folder's files, and a random mark. If they no longer match, a new mark has PoCL start
 another folder. So nothing is removed that another process may be about to load.
 """
 
 import atexit
 import hashlib
+import heapq
 import json
 import os
-import re
 import secrets
 import struct
 from contextlib import suppress
@@ -17,7 +17,7 @@ from pathlib import Path
 
 from caulk._system import cache
 
-_FOLDER_NAME = re.compile(rb"[A-P]{2}/[A-P]{32,}")  # in a binary's header
+_MOST_SEARCHED = 32  # of the newest folders at each level, since other processes add to them too
 _ELF_64 = b"\x7fELF\x02\x01"
 _watched: dict[Path, "PoclFolder"] = {}  # by note
 
@@ -30,7 +30,7 @@ def _root() -> Path:
 
 
 class PoclFolder:
-    """One program's. Building with `option` leads PoCL to a folder that is sound or new."""
+    """One program's. Ending its source with `mark` leads PoCL to a folder that is sound or new."""
 
     def __init__(self, key: cache.Key) -> None:
         self._root = _root()
@@ -42,13 +42,23 @@ class PoclFolder:
             with suppress(OSError):
                 if all(_is_sound(path, checksums.get(label)) for label, path in self._files(name).items()):
                     self._salt, self._name, self._checksums = salt, name, checksums
-        self.option = f" -DCAULK_BUILD={self._salt}".encode()
+        self.mark = f"\nconstant int caulk_build_{self._salt} = 0;\n"
 
-    def watch(self, binary: bytes) -> None:
+    def watch(self) -> None:
         """Notes the files now and again at exit, since PoCL adds one for each size of group that it runs."""
-        if found := _FOLDER_NAME.search(binary[:128]):
-            self._name, _watched[self._note] = found[0].decode(), self
+        self._name = self._name or self._find()
+        if self._name:
+            _watched[self._note] = self
             self.note_new_files()
+
+    def _find(self) -> str:
+        """The folder that a build has just made, whose bitcode holds the mark."""
+        for outer in _newest(self._root):
+            for folder in _newest(outer):
+                with suppress(OSError):
+                    if self._salt.encode() in (folder / "program.bc").read_bytes():
+                        return f"{outer.name}/{folder.name}"
+        return ""
 
     def note_new_files(self) -> None:
         with suppress(OSError):
@@ -64,6 +74,17 @@ class PoclFolder:
         folder = self._root / name
         paths = *folder.glob("program.bc"), *folder.glob("*/*/*.so")
         return {str(path.relative_to(folder)): path for path in paths}
+
+
+def _newest(folder: Path) -> list[Path]:
+    """Of the folders in it that PoCL made, which it names in capitals."""
+    found = []
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                if entry.name.isupper():
+                    found.append((entry.stat().st_mtime, entry.path))
+    return [Path(path) for _, path in heapq.nlargest(_MOST_SEARCHED, found)]
 
 
 def _checksum(path: Path) -> str:
