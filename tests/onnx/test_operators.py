@@ -8,7 +8,6 @@ import pytest
 from onnx_support import assert_like_onnxruntime, integers, model, normal, one_node, session
 
 import caulk as ck
-from caulk._graph.functions import windows
 from caulk.onnx import InferenceSession
 from caulk.onnx._operators import OPERATORS
 from caulk.onnx._reading.graphs import NEWEST_KNOWN_OPSET, _definition
@@ -104,11 +103,6 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_matches_onnxruntime(model_device, name):
     assert_like_onnxruntime(model_device, *one_node(*CASES[name]))
-
-
-def test_a_large_convolution_is_done_in_parts(model_device, monkeypatch):
-    monkeypatch.setattr(windows, "_MOST_UNFOLDED", 900)
-    assert_like_onnxruntime(model_device, *one_node(*CASES["grouped"]))
 
 
 @pytest.mark.parametrize("length", [521, 1200])

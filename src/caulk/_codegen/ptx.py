@@ -48,6 +48,10 @@ _EFFECTS = {
     "TensorLoad": _BULK_LOAD + " [%2], [%1, {coordinates}], [%3];",
     # (rank, mask of groups, …) likewise, to the same place in several groups of the cluster
     "TensorMulticast": _BULK_LOAD + ".multicast::cluster [%2], [%1, {coordinates}], [%3], {1};",
+    # (rank, buffer pointer, tensor map, shared pointer, mbarrier, a tap's distances…, coordinates…)
+    "TensorLoadWindows": "{{ .reg .b16 tap<3>; {narrowing} "
+    + _BULK_LOAD.replace("tile", "im2col")
+    + " [%2], [%1, {coordinates}], [%3], {{{taps}}}; }}",
     # (rank, buffer pointer, tensor map, shared pointer, coordinates…)
     "TensorStore": "cp.async.bulk.tensor.{0}d.global.shared::cta.tile.bulk_group [%1, {coordinates}], [%2]; "
     "cp.async.bulk.commit_group;",
@@ -89,7 +93,12 @@ class _Assembly:
     def effect(self) -> str:
         op = self.instruction.op
         rank = self.literals[0] if "{coordinates}" in _EFFECTS[op] else 0
-        template = _EFFECTS[op].format(*self.literals, coordinates=_registers(len(self.values) - rank, rank))
+        template = _EFFECTS[op].format(
+            *self.literals,
+            coordinates=_registers(len(self.values) - rank, rank),
+            narrowing=" ".join(f"cvt.u16.u32 tap{axis}, %{4 + axis};" for axis in range(rank - 2)),
+            taps=", ".join(f"tap{axis}" for axis in range(rank - 2)),
+        )
         clobbers = "" if op == "AsyncCopy" else ' : "memory"'
         return f'asm volatile("{template}" : : {self.inputs(self.values)}{clobbers})'
 

@@ -18,6 +18,7 @@ The classes of nodes, and which of them fuse into a kernel, are not part of the 
 from collections.abc import Iterable
 
 from caulk._graph.functions.attention import attention
+from caulk._graph.functions.convolution import Arithmetic, convolve, convolve_transposed
 from caulk._graph.functions.indexing import (
     checked,
     coordinate,
@@ -28,10 +29,11 @@ from caulk._graph.functions.indexing import (
     true_positions,
 )
 from caulk._graph.functions.normalisation import log_softmax, moments, softmax, standardised
+from caulk._graph.functions.pooling import average_pool, max_pool, sum_pool
 from caulk._graph.functions.scans import arg_extreme, flip, scan
 from caulk._graph.functions.sorting import sort
 from caulk._graph.functions.statistics import mean, total
-from caulk._graph.functions.windows import Axis, convolve, convolve_transposed, fold, pad, slide
+from caulk._graph.functions.windows import fold, pad, slide
 from caulk._graph.nodes import elementwise, ops
 from caulk._graph.nodes.calls import call
 from caulk._graph.nodes.tensor import Map, Source, Tensor, from_array, in_order, rewritten
@@ -40,10 +42,12 @@ from caulk._graph.planning.execution import evaluate, make_plan
 from caulk._graph.tracing.eager import operate
 from caulk._kernels.attention.walking import OVERWHELMING, Masking
 from caulk._kernels.matmul.packed import Packing
+from caulk._kernels.windows import Axis
 from caulk._runtime.submission.pool import Allocation
 
 __all__ = [
     "OVERWHELMING",
+    "Arithmetic",
     "Axis",
     "Masking",
     "Packing",
@@ -52,6 +56,7 @@ __all__ = [
     "allocations_read",
     "arg_extreme",
     "attention",
+    "average_pool",
     "call",
     "checked",
     "convolve",
@@ -64,6 +69,7 @@ __all__ = [
     "from_array",
     "log_softmax",
     "make_plan",
+    "max_pool",
     "mean",
     "moments",
     "operands_of",
@@ -79,6 +85,7 @@ __all__ = [
     "softmax",
     "sort",
     "standardised",
+    "sum_pool",
     "take_at",
     "total",
     "true_positions",

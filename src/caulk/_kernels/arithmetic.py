@@ -1,9 +1,12 @@
 """Arithmetic on indexes and tuples that many kernels need."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from numpy import int32, uint32
 
+from caulk._integers import ceil_div
+from caulk._lang.builtins.bits import instruction
 from caulk._lang.source import func
 from caulk._lang.values import Const, Number
 
@@ -28,6 +31,42 @@ def split(index: Number, size: Number) -> Any:
     """`divmod` for numbers that are not negative, which is much cheaper."""
     quotient, remainder = divmod(uint32(index), size)
     return int32(quotient), int32(remainder)
+
+
+class Divisor(NamedTuple):
+    """A positive number, with what it takes to divide by multiplying."""
+
+    value: Number
+    multiplier: Number
+    shift: Number
+
+    @staticmethod
+    def of(value: int) -> "Divisor":
+        """The multiplier exceeds 2³¹⁺ˢ / value by under 1, which moves a quotient by under 1 / value."""
+        shift = (value - 1).bit_length()
+        return Divisor(int32(value), uint32(ceil_div(1 << 31 + shift, value)), uint32(shift))
+
+    @func
+    def divide(self, number: Number) -> Any:
+        """`divmod`, for a number from 0 to 2³¹ - 1."""
+        high = instruction("MultiplyHigh", uint32, uint32(number) << 1, self.multiplier)
+        quotient = int32(instruction("ShiftRightLogical", uint32, high, self.shift))
+        return quotient, int32(number) - quotient * self.value
+
+
+def divisors(shape: Sequence[int]) -> tuple[Divisor, ...]:
+    return tuple(map(Divisor.of, shape[1:]))
+
+
+@func
+def digits(flat: Number, radixes: Any) -> Any:
+    """A cheaper `unravel`, given the `divisors` of a shape."""
+    rest = int32(flat)
+    index: Any = ()
+    for radix in reversed(radixes):
+        rest, digit = radix.divide(rest)
+        index = (digit, *index)
+    return (rest, *index)
 
 
 @func

@@ -1,51 +1,131 @@
-"""Kernels that copy sliding windows out of images, and add them back.
+"""Sliding windows: where they lie, and the kernels that pad an array for them and add them back into one.
 
-Images are (planes, *sizes), and their windows are (planes, *taps, *positions). Along each axis, the tap `k`
-of the window at `p` lies at `p * stride + k * dilation - before`.
+Images are (batch, *sizes, channels), and their windows are (batch, *positions, *taps, channels). Along each
+axis, the tap `k` of the window at `p` lies at `p * stride + k * dilation - before`.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy import int32, uint32
 
-from caulk._kernels.arithmetic import count_blocks, unravel
+from caulk._kernels.arithmetic import Divisor, digits, divisors
+from caulk._kernels.matmul.problem import Operand
+from caulk._lang.builtins.memory import as_vectors, vector
 from caulk._lang.builtins.position import global_id
+from caulk._lang.dtypes import at_least_32_bits
+from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
+from caulk._runtime.array.array import Array
 from caulk._runtime.launching.kernel import kernel
+from caulk._runtime.layout import Layout
+
+
+class Axis(NamedTuple):
+    """So many `windows` of `taps` elements each, of which the first starts `before` the image does."""
+
+    windows: int
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+
+    @property
+    def span(self) -> int:
+        """Of one window."""
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def extent(self) -> int:
+        return (self.windows - 1) * self.stride + self.span if self.windows else 0
+
+    def is_inside(self, size: int) -> bool:
+        return 0 <= -self.before <= size - self.extent
 
 
 class Slide(NamedTuple):
+    """What a kernel is told of an axis."""
+
     stride: Number
     dilation: Number
     before: Number
 
+    @staticmethod
+    def of(axis: Axis) -> "Slide":
+        return Slide(*map(int32, axis[2:]))
+
+
+def windows_of(images: Layout, axes: Sequence[Axis]) -> Layout:
+    """Where the windows would lie if the images had no edges."""
+    (shape, strides, offset), steps = images, list(zip(axes, images.strides[-len(axes) - 1 :], strict=False))
+    outer = slice(-len(axes) - 1)
+    return Layout(
+        (*shape[outer], *(each.windows for each in axes), *(each.taps for each in axes), shape[-1]),
+        (
+            *strides[outer],
+            *(each.stride * step for each, step in steps),
+            *(each.dilation * step for each, step in steps),
+            strides[-1],
+        ),
+        offset - sum(each.before * step for each, step in steps),
+    )
+
 
 @kernel
-def unfold(images: Buffer, windows: Buffer, slides: Any, fill: Any, run: Const) -> None:
-    """Each item copies `run` neighbouring positions of one tap. What lies outside the image is `fill`."""
-    rank, length = len(slides), windows.shape[-1]
-    index = unravel(global_id(0), (*windows.shape[:-1], count_blocks(length, run)))
-    starts = tuple(tap * s.dilation - s.before for tap, s in zip(index[1 : rank + 1], slides, strict=True))
-    row = tuple(starts[axis] + index[rank + 1 + axis] * slides[axis].stride for axis in range(rank - 1))
-    has_row = all(uint32(at) < size for at, size in zip(row, images.shape[1:-1], strict=True))
-    for position in range(index[-1] * run, min(index[-1] * run + run, length)):
-        column = starts[-1] + int32(position) * slides[-1].stride
-        inside = has_row & (uint32(column) < images.shape[-1])
-        windows[(*index[:-1], position)] = images[(index[0], *row, column)] if inside else fill
+def pad_array(
+    source: Buffer, out: Buffer, counts: Any, befores: Any, fill: Any, lanes: Const, has_vectors: Const
+) -> None:
+    *row, run = digits(global_id(0), counts)
+    *line, first = (at - before for at, before in zip((*row, run * lanes), befores, strict=True))
+    has_line = all(uint32(at) < size for at, size in zip(line, source.shape, strict=False))
+    if has_vectors:
+        inside, vectors = has_line & (uint32(first) < source.shape[-1]), as_vectors(source, out.dtype, lanes)
+        values = vectors[(*line, uint32(first) // lanes)] if inside else fill
+    else:
+        columns = tuple(first + lane for lane in range(lanes))
+        values = vector(
+            *(source[(*line, at)] if has_line & (uint32(at) < source.shape[-1]) else fill for at in columns)
+        )
+    as_vectors(out, out.dtype, lanes)[(*row, run)] = values
+
+
+def copy_padded(source: Array, out: Array, befores: Sequence[int], fill: Any = 0) -> None:
+    """Puts so much `fill` before each axis of `source`, and as much after it as `out` has room for."""
+    target = out.device.target
+    lanes = Operand.of(out).store_lanes(target, 8 if target._has_simd else 4)
+    has_vectors = Operand.of(source).has_vectors(lanes, target) and befores[-1] % lanes == 0
+    counts, value = divisors((*out.shape[:-1], out.shape[-1] // lanes)), np.array(fill, out.dtype)[()]
+    launch = pad_array.over(out.size // lanes)
+    launch(source, out, counts, tuple(map(int32, befores)), value, lanes, has_vectors)
 
 
 @kernel
-def fold(windows: Buffer, images: Buffer, slides: Any, taps: int) -> None:
+def fold_windows(
+    windows: Buffer, images: Buffer, counts: Any, slides: Any, taps: int, radixes: Any, pooled: Any
+) -> None:
     """Each item adds up the taps that lie on one element."""
-    rank, index = len(slides), unravel(global_id(0), images.shape)
-    total = images.dtype(0)
+    index, total = digits(global_id(0), counts), at_least_32_bits(images.dtype).type(0)
     for flat in range(taps):
-        tap = unravel(flat, windows.shape[1 : rank + 1])
-        distances = tuple(index[at + 1] + s.before - tap[at] * s.dilation for at, s in enumerate(slides))
-        position = tuple(uint32(distances[at]) // s.stride for at, s in enumerate(slides))
-        if all(
-            (int32(position[at]) * s.stride == distances[at]) & (position[at] < windows.shape[rank + 1 + at])
-            for at, s in enumerate(slides)
-        ):
-            total += windows[(index[0], *tap, *position)]
+        tap, window, is_hit = digits(flat, radixes), index[:1], True
+        for axis, (slide, stride) in enumerate(slides):
+            distance = index[axis + 1] + slide.before - tap[axis] * slide.dilation
+            position, rest = stride.divide(max(distance, 0))
+            is_hit &= (distance >= 0) & (rest == 0) & (position < windows.shape[axis + 1])
+            window += (position,)
+        if is_hit and (pooled is None or is_largest(pooled[0][index], pooled[1][(*window, index[-1])])):
+            total += windows[(*window, *tap, index[-1])]
     images[index] = total
+
+
+@func
+def is_largest(element: Number, largest: Number) -> Number:
+    return (element == largest) | math.isnan(element)
+
+
+def fold(windows: Array, images: Array, axes: Sequence[Axis], pooled: tuple[Array, ...] = ()) -> None:
+    """If `pooled` has some images and their windows' largest elements, only the taps on those count."""
+    slides, taps = tuple((Slide.of(each), Divisor.of(each.stride)) for each in axes), [a.taps for a in axes]
+    launch = fold_windows.over(images.size)
+    launch(windows, images, divisors(images.shape), slides, math.prod(taps), divisors(taps), pooled or None)

@@ -4,7 +4,8 @@ Each runs at once on Caulk or NumPy arrays, and fuses with its neighbours inside
 """
 
 from caulk._graph.tracing.arithmetic import matmul
-from caulk.ops import _creation, _custom, _elementwise, _nn, _reductions, _shapes
+from caulk.ops import _convolution, _creation, _custom, _elementwise, _nn, _reductions, _shapes
+from caulk.ops._convolution import *
 from caulk.ops._creation import *
 from caulk.ops._custom import *
 from caulk.ops._elementwise import *
@@ -13,6 +14,7 @@ from caulk.ops._reductions import *
 from caulk.ops._shapes import *
 
 __all__ = ["matmul"]
+__all__ += _convolution.__all__
 __all__ += _creation.__all__
 __all__ += _custom.__all__
 __all__ += _elementwise.__all__

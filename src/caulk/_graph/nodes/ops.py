@@ -1,6 +1,7 @@
 """Operations that build the graph, named as in the Array API standard.
 
-Operands are tensors or numbers. Types promote as in kernels, so Python's numbers are weak.
+Operands are tensors or numbers. Types promote as in kernels, so Python's numbers are weak. Where an
+operand has its channels last in memory, so has the result: a network keeps the layout of its convolutions.
 """
 
 import math
@@ -99,6 +100,14 @@ def moveaxis(x: Tensor, source: int, destination: int) -> Tensor:
     return permute_dims(x, order)
 
 
+def channels_last(x: Tensor) -> Tensor:
+    return moveaxis(x, 1, -1)
+
+
+def channels_second(x: Tensor) -> Tensor:
+    return moveaxis(x, -1, 1)
+
+
 def copy(x: Tensor) -> Tensor:
     return Map.conversion(x, x.dtype)
 
@@ -116,7 +125,7 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 def astype(x: Tensor, dtype: Any) -> Tensor:
     dtype = dtypes.as_dtype(dtype)
-    return x if dtype == x.dtype else Map.conversion(x, dtype)
+    return x if dtype == x.dtype else map_elements(elementwise.identity, dtype, x)
 
 
 def result_type(*operands: Any) -> DType:
@@ -135,7 +144,11 @@ def _as(operand: Any, dtype: DType) -> Tensor:
 def map_elements(function: Any, dtype: DType, *inputs: Tensor) -> Tensor:
     """Applies a `@func` to the inputs' elements, broadcast together, and converts its result to `dtype`."""
     shape = _common_shape(*[each.shape for each in inputs])
-    return Map(shape, dtype, tuple(broadcast_to(each, shape) for each in inputs), function)
+    whole = tuple(broadcast_to(each, shape) for each in inputs)
+    if any(each.shape == shape and each.has_channels_last for each in inputs):
+        whole = tuple(map(channels_last, whole))
+        return channels_second(Map(whole[0].shape, dtype, whole, function))
+    return Map(shape, dtype, whole, function)
 
 
 def apply(name: str, *operands: Any) -> Tensor:
@@ -240,7 +253,13 @@ def reduce_axes(
     """Combines elements with "add", "multiply", "minimum" or "maximum"; 16-bit floats in float32."""
     axes = chosen_axes(axis, x.ndim)
     shape = [1 if at in axes else size for at, size in enumerate(x.shape) if keepdims or at not in axes]
-    return astype(reshape(_reduce(name, widened(x), axes), shape), x.dtype)
+    if x.has_channels_last:
+        moved = [x.ndim - 1 if at == 1 else max(at - 1, 0) for at in axes]
+        kept = [1 if at in moved else size for at, size in enumerate(channels_last(x).shape)]
+        found = channels_second(reshape(_reduce(name, channels_last(widened(x)), sorted(moved)), kept))
+    else:
+        found = _reduce(name, widened(x), axes)
+    return astype(reshape(found, shape), x.dtype)
 
 
 def chosen_axes(axis: int | Sequence[int] | None, rank: int) -> list[int]:
@@ -283,8 +302,14 @@ def _gather(table: Tensor, indexes: Tensor, axis: int, strides: Sizes) -> Tensor
 
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Negative indexes count from the end. One out of range is a `KernelError` when the graph runs."""
-    axis, strides = as_axis(axis, x.ndim), x.layout.strides
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    axis = as_axis(axis, x.ndim)
+    if x.has_channels_last and axis > 1 and indices.ndim == 1:
+        return channels_second(_take(channels_last(x), indices, axis - 1))
+    return _take(x, indices, axis)
+
+
+def _take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    before, after, strides = x.shape[:axis], x.shape[axis + 1 :], x.layout.strides
     spread = broadcast_to(indices[(..., *(None,) * len(after))], (*before, *indices.shape, *after))
     return _gather(x, spread, axis, (*strides[:axis], *(0,) * indices.ndim, *strides[axis + 1 :]))
 
@@ -300,10 +325,17 @@ def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def concat(arrays: Sequence[Tensor], axis: int = 0) -> Tensor:
-    first, dtype = arrays[0], result_type(*arrays)
-    axis = as_axis(axis, first.ndim)
+    axis = as_axis(axis, arrays[0].ndim)
     if len({(each.ndim, each.shape[:axis], each.shape[axis + 1 :]) for each in arrays}) > 1:
         raise ValueError(f"the shapes {[each.shape for each in arrays]} cannot be joined along axis {axis}")
+    if all(each.has_channels_last for each in arrays):
+        moved = arrays[0].ndim - 1 if axis == 1 else max(axis - 1, 0)
+        return channels_second(_concat(list(map(channels_last, arrays)), moved))
+    return _concat(arrays, axis)
+
+
+def _concat(arrays: Sequence[Tensor], axis: int) -> Tensor:
+    first, dtype = arrays[0], result_type(*arrays)
     shape = (*first.shape[:axis], sum(each.shape[axis] for each in arrays), *first.shape[axis + 1 :])
     pieces, places, start = [], [], 0
     for each in arrays:

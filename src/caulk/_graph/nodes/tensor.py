@@ -11,7 +11,9 @@ from typing import Any, ClassVar, TypeVar, cast, dataclass_transform
 from numpy.typing import NDArray
 
 from caulk._graph.nodes.elementwise import identity
+from caulk._kernels.convolution.problem import Geometry
 from caulk._kernels.matmul.packed import Packing
+from caulk._kernels.windows import Axis
 from caulk._lang.dtypes import DType
 from caulk._runtime.array.array import Array
 from caulk._runtime.layout import Layout, Shaped, Sizes
@@ -67,6 +69,15 @@ class Tensor(Shaped):
     @property
     def mT(self) -> "Tensor":
         return self.viewed(self.layout.swapped())
+
+    @property
+    def has_channels_last(self) -> bool:
+        """Whether it is computed with its second axis last in memory, as a convolution's result is."""
+        shape, strides, _ = self.layout
+        if len(shape) < 3 or shape[1] < 2 or strides[1] != 1 or not self.base.inputs:
+            return False
+        steps = [stride for size, stride in zip(shape[2:], strides[2:], strict=True) if size > 1]
+        return bool(steps) and steps == sorted(steps, reverse=True) and steps[-1] >= shape[1]
 
     def reach(self, position: int) -> Layout:
         """The elements that it may read of the base of one of its inputs."""
@@ -247,6 +258,21 @@ class Product(Tensor):
     @staticmethod
     def of(a: Tensor, b: Tensor, dtype: DType, accumulator: DType, precision: str | None) -> "Product":
         return Product((*a.shape[:-1], b.shape[-1]), dtype, (a, b), accumulator, precision)
+
+
+@node
+class Convolution(Product):
+    """Of the windows of its first input, which are never stored: see `convolve`."""
+
+    geometry: Geometry = field(kw_only=True)
+
+
+@node
+class Stencil(Product):
+    """A convolution of few channels; or, with no second input, a pooling. See `apply_stencil`."""
+
+    axes: tuple[Axis, ...] = field(kw_only=True)
+    pooling: tuple[Any, Any] | None = field(default=None, kw_only=True)
 
 
 @node

@@ -11,12 +11,14 @@ A chain too long for one kernel is cut where it starts to repeat itself, so that
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import product
+from typing import NamedTuple
 
 from caulk._graph.nodes.tensor import (
     Call,
     ColumnReduce,
     Concat,
     Constant,
+    Convolution,
     Gather,
     Map,
     Part,
@@ -27,19 +29,23 @@ from caulk._graph.nodes.tensor import (
     Scalar,
     Scatter,
     Source,
+    Stencil,
     Tensor,
     Update,
     in_order,
 )
 from caulk._graph.planning.conversions import widens
 from caulk._graph.planning.versions import Versions
+from caulk._target import Feature, Target
 
 Grid = tuple[int, int]
 Use = tuple[Tensor, int]  # a node, and the position of one of its inputs
+_RESERVED_BINDINGS = 1  # the one that faults are reported through
 _MOST_NODES = 64
 _MOST_REDUCTIONS = 6  # each is a pass along the row, which works out again all that comes before it
 _DEPTH_OF_LIKENESS = 3
 _LARGE_PRODUCT = 1 << 22  # elements
+_DEEPEST_BOUND_BY_MEMORY = 256  # in a shallower product the units wait for memory anyway
 _WITHOUT_MEMORY = Scalar | Range
 _NEVER_INLINED = Concat | Update | Call | Part | ColumnReduce
 _NEED_INPUTS_IN_MEMORY = Product | Concat | Update | Call | Part
@@ -112,10 +118,10 @@ def _own_grid(node: Tensor) -> Grid | None:
     return cells.size // cells.shape[-1], cells.shape[-1]
 
 
-def find_clusters(
-    outputs: list[Tensor], versions: Versions, most_arrays: int, has_matrix_units: bool
-) -> list[Cluster]:
-    """In an order in which they can run. No cluster has more than `most_arrays`, unless one node does."""
+def find_clusters(outputs: list[Tensor], versions: Versions, target: Target) -> list[Cluster]:
+    """In an order in which they can run. None has more arrays than the target binds, unless one node does."""
+    most_arrays = target.limits.storage_buffers - _RESERVED_BINDINGS
+    has_matrix_units = Feature.WARP_MATRIX in target.features
     nodes = [node for node in in_order(outputs) if node.size]
     reduced_from: dict[Tensor, Grid | None] = {}  # for a node with one value a row, the rows' grid
     for node in nodes:
@@ -130,10 +136,27 @@ def find_clusters(
     clusters: list[Cluster] = []  # the last to run comes first
     uses: defaultdict[Tensor, defaultdict[int, list[Use]]] = defaultdict(lambda: defaultdict(list))
 
+    origins = _products_before(nodes)
+
+    def belongs_to_product(node: Tensor, cluster: Cluster, is_stored: bool) -> bool:
+        """Whether it would take less memory as an epilogue than here, where its product cannot follow it."""
+        if (origin := origins.get(node)) is None or node is origin.product:
+            return False
+        if (
+            is_stored
+            and isinstance(origin.product, Convolution | Stencil)
+            and isinstance(cluster.root, ColumnReduce)
+        ):
+            return True
+        can_follow = cluster.suits(origin.product, set(filter(None, [_own_grid(origin.product)])))
+        stalls = has_matrix_units and _would_stall_units(origin.product, cluster, False, node)
+        return node is origin.narrowing and (stalls or not can_follow)
+
     def grids_in(home: int, node: Tensor, is_stored: bool) -> set[Grid] | None:
         grids, cluster = _grids_needed(node, uses[node][home], reduced_from[node]), clusters[home]
         fits = grids is not None and cluster.suits(node, grids)
-        fits = fits and not (has_matrix_units and _would_stall_units(node, cluster, is_stored))
+        fits = fits and not (has_matrix_units and _would_stall_units(node, cluster, is_stored, node))
+        fits = fits and not belongs_to_product(node, cluster, is_stored)
         fits = fits and not _gathers_from_destination(node, cluster, versions)
         return grids if fits and cluster.has_room(node, most_arrays, is_stored=is_stored) else None
 
@@ -157,12 +180,31 @@ def find_clusters(
     return clusters[::-1]
 
 
-def _would_stall_units(node: Tensor, epilogue: Cluster, is_stored: bool) -> bool:
+class _Origin(NamedTuple):
+    product: Product
+    narrowing: Tensor | None = None  # the first node since then that has a narrower type
+
+
+def _products_before(nodes: list[Tensor]) -> dict[Tensor, _Origin]:
+    """The nodes that could be a product's epilogue."""
+    origins: dict[Tensor, _Origin] = {node: _Origin(node) for node in nodes if isinstance(node, Product)}
+    for node in nodes:
+        found = [origins[x.base] for x in node.inputs if x.is_reshape and x.base in origins]
+        if found and isinstance(node, Map):
+            is_first = not found[0].narrowing and node.dtype.itemsize < found[0].product.dtype.itemsize
+            origins[node] = found[0]._replace(narrowing=node) if is_first else found[0]
+    return origins
+
+
+def _would_stall_units(node: Tensor, epilogue: Cluster, is_stored: bool, seen_as: Tensor) -> bool:
     """Matrix units wait while an epilogue reads or writes a second large array; another pass is faster."""
-    if not isinstance(node, Product) or node.size < _LARGE_PRODUCT or node.inputs[0].dtype.itemsize > 2:
+    if not isinstance(node, Product) or isinstance(node, Stencil):
         return False
-    reads_another = any(each is not node and each.size >= node.size for each in epilogue.reads)
-    return is_stored or len(epilogue.stored) > 1 or reads_another
+    if node.size < _LARGE_PRODUCT or node.inputs[0].dtype.itemsize > 2:
+        return False
+    reads_another = any(each is not seen_as and each.size >= node.size for each in epilogue.reads)
+    is_deep = node.packing is not None or node.inputs[1].shape[-2] > _DEEPEST_BOUND_BY_MEMORY
+    return is_stored or len(epilogue.stored) > 1 or (reads_another and is_deep)
 
 
 def _gathers_from_destination(node: Tensor, cluster: Cluster, versions: Versions) -> bool:

@@ -1,11 +1,14 @@
 """Launches the kernel that suits a cluster and the target."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from caulk._graph.nodes.tensor import ColumnReduce, Reduce, Tensor, from_array
+from caulk._graph.nodes.tensor import ColumnReduce, Convolution, Reduce, Stencil, Tensor, from_array
 from caulk._graph.planning.assembly import ArrayOf, Assembly
 from caulk._graph.planning.fusion import Cluster
 from caulk._integers import ceil_div, power_of_two_above, power_of_two_below, round_up
+from caulk._kernels.convolution.planner import convolve
+from caulk._kernels.convolution.stencil import apply_stencil
 from caulk._kernels.fused import LANES
 from caulk._kernels.fused_loops import Block, Team, map_cells, map_rows, reduce_columns
 from caulk._kernels.matmul.packed import PackedMatrix
@@ -129,12 +132,18 @@ def _launch_product(cluster: Cluster, out: Array, others: Mapping[Tensor, Array]
     product = cluster.product
     assert product is not None and cluster.grid is not None
     result = _reshaped_or_scratch(out, product.shape)
-    a, first, *rest = map(array_of, product.inputs)
-    b = PackedMatrix(first, rest[0], rest[1] if rest[1:] else None) if product.packing else first
-    accumulator, precision, packing = product.accumulator, product.precision, product.packing
-    if not others and all(node is product or node.is_copy for node in cluster.nodes):
-        multiply(a, b, result, accumulator, precision=precision, packing=packing)
-    else:
+    epilogue: tuple[Any, Any] = None, ()
+    if others or not all(node is product or node.is_copy for node in cluster.nodes):
         parts = Assembly(cluster, cluster.grid, others, array_of)
-        multiply(a, b, result, accumulator, parts.expression, parts.operands, precision, packing)
+        epilogue = parts.expression, parts.operands
+    (a, *rest), accumulator = map(array_of, product.inputs), product.accumulator
+    if isinstance(product, Stencil):
+        apply_stencil(
+            a, rest[0] if rest else None, result, product.axes, accumulator, product.pooling, *epilogue
+        )
+    elif isinstance(product, Convolution):
+        convolve(a, rest[0], result, product.geometry, accumulator, product.precision, *epilogue)
+    else:
+        b = PackedMatrix(rest[0], rest[1], rest[2] if rest[2:] else None) if product.packing else rest[0]
+        multiply(a, b, result, accumulator, *epilogue, product.precision, product.packing)
     _deliver(result, out)

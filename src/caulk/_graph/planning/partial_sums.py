@@ -53,7 +53,7 @@ def _parts_of(node: Tensor) -> Tensor | None:
         if outer == 1 and length % _PARTS == 0:
             terms = ops.reshape(node.inputs[0], (_PARTS, length // _PARTS, inner))
             return ColumnReduce.of(terms, node.inputs[1], node.combine)
-    if isinstance(node, Product) and not node.packing and node.dtype == node.accumulator and node.ndim == 2:
+    if type(node) is Product and not node.packing and node.dtype == node.accumulator and node.ndim == 2:
         (a, b), (rows, columns) = node.inputs, node.shape
         if node.size and a.shape[1] % (16 * _PARTS) == 0:
             left = ops.moveaxis(ops.reshape(a, (rows, _PARTS, -1)), 1, 0)

@@ -19,13 +19,12 @@ from caulk._graph.nodes.tensor import (
 )
 from caulk._graph.planning.conversions import widen_last
 from caulk._graph.planning.fusion import Cluster, find_clusters
+from caulk._graph.planning.half_storage import find_activations, stored_as_halves
 from caulk._graph.planning.partial_sums import join_before_adding
 from caulk._graph.planning.versions import Versions
 from caulk._runtime.layout import Layout
 from caulk._system.settings import is_debugging
-from caulk._target import Feature, Target
-
-_RESERVED_BINDINGS = 1  # the one that faults are reported through
+from caulk._target import Target
 
 
 class Schedule:
@@ -40,6 +39,13 @@ class Schedule:
         wanted = widen_last([*outputs, *writes])
         wanted = join_before_adding(wanted) if target._policy.has_many_processors else wanted
         wanted = _with_one_heir_each(wanted, len(outputs))
+        if activations := find_activations(wanted):
+            versions = Versions(in_order(wanted))
+            stored = {node for each in find_clusters(wanted, versions, target) for node in each.stored}
+            wanted = stored_as_halves(
+                wanted, (activations & stored) - {*versions.overwritten, *versions.updates}
+            )
+            wanted = widen_last(wanted)
         self.versions = Versions(in_order(wanted))
         self.results: list[Tensor] = []
         self.kept: set[Tensor] = set()
@@ -47,12 +53,7 @@ class Schedule:
             is_own = output.is_reshape and output.base not in self.kept and self.versions.is_own(output.base)
             self.results.append(output if is_own else ops.copy(output))
             self.kept.add(self.results[-1].base)
-        clusters = find_clusters(
-            [*self.results, *wanted[len(outputs) :]],
-            self.versions,
-            target.limits.storage_buffers - _RESERVED_BINDINGS,
-            Feature.WARP_MATRIX in target.features,
-        )
+        clusters = find_clusters([*self.results, *wanted[len(outputs) :]], self.versions, target)
         self.readers = Counter(node for cluster in clusters for node in cluster.reads)
         self.parts: dict[tuple[Call, int], Part] = {
             (each.root.call, each.root.position): each.root

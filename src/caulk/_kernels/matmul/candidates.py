@@ -148,10 +148,8 @@ def _persistent(
         is_thin = a.by_depth and problem.out.layout.shape[-2] <= _THIN_ROWS
         rows = _THIN_ROWS if is_thin and cluster == 1 else multiplier.rows
         plan = PersistentPlan(multiplier, (a, b), _MOST_STAGES, cluster, store_lanes, rows)
-        while plan.stages > 1 and plan.shared_bytes > target.limits.shared_bytes:
-            plan = replace(plan, stages=plan.stages - 1)
-        if plan.stages > 2 and problem.a.dtype == problem.b.dtype == multiplier.dtype:
-            yield plan
+        if problem.a.dtype == problem.b.dtype == multiplier.dtype:
+            yield from plan.fitted(target)
 
 
 def _with_warpgroups(

@@ -1,11 +1,13 @@
 """The product for a target with a tensor copy engine.
 
-There is one group for each processor, and it works through many tiles. One item keeps the engine filling a
-ring of stages, running ahead into the next tile while the others multiply and store. The groups of a cluster
-take neighbouring rows of tiles, and each fetches a share of B for all.
+There are one or two groups for each processor, and each works through many tiles. One item keeps the engine
+filling a ring of stages, running ahead into the next tile while the others multiply and store. The groups of
+a cluster take neighbouring rows of tiles, and each fetches a share of B for all.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
 from math import prod
 from typing import Any, NamedTuple
 
@@ -32,7 +34,7 @@ from caulk._runtime.launching.kernel import kernel
 from caulk._target import Target
 
 _ROW_BYTES = 128  # of a box
-_OUTBOXES = 2  # for each warp: one is filled while the engine empties the other
+_RESERVED_BYTES = 1024  # of a processor's shared memory, for each group
 _OUTBOX = Box(16, False)
 
 
@@ -44,6 +46,16 @@ class PersistentPlan:
     cluster: int
     store_lanes: int  # 0 where the engine stores, which it does for warpgroup units
     rows_fetched: int  # of A's tile: the engine is slow to fill in rows past the edge
+    residents: int = 1  # groups on one processor. With two, one multiplies while the other stores.
+
+    @property
+    def outboxes(self) -> int:
+        """For each warp. With two, one is filled while the engine empties the other."""
+        return 2 // self.residents
+
+    @property
+    def producer_items(self) -> int:
+        return WARPGROUP if self.residents == 1 else WARP
 
     @property
     def stage_bytes(self) -> int:
@@ -51,13 +63,22 @@ class PersistentPlan:
 
     @property
     def shared_bytes(self) -> int:
-        outboxes = 0 if self.store_lanes else self.multiplier.rows * _OUTBOXES * _ROW_BYTES
+        outboxes = 0 if self.store_lanes else self.multiplier.rows * self.outboxes * _ROW_BYTES
         return self.stages * (self.stage_bytes + 32) + outboxes
 
     @property
     def rounds_to_tf32(self) -> bool:
         """Warpgroup units would truncate."""
         return self.multiplier.lags and self.multiplier.dtype == float32
+
+    def fitted(self, target: Target) -> Iterator["PersistentPlan"]:
+        """With as many of its stages as there is room for, if that is enough."""
+        multiplier = self.multiplier
+        is_light = multiplier.lags and multiplier.columns <= 128 and self.cluster == 1
+        for residents in (1, 2) if is_light else (1,):
+            room = (target.limits.shared_bytes + _RESERVED_BYTES) // residents - _RESERVED_BYTES
+            plans = (replace(self, stages=each, residents=residents) for each in range(self.stages, 2, -1))
+            yield from islice((plan for plan in plans if plan.shared_bytes <= room), 1)
 
     def _jobs(self, shape: tuple[int, ...]) -> int:
         return count_tiles(shape, self.multiplier.rows * self.cluster, self.multiplier.columns)
@@ -70,14 +91,28 @@ class PersistentPlan:
         rounds = ceil_div(self._jobs(problem.out.layout.shape), target._processors // self.cluster)
         storing = rows * columns * problem.out.dtype.itemsize / (16 if self.store_lanes else 40)
         return (
-            LAUNCH_CLOCKS + 1200 * self.cluster + rounds * (ceil_div(problem.depth, depth) * step + storing)
+            LAUNCH_CLOCKS
+            + 1200 * self.cluster
+            + self.residents
+            + rounds * (ceil_div(problem.depth, depth) * step + storing)
         )
 
-    def launch(self, a: Array, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
-        clusters = min(self._jobs(out.shape), out.device.target._processors // self.cluster)
-        items = self.multiplier.items + WARPGROUP
+    def launch(self, a: Any, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
+        clusters = min(self._jobs(out.shape), out.device.target._processors * self.residents // self.cluster)
+        items = self.multiplier.items + self.producer_items
         launch = persistent_product.over(clusters * self.cluster * items, items)
         launch(a, b, out, operands, int32(clusters), int32(prod(out.shape[:-2])), self, epilogue)
+
+    @func
+    def count_steps(self, a: Any) -> Number:
+        return count_blocks(a.shape[-1], self.multiplier.depth)
+
+    @func
+    def fetch_left(self, a: Any, tile: Buffer, mbarrier: Any, start: Any, step: Number) -> Number:
+        """Starts one of A's tiles, whose first row is (*batch, row). Gives the depth at which it begins."""
+        depth = step * self.multiplier.depth
+        _fetch(self, 0, a, tile, mbarrier, (*start, depth), 0)
+        return depth
 
 
 class _Ring(NamedTuple):
@@ -140,10 +175,10 @@ def _fetch(
 
 
 @func
-def _produce(jobs: Any, ring: Any, operands: Any) -> None:
+def _produce(jobs: Any, ring: Any, a: Any, b: Buffer) -> None:
     plan, stage, phase = jobs.plan, int32(0), int32(1)
     for job in jobs.numbers():
-        matrix, *corner = jobs.locate(job)
+        matrix, row, column = jobs.locate(job)
         batch = batch_index(jobs.out, matrix)
         for step in range(jobs.steps):
             instruct("TensorBarrierWait", (ring.emptied, stage), phase)
@@ -152,10 +187,9 @@ def _produce(jobs: Any, ring: Any, operands: Any) -> None:
                 (ring.filled, stage),
                 (plan.rows_fetched + plan.multiplier.columns) * _ROW_BYTES,
             )
-            for side in unrolled(2):
-                start = (*batch, corner[side], int32(step) * plan.multiplier.depth)
-                tile = ring.tiles[side][stage]
-                _fetch(plan, side, operands[side], tile, (ring.filled, stage), start, jobs.member())
+            left, right, mbarrier = ring.tiles[0][stage], ring.tiles[1][stage], (ring.filled, stage)
+            depth = plan.fetch_left(a, left, mbarrier, (*batch, row), int32(step))
+            _fetch(plan, 1, b, right, mbarrier, (*batch, column, depth), jobs.member())
             stage, phase = _advance(stage, phase, plan.stages)
 
 
@@ -173,26 +207,39 @@ def _release(plan: Any, ring: Any, stage: Number) -> None:
 
 
 @func
+def _finished(sink: Any, row: Number, column: Number, values: Any) -> Any:
+    """This item's pairs of a warp's 16 rows: the upper and the lower of each eight columns."""
+    (down, across), last = divmod(item_in_group() % WARP, 4), sink.out.shape[0] - 1
+    return tuple(
+        vector(
+            *sink.finish(
+                values[at : at + 2], min(line, last), column + (at // 4 * 4 + across) * 2, line <= last
+            )
+        )
+        for at in range(0, len(values), 2)
+        for line in (row + down + at % 4 * 4,)
+    )
+
+
+@func
 def _store_by_engine(out: Buffer, sink: Any, corner: Any, values: Any, outboxes: Buffer) -> None:
     """Stores a warp's 16 rows. `corner` indexes `out`."""
     *batch, row, column = corner
     down, across = divmod(item_in_group() % WARP, 4)
-    width, is_first = _ROW_BYTES // out.dtype.itemsize, item_in_group() % WARP == 0
+    width, is_first, count = _ROW_BYTES // out.dtype.itemsize, item_in_group() % WARP == 0, len(outboxes)
     pairs_in_chunk, boxes = width // 16, len(values) * 2 // width
     for box in unrolled(boxes):
-        outbox = outboxes[box % _OUTBOXES]
+        if box % count == 0:  # for several boxes at once, so that more of the epilogue's loads are in flight
+            pairs = _finished(
+                sink, row, column + box * width, values[box * width // 2 :][: count * width // 2]
+            )
+        outbox = outboxes[box % count]
         if is_first:
-            instruct("TensorStoreWait", literals=(0 if box == 0 and boxes % _OUTBOXES else _OUTBOXES - 1,))
+            instruct("TensorStoreWait", literals=(0 if box == 0 and boxes % count else count - 1,))
         instruct("WarpSync")
-        for block in unrolled(width // 8):
-            chunk, inside = divmod(block * 4 + across, pairs_in_chunk)
-            left = column + box * width + block * 8 + across * 2
-            for half in unrolled(2):
-                line, at = row + down + half * 8, box * width // 2 + block * 4 + half * 2
-                pair = sink.finish(
-                    values[at : at + 2], min(line, out.shape[-2] - 1), left, line < out.shape[-2]
-                )
-                outbox[down + half * 8, (chunk ^ down) * pairs_in_chunk + inside] = vector(*pair)
+        for at, pair in enumerate(pairs[box % count * width // 4 :][: width // 4]):
+            chunk, inside = divmod(at // 2 * 4 + across, pairs_in_chunk)
+            outbox[down + at % 2 * 8, (chunk ^ down) * pairs_in_chunk + inside] = pair
         instruct("TensorPublish")
         instruct("WarpSync")
         if is_first:
@@ -204,7 +251,7 @@ def _consume(jobs: Any, ring: Any, warp: Number, epilogue: Any, operands: Any) -
     plan, out, stage, phase = jobs.plan, jobs.out, int32(0), int32(0)
     multiplier = plan.multiplier
     pairs = _ROW_BYTES // out.dtype.itemsize // 2
-    outboxes = shared_vectors((multiplier.items // WARP, _OUTBOXES, _OUTBOX.rows, pairs), out.dtype, 2)
+    outboxes = shared_vectors((multiplier.items // WARP, plan.outboxes, _OUTBOX.rows, pairs), out.dtype, 2)
     for job in jobs.numbers():
         totals, previous = multiplier.init(), stage
         for step in range(jobs.steps):
@@ -231,7 +278,7 @@ def _consume(jobs: Any, ring: Any, warp: Number, epilogue: Any, operands: Any) -
 
 @kernel
 def persistent_product(
-    a: Buffer,
+    a: Any,
     b: Buffer,
     out: Buffer,
     operands: Any,
@@ -243,7 +290,7 @@ def persistent_product(
     multiplier, item = plan.multiplier, item_in_group()
     tiles = tuple(shared_vectors((plan.stages, feed.tile_chunks), *feed.chunk) for feed in plan.feeds)
     ring = _Ring(tiles, shared(plan.stages, uint64), shared(plan.stages, uint64))
-    jobs = _Jobs(plan, out, clusters, matrices, count_blocks(a.shape[-1], multiplier.depth))
+    jobs = _Jobs(plan, out, clusters, matrices, plan.count_steps(a))
     if item < plan.stages:
         instruct("TensorBarrierInit", (ring.filled, item), 1)
         instruct("TensorBarrierInit", (ring.emptied, item), multiplier.items // WARP * plan.cluster)
@@ -251,8 +298,9 @@ def persistent_product(
     if plan.cluster > 1:
         instruct("TensorClusterBarrier", literals=(plan.cluster,))
     warp = subgroup_shuffle(item // WARP, 0)  # so that the compiler knows it to be the same for a warp
-    trades_registers = multiplier.items == 2 * WARPGROUP  # three warpgroups would have only 168 each
-    instruct("WarpResidency", literals=(1,))
+    # Three warpgroups would have only 168 registers each.
+    trades_registers = multiplier.items == 2 * WARPGROUP and plan.residents == 1
+    instruct("WarpResidency", literals=(plan.residents,))
     if warp < multiplier.items // WARP:
         if trades_registers:
             instruct("WarpgroupRegisters", literals=("inc", 232))
@@ -261,6 +309,6 @@ def persistent_product(
         if trades_registers:
             instruct("WarpgroupRegisters", literals=("dec", 40))
         if item == multiplier.items:
-            _produce(jobs, ring, (a, b))
+            _produce(jobs, ring, a, b)
     if plan.cluster > 1:  # a group must outlive the others' arrivals at its mbarriers
         instruct("TensorClusterBarrier", literals=(plan.cluster,))

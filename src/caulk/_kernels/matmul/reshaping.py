@@ -111,6 +111,18 @@ def add_parts(parts: Buffer, out: Buffer, operands: Any, epilogue: Const, lanes:
     sink.write(int32(row), int32(column), (total,) if lanes == 1 else (*total,))
 
 
+def add_up(parts: Array, out: Array, epilogue: Any, operands: Any) -> None:
+    """Finishes a product of which each of `parts` covers some of the depth."""
+    has_vectors = parts.dtype.itemsize == 4 and Operand.of(out).has_vectors(4, out.device.target)
+    lanes = 4 if has_vectors else 1
+    add_parts.over(out.size // lanes)(parts.reshape(len(parts), -1), out, operands, epilogue, lanes)
+
+
+def clocks_to_add(parts: int, problem: Problem, target: Target) -> float:
+    size = parts * prod(problem.out.layout.shape) * problem.accumulator.itemsize
+    return _clocks_to_move(3 * size // 2, target) + 40 * parts
+
+
 def _split_rows(layout: Layout, parts: int) -> Layout:
     """Equal pieces of the last axis, as one more batch axis."""
     piece = layout.shape[-1] // parts
@@ -137,8 +149,7 @@ class Splitting:
     accumulator: Any
 
     def clocks(self, problem: Problem, target: Target) -> float:
-        size = self.parts * prod(problem.out.layout.shape) * self.accumulator.itemsize
-        adding = _clocks_to_move(3 * size // 2, target) + 40 * self.parts
+        adding = clocks_to_add(self.parts, problem, target)
         return self.inner.clocks(split_problem(problem, self.parts), target) + adding
 
     def launch(self, a: Array, b: Any, out: Array, epilogue: Any, operands: Any) -> None:
@@ -148,9 +159,7 @@ class Splitting:
         parts = out.device.empty((self.parts, *out.shape), self.accumulator)
         right = PackedMatrix(*map(split, b)) if isinstance(b, PackedMatrix) else split(b.mT).mT
         self.inner.launch(split(a), right, parts, Plain(), ())
-        has_vectors = self.accumulator.itemsize == 4 and Operand.of(out).has_vectors(4, out.device.target)
-        lanes = 4 if has_vectors else 1
-        add_parts.over(out.size // lanes)(parts.reshape(self.parts, -1), out, operands, epilogue, lanes)
+        add_up(parts, out, epilogue, operands)
 
 
 def can_copy(operand: Operand, target: Target) -> bool:

@@ -30,6 +30,7 @@ class Sink(NamedTuple):
     epilogue: Any
     operands: Any
     lanes: int  # how many neighbouring elements of `out` can be stored at once
+    row_step: Number = 1  # above 1, the epilogue sees the rows of so many matrices in turn
 
     @func
     def write(self, row: Number, column: Number, values: Any) -> None:
@@ -45,7 +46,8 @@ class Sink(NamedTuple):
 
     @func
     def finish(self, values: Any, row: Number, column: Number, is_inside: Any = None) -> Any:
-        results = self.epilogue.apply_run(values, self.operands, self.first_row + row, column, is_inside)
+        row = self.first_row + row * self.row_step
+        results = self.epilogue.apply_run(values, self.operands, row, column, is_inside)
         return tuple(self.out.dtype(each) for each in results)
 
 

@@ -19,6 +19,9 @@ class Box(NamedTuple):
     rows: int
     transposed: bool  # whether those rows are the matrix's columns
     as_tf32: bool = False
+    # For images, whose rows are then the pixels under one tap of neighbouring windows. Each axis has where
+    # the first window starts, where the last does as counted from the last pixel, and the stride.
+    windows: tuple[tuple[int, int, int], ...] = ()
 
 
 def _operand(context: Context, operand: Any) -> Value:
@@ -56,4 +59,17 @@ def tensor_copy(
         arrays.pointer_to(context, array, (0,) * len(index), "atomic" if op == "TensorStore" else "read"),
         context.kernel.host.tensor_map(array.argument, tuple(box)),
         *(_operand(context, each) for each in (*addresses, *coordinates)),
+    )
+
+
+@Builtin
+def window_copy(context: Context, images: ArrayRef, box: Box, index: Any, tap: Any, *addresses: Any) -> None:
+    """Loads a box of windows, from the one at `images[index]`. `tap` is a distance along each axis."""
+    assert images.argument is not None
+    context.builder.effect(
+        "TensorLoadWindows",
+        len(index),
+        arrays.pointer_to(context, images, (0,) * len(index)),
+        context.kernel.host.tensor_map(images.argument, tuple(box)),
+        *(_operand(context, each) for each in (*addresses, *tap[::-1], *index[::-1])),
     )

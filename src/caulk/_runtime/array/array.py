@@ -130,12 +130,12 @@ class Array(Exportable):
         """The positions in the buffer that a kernel given this array may touch."""
         return self._layout.extent()
 
-    def _tensor_map(self, rows: int, transposed: bool, as_tf32: bool) -> bytes:
+    def _tensor_map(self, rows: int, transposed: bool, *form: Any) -> bytes:
         if isinstance(self.device._queue.recording, Capture):
             return b""  # the plan makes it when it is bound
         layout = self._layout.swapped() if transposed else self._layout
         driver, memory = self.device._queue.driver, self._allocation.memory
-        return driver.tensor_map(memory, self.dtype.itemsize, layout, rows, as_tf32)
+        return driver.tensor_map(memory, self.dtype.itemsize, layout, rows, *form)
 
     def _upload(self, data: NDArray[Any]) -> None:
         """This array is packed, and has `data`'s shape."""

@@ -208,7 +208,7 @@ class Driver(ABC):
 
         return Prepared(submit, bool, bool)
 
-    def tensor_map(self, memory: Memory, itemsize: int, layout: Layout, rows: int, as_tf32: bool) -> bytes:
+    def tensor_map(self, memory: Memory, itemsize: int, layout: Layout, *box: Any) -> bytes:
         """Describes an array to the copy engine of a target with `Feature.TENSOR_COPY`."""
         raise NotImplementedError
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from caulk._graph.builder import OVERWHELMING, Masking, Tensor, attention, ops
-from caulk._lang.dtypes import is_float
+from caulk._lang.dtypes import FLOAT16, FLOAT32, is_float
 from caulk.onnx._operators.reductions import softmax_axes
 from caulk.onnx._operators.registry import Call
 from caulk.onnx._patterns import Origins, matches
@@ -65,6 +65,8 @@ def recognised_attention(
             return None
         masking = replace(masking, fill_limit=scores.fill_limit)
     queries = call.tensor(scores.queries)
+    # A cache is not worth converting at every step.
+    is_rounded = call.trace.precision == "float16" and queries.dtype == FLOAT32 and length is None
     others = [ops.moveaxis(call.tensor(scores.keys), -1, -2), call.tensor(values)]
     shared = [each for each in map(_before_repeating, others) if each is not None]
     is_grouped = (
@@ -74,6 +76,8 @@ def recognised_attention(
         and queries.ndim == 4
     )
     keys, taken = shared if is_grouped else others
+    if is_rounded:
+        queries, keys, taken = (ops.astype(each, FLOAT16) for each in (queries, keys, taken))
     fused = attention(
         queries,
         keys,
@@ -84,7 +88,7 @@ def recognised_attention(
         lengths=length,
         grouped=is_grouped,
     )
-    result = ops.astype(fused, values.dtype)
+    result = ops.astype(fused.base, values.dtype).viewed(fused.layout)  # it lies as the next product wants
     return result if is_blanked is None else ops.where(is_blanked, 0, result)
 
 

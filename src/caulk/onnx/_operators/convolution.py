@@ -6,23 +6,27 @@ from math import prod
 from typing import Any
 
 from caulk._graph.builder import (
+    Arithmetic,
     Axis,
     Tensor,
     arg_extreme,
+    average_pool,
     checked,
     convolve,
     convolve_transposed,
     coordinate,
     flat_positions,
     fold,
+    max_pool,
     ops,
     slide,
+    sum_pool,
 )
-from caulk._lang.dtypes import INT64
+from caulk._lang.dtypes import INT64, at_least_32_bits
 from caulk._runtime.layout import Sizes, as_shape
 from caulk.onnx._operators.indexing import scattered
 from caulk.onnx._operators.normalisation import by_channel
-from caulk.onnx._operators.products import multiply, operand_dtype
+from caulk.onnx._operators.products import operand_dtype, precision_for
 from caulk.onnx._operators.reductions import norm
 from caulk.onnx._operators.registry import Call, Ints, chosen, operator
 from caulk.onnx._values import Value
@@ -65,9 +69,20 @@ def padded_axes(call: Call, sizes: Sizes, taps: Sequence[int]) -> tuple[list[Axi
     return axes, afters
 
 
-def convolved(call: Call, x: Tensor, weights: Tensor) -> Tensor:
+def _arithmetic(call: Call, x: Tensor, weights: Value) -> tuple[Tensor, Tensor, Arithmetic]:
+    """The images at the session's precision, and a stand-in for the weights, which `pack` then fetches."""
+    dtype = operand_dtype(call, x.dtype)
+    pack = partial(call.trace.rearranged, weights, dtype)
+    arithmetic = Arithmetic(
+        at_least_32_bits(dtype), precision_for(call, x.dtype), lambda view: pack(view.layout)
+    )
+    return ops.astype(x, dtype), ops.reshape(ops.arange(prod(weights.shape)), weights.shape), arithmetic
+
+
+def convolved(call: Call, x: Tensor, weights: Value) -> Tensor:
     axes, _ = padded_axes(call, x.shape[2:], weights.shape[2:])
-    return convolve(x, weights, axes, call.node.attributes.get("group", 1), partial(multiply, call))
+    images, filters, arithmetic = _arithmetic(call, x, weights)
+    return convolve(images, filters, axes, call.node.attributes.get("group", 1), arithmetic)
 
 
 def biased(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -76,8 +91,7 @@ def biased(x: Tensor, bias: Tensor | None) -> Tensor:
 
 @operator("Conv")
 def convolution(call: Call, x: Tensor, weights: Value, bias: Tensor | None) -> Tensor:
-    operands = (call.tensor(each, operand_dtype(call, x.dtype)) for each in (x, weights))
-    return ops.astype(biased(convolved(call, *operands), bias), x.dtype)
+    return ops.astype(biased(convolved(call, x, weights), bias), x.dtype)
 
 
 @operator("ConvTranspose")
@@ -101,8 +115,8 @@ def transposed_convolution(
             after = total - before
         axes.append(axis._replace(before=before))
         sizes.append(whole - before - after)
-    matrices = call.tensor(weights, operand_dtype(call, x.dtype))
-    result = convolve_transposed(x, matrices, axes, as_shape(sizes), group, partial(multiply, call))
+    images, filters, arithmetic = _arithmetic(call, x, weights)
+    result = convolve_transposed(images, filters, axes, as_shape(sizes), group, arithmetic)
     return ops.astype(biased(result, bias), x.dtype)
 
 
@@ -110,49 +124,36 @@ def transposed_convolution(
 def columns_to_image(call: Call, x: Tensor, image_shape: Ints, block_shape: Ints) -> Tensor:
     axes, _ = padded_axes(call, as_shape(image_shape), block_shape)
     batch, channels = x.shape[0], x.shape[1] // prod(block_shape)
-    blocks = ops.reshape(ops.widened(x), (batch * channels, *block_shape, *(each.windows for each in axes)))
-    images = fold(blocks, axes, tuple(image_shape))
-    return ops.astype(ops.reshape(images, (batch, channels, *image_shape)), x.dtype)
+    blocks = ops.reshape(x, (batch * channels, prod(block_shape), prod(each.windows for each in axes))).mT
+    windows = ops.reshape(blocks, (batch * channels, *(each.windows for each in axes), *block_shape, 1))
+    return ops.reshape(fold(windows, axes, tuple(image_shape)), (batch, channels, *image_shape))
 
 
 @operator("MaxPool")
-def max_pool(call: Call, x: Tensor, *, kernel_shape: Ints, storage_order: int = 0) -> tuple[Tensor, ...]:
+def pool_largest(call: Call, x: Tensor, *, kernel_shape: Ints, storage_order: int = 0) -> tuple[Tensor, ...]:
     axes, _ = padded_axes(call, x.shape[2:], kernel_shape)
-    seen = slide(x, axes, ops.known_value(ops.neutral("maximum", x.dtype)))
-    taps = range(-len(axes), 0)
-    largest = ops.reduce_axes("maximum", seen, taps)
+    largest = max_pool(x, axes)
     if not call.wants(1):
         return (largest,)
     order = [0, 1, *range(2, x.ndim)[:: -1 if storage_order else 1]]
     numbers = flat_positions([coordinate(x.shape, at) for at in order], tuple(x.shape[at] for at in order))
     places = ops.reshape(slide(numbers, axes, -1), (*largest.shape, prod(kernel_shape)))
-    values = ops.reshape(seen, places.shape)
+    values = ops.reshape(slide(x, axes), places.shape)
     is_largest = ops.apply("equal", values, largest[..., None]) | ops.apply("not_equal", values, values)
     first = arg_extreme("maximum", is_largest & (places >= 0), -1, keepdims=True)
     return largest, ops.astype(ops.take_along_axis(places, first, -1)[..., 0], INT64)
 
 
 @operator("AveragePool")
-def average_pool(call: Call, x: Tensor, *, kernel_shape: Ints, count_include_pad: int = 0) -> Tensor:
+def pool_average(call: Call, x: Tensor, *, kernel_shape: Ints, count_include_pad: int = 0) -> Tensor:
     axes, afters = padded_axes(call, x.shape[2:], kernel_shape)
-    total = ops.reduce_axes("add", ops.widened(slide(x, axes)), range(-len(axes), 0))
-    count: Any = 1
-    for at, (axis, after) in enumerate(zip(axes, afters, strict=True), 2):
-        low, high = (-axis.before, x.shape[at] + after) if count_include_pad else (0, x.shape[at])
-        if low <= -axis.before and axis.extent - axis.before <= high:
-            count = count * axis.taps
-            continue
-        start = coordinate(total.shape, at) * axis.stride - axis.before
-        first, end = (-((start - bound) // axis.dilation) for bound in (low, high))  # among the taps
-        count = count * (ops.apply("minimum", end, axis.taps) - ops.apply("maximum", first, 0))
-    return ops.astype(total / count, x.dtype)
+    return average_pool(x, axes, afters if count_include_pad else None)
 
 
 @operator("LpPool")
 def norm_pool(call: Call, x: Tensor, *, kernel_shape: Ints, p: int = 2) -> Tensor:
     axes, _ = padded_axes(call, x.shape[2:], kernel_shape)
-    norms = norm(ops.widened(slide(x, axes)), range(-len(axes), 0), p)
-    return ops.astype(ops.reshape(norms, norms.shape[: x.ndim]), x.dtype)
+    return ops.astype(norm(ops.widened(x), axes, p, sum_pool), x.dtype)
 
 
 @operator("MaxUnpool")

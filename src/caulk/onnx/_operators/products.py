@@ -18,13 +18,17 @@ def operand_dtype(call: Call, dtype: DType) -> DType:
     return FLOAT16 if dtype == FLOAT32 and call.trace.precision == "float16" else dtype
 
 
+def precision_for(call: Call, dtype: DType) -> str | None:
+    return call.trace.precision if dtype == FLOAT32 else None
+
+
 def multiply(call: Call, a: Value, b: Value) -> Tensor:
     """At the session's precision. The result is not yet rounded to 16 bits."""
     if b.ndim > 1 and b.shape[-1] > 1 and len(pieces := call.pieces(b, -1)) > 1:
         return ops.concat([multiply(call, a, each) for each in pieces], -1)
     left, right = (call.tensor(each, operand_dtype(call, each.dtype)) for each in (a, b))
     dtype = FLOAT32 if is_half(a.dtype) or is_half(b.dtype) else a.dtype
-    return ops.matmul(left, right, dtype, precision="tf32" if call.trace.precision == "tf32" else None)
+    return ops.matmul(left, right, dtype, precision_for(call, a.dtype))
 
 
 @operator("MatMul")

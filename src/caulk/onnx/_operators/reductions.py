@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
+from typing import Any
 
 from caulk._graph.builder import (
     Tensor,
@@ -82,8 +83,8 @@ def global_maximum(call: Call, x: Tensor) -> Tensor:
     return ops.reduce_axes("maximum", x, range(2, x.ndim), keepdims=True)
 
 
-def norm(x: Tensor, axes: Sequence[int], p: int) -> Tensor:
-    powers = total(ops.apply("abs", x) if p == 1 else ops.apply("pow", ops.apply("abs", x), p), axes)
+def norm(x: Tensor, axes: Sequence[Any], p: int, add: Callable[..., Tensor] = total) -> Tensor:
+    powers = add(ops.apply("abs", x) if p == 1 else ops.apply("pow", ops.apply("abs", x), p), axes)
     return powers if p == 1 else ops.apply("sqrt", powers) if p == 2 else ops.apply("pow", powers, 1 / p)
 
 

@@ -17,6 +17,7 @@ from onnx import defs, helper
 
 from caulk._graph.builder import Tensor
 from caulk._lang.dtypes import FLOAT32, DType, is_half
+from caulk._runtime.layout import Layout
 from caulk.onnx._lengths import Growth
 from caulk.onnx._structure import Graph, Node
 from caulk.onnx._values import Coded, Host, Value, on_host
@@ -35,6 +36,8 @@ class Tracer(Protocol):
     ends_are_checked: bool
 
     def tensor(self, value: Value, dtype: DType | None = None) -> Tensor: ...
+
+    def rearranged(self, value: Value, dtype: DType, layout: Layout) -> Tensor: ...
 
     def host(self, value: Value) -> Host: ...
 

@@ -13,6 +13,7 @@ from caulk.onnx._growth.inputs import Feeds
 from caulk.onnx._operators import FUNCTION, RANDOM
 from caulk.onnx._operators.packed_weights import CODES_AT
 from caulk.onnx._structure import Graph, Node
+from caulk.onnx._tracing.batch_norms import with_folded_batch_norms
 from caulk.onnx._tracing.spellings import with_recognised_forms
 from caulk.onnx._tracing.tracer import ModelTracer, rebased, uncomputed
 from caulk.onnx._tracing.weights import Pending, Weights
@@ -27,7 +28,8 @@ def specialised(
     """The graph for the inputs `fed`, with the others at their defaults."""
     constants = dict.fromkeys(graph.inputs) | graph.constants
     graph = Graph(list(fed), graph.outputs, {k: v for k, v in constants.items() if k not in fed}, graph.nodes)
-    graph = _with_joined_projections(with_recognised_forms(_folded(graph, weights)))
+    graph = with_folded_batch_norms(with_recognised_forms(_folded(graph, weights)))
+    graph = _with_joined_projections(graph)
     return _with_pending_weights(graph, weights.device.limits.buffer_bytes, precision, is_decoder)
 
 

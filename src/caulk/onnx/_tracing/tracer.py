@@ -203,6 +203,20 @@ class ModelTracer:
             raise TypeError(f"it needs a tensor, not {'nothing' if value is None else describe(value)}")
         return self._weights.tensor(value, dtype)
 
+    def rearranged(self, value: Value, dtype: DType, layout: Layout) -> Tensor:
+        """The elements that `layout` picks, packed. For a constant that is done once, for all the plans."""
+        if isinstance(value, np.ndarray) and value.flags.c_contiguous:
+            size, memory = value.itemsize, value.reshape(-1).view(np.uint8)
+            strides = [stride * size for stride in layout.strides]
+            return self.tensor(
+                np.ndarray(layout.shape, value.dtype, memory, layout.offset * size, strides), dtype
+            )
+        whole = self.tensor(value)
+        view = ops.contiguous(whole).viewed(layout)
+        packed = ops.contiguous(ops.astype(view, dtype))
+        is_constant = allocation_of(whole) is not None and allocation_of(whole) not in self._places
+        return self._weights.derived(whole, layout, packed) if is_constant else packed
+
     def keep(self, values: list[Value]) -> None:
         """Declares a list that the running operator fills between runs of a subgraph, and uses after."""
         self._scopes[-1][Call] = values

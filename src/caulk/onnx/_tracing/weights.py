@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from caulk._graph.builder import Tensor, from_array, ops
+from caulk._graph.builder import Tensor, evaluate, from_array, ops
 from caulk._lang.dtypes import DType, as_dtype
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
@@ -32,6 +32,7 @@ class Weights:
     def __init__(self, device: Device) -> None:
         self.device = device
         self._uploads: dict[int, tuple[Any, dict[Any, Tensor]]] = {}
+        self._copies = weakref.WeakKeyDictionary[Tensor, dict[Any, Tensor]]()
 
     def tensor(self, value: Host, dtype: DType | None = None) -> Tensor:
         dtype = as_dtype(value.dtype if dtype is None else dtype)
@@ -43,6 +44,15 @@ class Weights:
             with np.errstate(over="ignore"):
                 uploads[key] = from_array(self._upload(value, dtype))
         return ops.reshape(uploads[key], value.shape)
+
+    def derived(self, constant: Tensor, layout: Layout, copy: Tensor) -> Tensor:
+        """Keeps a rearranged `copy` of a constant that is on the device, for as long as that lives."""
+        if not copy.base.inputs:
+            return copy
+        copies, key = self._copies.setdefault(constant.base, {}), (constant.layout, layout, copy.dtype)
+        if key not in copies:
+            copies[key] = from_array(evaluate(self.device, [copy])[0])
+        return copies[key]
 
     def upload_pending(self, constants: dict[str, Any]) -> None:
         """Puts each on the device in its place, one at a time, so that the host need not hold them all."""

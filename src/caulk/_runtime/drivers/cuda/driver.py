@@ -120,8 +120,8 @@ class CudaDriver(Driver):
     def _start_in_context(self, start: Callable[[], int]) -> None:
         checked((cu.CUresult(start()),))
 
-    def tensor_map(self, memory: int, itemsize: int, layout: Layout, rows: int, as_tf32: bool) -> bytes:
-        return self._tensor_maps(memory, itemsize, layout, rows, as_tf32)
+    def tensor_map(self, memory: int, itemsize: int, layout: Layout, *box: Any) -> bytes:
+        return self._tensor_maps(memory, itemsize, layout, *box)
 
     @in_context
     def _encode_tensor_map(self, *description: Any) -> bytes:

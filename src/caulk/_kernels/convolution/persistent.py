@@ -1,0 +1,101 @@
+"""The persistent product, whose copy engine walks through the windows itself.
+
+Each step takes one tap, and a box's width of channels. Past the last channel the box has zeros, so that it
+does not matter that B's tile runs on into the next tap.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+from typing import Any, NamedTuple
+
+from numpy import int32
+
+from caulk._integers import ceil_div, round_up
+from caulk._kernels.arithmetic import digits, divisors
+from caulk._kernels.convolution.problem import Convolution, Geometry
+from caulk._kernels.matmul.candidates import candidate_plans
+from caulk._kernels.matmul.persistent import PersistentPlan
+from caulk._kernels.matmul.problem import Operand
+from caulk._lang.builtins.copy_engines import Box, window_copy
+from caulk._lang.source import func
+from caulk._lang.values import Buffer, Number
+from caulk._runtime.array.array import Array
+from caulk._target import Target
+
+_CORNER_BITS = {1: 16, 2: 8, 3: 5}  # by the number of axes; a tap's distance has as many, and no sign
+_LONGEST_STRIDE = 8
+_FEWEST_BYTES = 1 << 17  # drivers up to CUDA 13.1 encode the map of a smaller array wrongly
+
+
+class _Windows(NamedTuple):
+    images: Buffer
+    positions: Any  # the divisors that take a row apart
+    taps: Any  # and a step
+    dilations: Any
+    steps: Number
+
+
+@dataclass(frozen=True)
+class _WindowPlan(PersistentPlan):
+    windows: tuple[tuple[int, int, int], ...] = ()  # see `Box`
+
+    @func
+    def count_steps(self, a: Any) -> Number:
+        return a.steps
+
+    @func
+    def fetch_left(self, a: Any, tile: Buffer, mbarrier: Any, start: Any, step: Number) -> Number:
+        (image, *position), (*tap, block) = digits(start[0], a.positions), digits(step, a.taps)
+        corner = (lower + at * stride for at, (lower, _, stride) in zip(position, self.windows, strict=True))
+        distances = tuple(at * dilation for at, dilation in zip(tap, a.dilations, strict=True))
+        box, channel = (
+            Box(self.rows_fetched, False, self.rounds_to_tf32, self.windows),
+            block * self.multiplier.depth,
+        )
+        window_copy(a.images, box, (image, *corner, channel), distances, (tile, 0), mbarrier)
+        return a.taps[-1].divide(step)[0] * a.images.shape[-1] + channel
+
+
+@dataclass(frozen=True)
+class PersistentConvolution:
+    product: _WindowPlan
+    parts = 1
+
+    def clocks(self, problem: Convolution, target: Target) -> float:
+        channels = round_up(problem.images.layout.shape[-1], self.product.multiplier.depth)
+        depth = channels * prod(each.taps for each in problem.geometry.axes)
+        return self.product.clocks(problem.as_product(depth), target)
+
+    def launch(
+        self, images: Array, b: Array, out: Array, geometry: Geometry, epilogue: Any, operands: Any
+    ) -> None:
+        axes = geometry.axes
+        steps = *(each.taps for each in axes), ceil_div(images.shape[-1], self.product.multiplier.depth)
+        positions, dilations = (
+            divisors((1, *(each.windows for each in axes))),
+            (int32(a.dilation) for a in axes),
+        )
+        windows = _Windows(images[0], positions, divisors(steps), tuple(dilations), int32(prod(steps)))
+        self.product.launch(windows, b[0], out[0, 0], epilogue, operands)
+
+
+def persistent_plans(problem: Convolution, target: Target) -> Iterator[PersistentConvolution]:
+    (axes, groups, is_transposed), (dtype, layout) = problem.geometry, problem.images
+    images, half = Operand(dtype, layout.indexed(0)), 1 << _CORNER_BITS.get(len(axes), 1) - 1
+    windows = tuple(
+        (-each.before, (each.windows - 1) * each.stride - each.before - (size - 1), each.stride)
+        for each, size in zip(axes, layout.shape[2:], strict=False)
+    )
+    if (
+        groups == 1
+        and not is_transposed
+        and images.suits_copy_engine(target)
+        and not layout.is_broadcast
+        and prod(layout.shape) * dtype.itemsize >= _FEWEST_BYTES
+        and all(each.span <= 2 * half and each.stride <= _LONGEST_STRIDE for each in axes)
+        and all(-half <= corner < half for each in windows for corner in each[:2])
+    ):
+        for plan in candidate_plans(problem.as_product(), target):
+            if type(plan) is PersistentPlan:
+                yield PersistentConvolution(_WindowPlan(**vars(plan), windows=windows))
