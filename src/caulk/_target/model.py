@@ -47,6 +47,7 @@ class Target:
     schedule: Schedule = "large"
     matrices: tuple[MatrixShape, ...] = ()
     _processors: int = 128  # how many run groups side by side: a guess, unless the driver says
+    _vector_lanes: int = 8  # the floats that a CPU's item takes at once
     _assumes_finite: bool = False  # the driver makes 0 of x - x and 0 * x, whatever the module asks for
     interpreted: bool = False  # run by the `check` device, for which the front end adds checks
 
@@ -81,5 +82,6 @@ class Target:
             features=self.features & profile.features,
             limits=Limits(**limits),
             schedule=profile.schedule,
+            _processors=(profile if self.schedule != profile.schedule else self)._processors,
             matrices=tuple(shape for shape in self.matrices if shape in profile.matrices),
         )

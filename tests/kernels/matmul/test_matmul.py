@@ -51,7 +51,6 @@ def test_views_and_a_wider_out(native):
 
 
 def test_a_tall_product_with_a_shared_and_transposed_factor(any_device):
-    """On a CPU, B is first copied to panels."""
     a, b = integers((2, 3, 515, 21)), integers((2, 1, 37, 21), ck.float16, 1)
     np.testing.assert_array_equal((any_device.array(a) @ any_device.array(b).mT).numpy(), a @ b.mT)
 

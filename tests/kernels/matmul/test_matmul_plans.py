@@ -1,9 +1,13 @@
 """Every plan that the planner may pick gives NumPy's product."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import support
 
 import caulk as ck
+from caulk._kernels.matmul.blocked import blocked_plan
 from caulk._kernels.matmul.candidates import candidate_plans
 from caulk._kernels.matmul.problem import Operand, Problem
 from caulk._kernels.matmul.sink import Plain
@@ -74,3 +78,16 @@ def test_each_kind_of_plan(native, kind, case):
 )
 def test_a_large_gpus_plans_on_any_device(any_device, kind, case):
     check_plans(ck.device(any_device, "rx6600"), kind, case, one_of_each_kind)
+
+
+@pytest.mark.parametrize(("lanes", "shared_bytes"), [(8, 1 << 15), (16, 1 << 20)])
+def test_a_cpus_blocks_for_any_vectors_and_caches(lanes, shared_bytes):
+    device, random = ck.device(support.require_device(support.SOFTWARE["pocl"])), np.random.default_rng(0)
+    limits = replace(device.target.limits, shared_bytes=min(shared_bytes, device.target.limits.shared_bytes))
+    target = replace(device.target, limits=limits, _vector_lanes=lanes)
+    for m, n, k in ((391, 304, 257), (13, 48, 5)):
+        (x, a), (y, b) = (operand(device, random, ck.float32, shape, False) for shape in ((m, k), (k, n)))
+        out = device.empty((m, n))
+        plan = blocked_plan(Problem(*map(Operand.of, (a, b, out)), out.dtype), target)
+        plan.launch(a, b, out, Plain(), ())
+        np.testing.assert_allclose(out.numpy(), x @ y, atol=1e-4)

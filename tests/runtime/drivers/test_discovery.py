@@ -31,6 +31,8 @@ def cl_device(name, vendor, extensions="", answers=None, **changes):
         "local_mem_size": 65536,
         "max_parameter_size": 1024,
         "max_work_group_size": 256,
+        "max_compute_units": 4,
+        "native_vector_width_float": 1,
         "max_work_item_sizes": [1024] * 3,
     }
     return SimpleNamespace(
@@ -54,7 +56,8 @@ RADEON = cl_device(
     {0x4034: struct.pack("I", 0x73FF), 0x4037: struct.pack("I17x3B", 1, 0xC3, 0, 1)},
 )
 AMD = platform("AMD Accelerated Parallel Processing", RADEON)
-POCL = platform("Portable Computing Language", cl_device("pthread-znver3", "AuthenticAMD", type=CPU))
+ZEN_4 = {"max_compute_units": 12, "native_vector_width_float": 16, "version": "PoCL HSTR: x86_64-znver3"}
+POCL = platform("Portable Computing Language", cl_device("pthread-znver3", "AuthenticAMD", type=CPU, **ZEN_4))
 
 
 def info(backend, index, name, kind="gpu", memory=GIB, driver="driver 1.0"):
@@ -112,6 +115,13 @@ def test_a_machine_with_only_amd(platforms):
     assert {Feature.FLOAT64, Feature.INT64, Feature.BUFFER_INT64_ATOMICS} <= radeon._target.features
     limits = radeon._target.limits
     assert limits.storage_buffers * 8 + limits.push_constant_bytes <= RADEON.max_parameter_size
+
+
+@pytest.mark.parametrize(("compiled_for", "lanes"), [("znver3", 8), ("znver4", 16)])
+def test_a_cpus_vectors_are_those_that_its_driver_compiles_for(platforms, compiled_for, lanes):
+    facts = ZEN_4 | {"version": f"PoCL HSTR: x86_64-{compiled_for}"}
+    (found,) = platforms(platform("Any", cl_device("cpu", "AuthenticAMD", type=CPU, **facts)))
+    assert (found._target._vector_lanes, found._target._processors) == (lanes, 12)
 
 
 def test_empty_and_failing_platforms_are_skipped(platforms, cl):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from caulk._kernels.matmul.blocked import blocked_plan
 from caulk._kernels.matmul.direct import direct_plan
 from caulk._kernels.matmul.dot_plans import dot_plan
 from caulk._kernels.matmul.mainloop import StagedPlan
@@ -68,7 +69,7 @@ def _whole(problem: Problem, target: Target) -> list[Plan]:
         plans += _persistent(problem, target, _with_arithmetic_from_engine(problem))
     is_vector = problem.out.layout.shape[-2] == 1 and problem.b.lies_by_rows
     may_be_direct = not plans or (is_vector and target._policy.has_many_processors)
-    return [*plans, direct_plan(problem, target)] if may_be_direct else plans
+    return [*plans, blocked_plan(problem, target) or direct_plan(problem, target)] if may_be_direct else plans
 
 
 def _on_units(problem: Problem, target: Target, shape: MatrixShape) -> list[Plan]:

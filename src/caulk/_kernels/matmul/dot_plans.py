@@ -1,6 +1,7 @@
 """When a product is best done as dot products, and how."""
 
 import math
+from operator import le
 
 from caulk._integers import ceil_div, power_of_two_above, power_of_two_below
 from caulk._kernels.matmul.dots import DotPlan
@@ -9,7 +10,7 @@ from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lang.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from caulk._target import Target
 
-_MOST_ROWS_WITH_VECTORS = 511  # a CPU copies the right operand to panels for more
+_THIN_ON_A_CPU = 32, 16  # with more rows and more columns, copying the operands to panels pays
 _PLENTY_OF_RUNS = 800_000
 _SHALLOWEST = 64
 _ENOUGH_ITEMS = 80_000  # for a large GPU to keep its memory busy
@@ -26,7 +27,8 @@ def dot_plan(problem: Problem, target: Target) -> DotPlan | None:
             return None
     else:
         run = 8 if has_simd else 16 // min(a.dtype.itemsize, b.dtype.itemsize)
-        is_short = height <= (_MOST_ROWS_WITH_VECTORS if has_simd else policy.dot_rows)
+        is_thin = any(map(le, problem.out.layout.shape[-2:], _THIN_ON_A_CPU))
+        is_short = is_thin if has_simd else height <= policy.dot_rows
         is_deep = problem.depth >= _SHALLOWEST and problem.depth % run == 0
         if not (is_short and is_deep and b.has_aligned_rows(run) and (a.lies_by_rows or height == 1)):
             return None

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
 import pyopencl as cl
@@ -63,6 +64,7 @@ def _describe(platform: Any, device: Any, index: int) -> DeviceInfo:
     # PoCL reports Intel's vendor ID on AMD's processors, so the name is the better guide.
     vendors = (short for short, pattern in _VENDORS.items() if re.search(pattern, device.vendor.lower()))
     driver = "PoCL" if platform.name == "Portable Computing Language" else platform.name.strip()
+    target = Target(name, "opencl", _VERSION, _features(device), _limits(device), SCHEDULES[kind])
     return DeviceInfo(
         backend="opencl",
         index=index,
@@ -72,9 +74,15 @@ def _describe(platform: Any, device: Any, index: int) -> DeviceInfo:
         pci_address=pci_address(device),
         driver=f"{driver} {device.driver_version.strip()}",
         memory_bytes=device.global_mem_size,
-        _target=Target(name, "opencl", _VERSION, _features(device), _limits(device), SCHEDULES[kind]),
+        _target=_as_cpu(target, device) if kind == "cpu" else target,
         _handle=device,
     )
+
+
+def _as_cpu(target: Target, device: Any) -> Target:
+    """An old LLVM takes a Zen 4 for a Zen 3, so PoCL reports vectors that are wider than those it uses."""
+    is_wide = device.native_vector_width_float >= 16 and not re.search(r"znver[123]\b", device.version)
+    return replace(target, _processors=device.max_compute_units, _vector_lanes=16 if is_wide else 8)
 
 
 def _kind(device: Any) -> Kind:
