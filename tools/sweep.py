@@ -26,6 +26,7 @@ SWEEPS = {
     "kernels": "random_kernels.checking",
     "models": "random_models",
     "programs": "random_programs",
+    "sorts": "random_sorts",
     "weak-numbers": "random_weak_numbers",
 }
 

@@ -103,8 +103,8 @@ def test_the_cache_gives_what_reading_everything_again_would():
     )
 
 
-def test_temperature_and_top_k():
-    random, logits = np.random.default_rng(0), np.log([1, 4, 0.9, 16])
+def test_temperature_and_top_k(any_device):
+    random, logits = np.random.default_rng(0), any_device.array(np.log([1, 4, 0.9, 16]))
     counts = np.bincount([choose(logits, 2, 3, random) for _ in range(1400)])
     assert_allclose(counts / 1400, [1 / 7, 2 / 7, 0, 4 / 7], atol=0.04)
     assert counts[2] == 0

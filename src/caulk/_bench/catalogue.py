@@ -27,6 +27,7 @@ BENCHMARKS = {
     "launch": Benchmark("launch"),
     "eager": Benchmark("eager"),
     "memory": Benchmark("memory"),
+    "sort": Benchmark("sorting"),
     "minilm": Benchmark("minilm", needs_onnx=True, takes_model=True),
     "start": Benchmark("start", needs_onnx=True, takes_model=True),
     "decode": Benchmark("decode", needs_onnx=True),

@@ -49,6 +49,12 @@ _WORK = (
         lambda x: ops.cumulative_sum(x.reshape(-1)),
         lambda rows, repeats: rows.cumsum() + rows.sum() * (repeats - 1),
     ),
+    _Work(
+        "scan of columns",
+        2,
+        lambda x: ops.cumulative_sum(x, axis=0),
+        lambda rows, repeats: rows.cumsum(0) + rows.sum(0) * (repeats - 1),
+    ),
 )
 
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import caulk as ck
 from caulk import ops
@@ -30,11 +29,11 @@ class Sampler:
 
         return model.predict(self._weights, self._size, token.reshape(1, 1), position, attend=attend)[0, 0]
 
-    def next_logits(self, window: list[int], cached: int) -> NDArray[np.float32]:
+    def next_logits(self, window: list[int], cached: int) -> Any:
         """For what follows the window, of which the cache already holds the first `cached` tokens."""
         for position in range(cached, len(window)):
             logits = self._read(np.array([window[position], position], np.int32))
-        return logits.numpy()  # type: ignore[no-any-return]
+        return logits
 
     def continued(
         self, prompt: str, count: int, temperature: float, top_k: int | None, seed: int | None
@@ -52,11 +51,12 @@ class Sampler:
         return self._vocabulary.decode(tokens)
 
 
-def choose(logits: NDArray[Any], temperature: float, top_k: int | None, random: np.random.Generator) -> int:
+def choose(logits: Any, temperature: float, top_k: int | None, random: np.random.Generator) -> int:
     """At a temperature of 0, the likeliest token."""
     if temperature == 0:
-        return int(logits.argmax())
-    candidates = np.arange(len(logits)) if top_k is None else np.argsort(-logits, kind="stable")[:top_k]
+        return int(np.asarray(logits).argmax())
+    kept = (logits, np.arange(len(logits))) if top_k is None else ops.top_k(logits, min(top_k, len(logits)))
+    scores, candidates = map(np.asarray, kept)
     with np.errstate(over="ignore"):
-        odds = np.exp((logits[candidates].astype(np.float64) - logits.max()) / temperature)
+        odds = np.exp((scores.astype(np.float64) - scores.max()) / temperature)
     return int(random.choice(candidates, p=odds / odds.sum()))

@@ -31,7 +31,7 @@ from caulk._graph.functions.indexing import (
 from caulk._graph.functions.normalisation import log_softmax, moments, softmax, standardised
 from caulk._graph.functions.pooling import average_pool, max_pool, sum_pool
 from caulk._graph.functions.scans import arg_extreme, flip, scan
-from caulk._graph.functions.sorting import sort
+from caulk._graph.functions.sorting import sort, top_k
 from caulk._graph.functions.statistics import mean, total
 from caulk._graph.functions.windows import fold, pad, slide
 from caulk._graph.nodes import elementwise, ops
@@ -87,6 +87,7 @@ __all__ = [
     "standardised",
     "sum_pool",
     "take_at",
+    "top_k",
     "total",
     "true_positions",
 ]

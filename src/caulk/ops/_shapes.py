@@ -33,6 +33,7 @@ __all__ = [
     "take",
     "take_along_axis",
     "tile",
+    "top_k",
     "unstack",
 ]
 
@@ -221,4 +222,11 @@ def argsort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool
 
 def sort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Any:
     """The elements in order along an axis. The sort is always stable, and NaN is the greatest."""
-    return operate(lambda each: ops.take_along_axis(each, sorting.sort(each, axis, descending)[1], axis), x)
+    return operate(lambda each: sorting.sorted_values(each, axis, descending), x)
+
+
+def top_k(x: Any, k: int, /, axis: int = -1, *, largest: bool = True) -> tuple[Any, Any]:
+    """The `k` largest or smallest elements along an axis, in sorted order, and their int32 positions."""
+    count = operator.index(k)
+    values, positions = operate(lambda each: sorting.top_k(each, count, axis, largest), x)
+    return values, positions

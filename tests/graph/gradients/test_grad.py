@@ -66,6 +66,7 @@ CASES = {
     "cumulative sum": (lambda x: ops.cumulative_sum(x, axis=0), (4, 2)),
     "cumulative product": (lambda x: ops.cumulative_prod(x, axis=0), (4, 2)),
     "sort": (lambda x: ops.sort(x, descending=True), (2, 4)),
+    "top k": (lambda x: ops.top_k(x, 2, axis=0)[0], (4, 3)),
     "matmul": (lambda a, b: a @ b, (2, 3, 4), (4, 2)),
     "transposed": (lambda a, b: a.mT @ b.mT, (2, 1, 4, 3), (2, 2, 4)),
     "vector": (lambda a, b: a @ b, (3, 4), (4,)),

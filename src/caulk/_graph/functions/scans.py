@@ -8,17 +8,11 @@ from caulk._graph.nodes.calls import call
 from caulk._graph.nodes.origins import with_gradient
 from caulk._graph.nodes.tensor import Tensor
 from caulk._graph.planning.assembly import allows_vectors
-from caulk._integers import ceil_div, round_up
-from caulk._kernels.fused import LANES
-from caulk._kernels.scan import Scanner, scan_pieces
+from caulk._graph.planning.conversions import widens
+from caulk._kernels.scan.planner import scan_lines
 from caulk._lang import dtypes
-from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._runtime.array.array import Array
 from caulk._runtime.layout import as_axis
-
-_STEPS_A_PIECE = 8, 512  # for a team, and for one item
-_ENOUGH_TEAMS = 4096  # to fill a large GPU without cutting the axis
-_MOST_STEPS = 4096
 
 
 def flip(x: Tensor, axis: int) -> Tensor:
@@ -27,12 +21,11 @@ def flip(x: Tensor, axis: int) -> Tensor:
 
 def scan(name: str, x: Tensor, axis: int) -> Tensor:
     """Combines each element with those before it, by "add", "multiply", "minimum" or "maximum"."""
-    axis, wide = as_axis(axis, x.ndim), ops.widened(x)
+    axis = as_axis(axis, x.ndim)
     shape = prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :])
-    (result,) = call(
-        partial(_launch, name), [ops.reshape(wide, shape)], [(shape, wide.dtype)], name=f"a scan by {name}"
-    )
-    result = ops.astype(ops.reshape(result, x.shape), x.dtype)
+    lines = ops.reshape(x.inputs[0] if widens(x) else x, shape)  # the kernel converts as it reads
+    (result,) = call(partial(_launch, name), [lines], [(shape, x.dtype)], name=f"a scan by {name}")
+    result = ops.reshape(result, x.shape)
     if name == "add":
         return with_gradient(result, [x], lambda gradient: [_sums_from_the_end(gradient, axis)])
     if name == "multiply":
@@ -65,33 +58,9 @@ def _gradient_of_products(x: Tensor, gradient: Tensor, axis: int) -> Tensor:
 
 
 def _launch(name: str, x: Array, out: Array) -> None:
-    (outer, length, inner), scanner = x.shape, _scanner(name, x, out)
-    step = scanner.size * scanner.lanes * scanner.runs
-    steps = _MOST_STEPS if outer * inner >= _ENOUGH_TEAMS else _STEPS_A_PIECE[scanner.size == 1]
-    pieces = ceil_div(length, step * steps)
-    teams, group = outer * pieces * inner, scanner.size * (2 if scanner.is_subgroup else 1)
-    launch = (
-        scan_pieces.over(teams)
-        if group == 1
-        else scan_pieces.over(round_up(teams * scanner.size, group), group)
-    )
-    others = ops.known_value(ops.neutral(name, x.dtype)), step * steps, teams, scanner
-    scanned = None
-    if pieces > 1:
-        totals, scanned = (x.device.empty((outer, pieces, inner), x.dtype) for _ in range(2))
-        launch(x, None, totals, *others)
-        _launch(name, totals, scanned)
-    launch(x, out, scanned, *others)
-
-
-def _scanner(name: str, x: Array, out: Array) -> Scanner:
-    combine, target, (_, length, inner) = elementwise.ARITHMETIC[name], x.device.target, x.shape
-    if not target._policy.in_lockstep or inner > 1 or length < 64:
-        return Scanner(combine)
-    lanes = LANES if length % LANES == 0 and allows_vectors(x) and allows_vectors(out) else 1
-    subgroup = usable_subgroup_size(target)
-    runs = 4 if target._policy.has_many_registers and length >= 512 else 1
-    return Scanner(combine, subgroup if subgroup > 1 else 32, lanes, runs, subgroup > 1)
+    neutral = ops.known_value(ops.neutral(name, dtypes.at_least_32_bits(out.dtype)))
+    as_vectors = allows_vectors(x) and allows_vectors(out)
+    scan_lines(elementwise.ARITHMETIC[name], neutral, x, out, as_vectors=as_vectors)
 
 
 def arg_extreme(name: str, x: Tensor, axis: int, keepdims: bool = False, last: bool = False) -> Tensor:

@@ -20,6 +20,7 @@ _OPCODES = {
     "xor": ("AtomicXor", "AtomicXor", None),
     "exchange": ("AtomicExchange",) * 3,
     "cas": ("AtomicCompareExchange",) * 3,
+    "load": ("AtomicLoad", "AtomicLoad", None),
 }
 
 
@@ -37,8 +38,8 @@ def _atomic(context: Context, name: str, array: Any, index: Any, *operands: Any)
     pointer = arrays.pointer_to(context, array, index, "atomic")
     values = [cast(context, operand, dtype).value for operand in operands]
     scope = word(opcodes.GROUP_SCOPE if space == "Workgroup" else opcodes.DEVICE_SCOPE)
-    semantics = [word(opcodes.RELAXED)] * len(operands)  # a comparison has one for failure too
-    return Typed(context.builder.emit(op, values[0].type, pointer, scope, *semantics, *values), dtype)
+    semantics = [word(opcodes.RELAXED)] * max(len(operands), 1)  # a comparison has one for failure too
+    return Typed(context.builder.emit(op, dtypes.IR_TYPES[dtype], pointer, scope, *semantics, *values), dtype)
 
 
 def _read_modify_write(name: str, summary: str) -> Builtin:
@@ -62,3 +63,9 @@ atomic_exchange = _read_modify_write("exchange", "replaces an element")
 def atomic_cas(context: Context, array: Any, index: Any, expected: Any, value: Any) -> Typed:
     """atomic_cas(array, index, expected, value): replaces an element whose bits are `expected`'s."""
     return _atomic(context, "cas", array, index, value, expected)
+
+
+@Builtin
+def atomic_load(context: Context, array: Any, index: Any) -> Typed:
+    """An element that another group may be writing."""
+    return _atomic(context, "load", array, index)

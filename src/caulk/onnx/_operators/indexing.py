@@ -14,6 +14,7 @@ from caulk._graph.builder import (
     running_count,
     sort,
     take_at,
+    top_k,
     true_positions,
 )
 from caulk._lang.dtypes import BOOL, INT32, INT64, is_float
@@ -138,11 +139,9 @@ def reverse_sequence(
 
 
 @operator("TopK")
-def top_k(call: Call, x: Tensor, k: Ints, *, axis: int = -1, largest: int = 1) -> tuple[Tensor, Tensor]:
-    axis, (count,) = as_axis(axis, x.ndim), k
-    if not 0 <= count <= x.shape[axis]:
-        raise ValueError(f"an axis of size {x.shape[axis]} has no top {count}")
-    values, order = (sliced(call, each, {axis: slice(count)}) for each in sort(x, axis, bool(largest)))
+def top(call: Call, x: Tensor, k: Ints, *, axis: int = -1, largest: int = 1) -> tuple[Tensor, Tensor]:
+    (count,) = k
+    values, order = top_k(x, count, axis, bool(largest))
     return values, ops.astype(order, INT64)
 
 
