@@ -53,6 +53,14 @@ def test_a_large_gpus_plans_on_any_device(monkeypatch, is_transposed):
     check_plans(device, monkeypatch, RAGGED, is_transposed)
 
 
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_cpus_plan_with_its_depth_in_parts(monkeypatch, is_transposed):
+    monkeypatch.setattr(planner, "_DEEPEST_PART", 150)
+    check_plans(
+        ck.device(support.require_device(support.SOFTWARE["pocl"])), monkeypatch, RAGGED, is_transposed
+    )
+
+
 @pytest.mark.parametrize(
     ("gpu", "dtype", "is_transposed", "case"),
     list(product(support.gpu_specs(), ["float32", "float16"], [False, True], [RAGGED, *ON_THE_ENGINE])),

@@ -51,6 +51,19 @@ def test_softmax_and_its_row_statistics(gpu, shape):
     assert_array_equal(highest.numpy(), a.max(1))
 
 
+@pytest.mark.parametrize("shape", [(19, 64), (17, 301)])
+def test_a_cpus_items_take_whole_rows(shape):
+    a = normal(*shape)
+    a[3, -1] = np.nan
+    x = ck.device(support.require_device(support.SOFTWARE["pocl"])).array(a)
+    shares, highest = ck.jit(lambda x: (ops.softmax(x), ops.max(x, axis=1)))(x)
+    assert_allclose(shares.numpy(), softmax(a), rtol=1e-5)
+    assert_array_equal(highest.numpy(), a.max(1))
+    x[1:, ::-1] += x[0] * x[1:, :1]
+    a[1:, ::-1] += a[0] * a[1:, :1]
+    assert_allclose(x.numpy(), a, atol=1e-6)
+
+
 @pytest.mark.parametrize("shape", [(1, 700, 12), (3, 5, 7), (1, 9001, 2)])
 def test_columns_are_reduced_with_what_precedes_them(gpu, shape):
     a = np.random.default_rng(0).integers(-99, 99, shape, np.int32)

@@ -6,7 +6,7 @@ from numpy import int32
 
 from caulk._kernels.arithmetic import combined, count_blocks, replaced, split
 from caulk._kernels.fused import Cells, Expression, Operands, Reduce, spread
-from caulk._lang.builtins.memory import shared, shared_barrier
+from caulk._lang.builtins.memory import private, shared, shared_barrier
 from caulk._lang.builtins.position import global_id, group_id, local_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.library.groups import doublings, reduce_group, reduce_lanes
@@ -29,6 +29,7 @@ class Team(NamedTuple):
     group: int
     lanes: int
     held: int = 0  # the runs that each keeps in registers. With none, the row is read again for each pass.
+    spans: int = 0  # the totals that a lone item keeps in memory, in a loop that a CPU's driver vectorises
 
     @func
     def reduce(self, value: Number, combine: Const) -> Number:
@@ -73,10 +74,13 @@ def _map_long_row(expression: Expression, operands: Operands, team: Team, first:
     for index, step in enumerate(expression.steps):
         if isinstance(step, Reduce):
             totals = expression.evaluate(step.inputs[1:], known, operands, first)[step.inputs[1]] * team.lanes
-            for column in range(first.starts[0], operands.columns, team.size * team.lanes):
-                cells = Cells(first.row, (int32(column),), team.lanes)
-                values = expression.evaluate(step.inputs[:1], known, operands, cells)[step.inputs[0]]
-                totals = _accumulated(totals, values, step.combine)
+            if team.spans:
+                totals = _reduce_spans(expression, step, known, operands, first.row, totals[0], team.spans)
+            else:
+                for column in range(first.starts[0], operands.columns, team.size * team.lanes):
+                    cells = Cells(first.row, (int32(column),), team.lanes)
+                    values = expression.evaluate(step.inputs[:1], known, operands, cells)[step.inputs[0]]
+                    totals = _accumulated(totals, values, step.combine)
             known = replaced(known, index, (team.reduce(combined(totals, step.combine), step.combine),))
         elif index in expression.per_row:
             known = expression.evaluate((index,), known, operands, first)
@@ -86,6 +90,30 @@ def _map_long_row(expression: Expression, operands: Operands, team: Team, first:
             expression.store(
                 known, operands, Cells(first.row, (int32(column),), team.lanes, first.live), False
             )
+
+
+@func
+def _reduce_spans(
+    expression: Expression,
+    step: Reduce,
+    known: Any,
+    operands: Operands,
+    row: Number,
+    start: Number,
+    span: int,
+) -> Any:
+    totals = private(span, start.dtype)
+    for at in range(span):
+        totals[at] = start
+    for first in range(0, operands.columns, span):
+        for at in range(min(span, operands.columns - first)):
+            cells = Cells(row, (int32(first + at),), 1)
+            value = expression.evaluate(step.inputs[:1], known, operands, cells)[step.inputs[0]][0]
+            totals[at] = step.combine(totals[at], value)
+    for half in reversed(doublings(span)):
+        for at in range(half):
+            totals[at] = step.combine(totals[at], totals[at + half])
+    return (totals[0],)
 
 
 @func

@@ -77,7 +77,19 @@ def windows_of(images: Layout, axes: Sequence[Axis]) -> Layout:
 def pad_array(
     source: Buffer, out: Buffer, counts: Any, befores: Any, fill: Any, lanes: Const, has_vectors: Const
 ) -> None:
-    *row, run = digits(global_id(0), counts)
+    index = digits(global_id(0), counts)
+    if len(index) == out.ndim:
+        _pad_run(source, out, index, befores, fill, lanes, has_vectors)
+    else:  # a whole row, since a CPU takes longer to find a run than to copy it
+        for run in range(out.shape[-1] // lanes):
+            _pad_run(source, out, (*index, int32(run)), befores, fill, lanes, has_vectors)
+
+
+@func
+def _pad_run(
+    source: Buffer, out: Buffer, index: Any, befores: Any, fill: Any, lanes: int, has_vectors: bool
+) -> None:
+    *row, run = index
     *line, first = (at - before for at, before in zip((*row, run * lanes), befores, strict=True))
     has_line = all(uint32(at) < size for at, size in zip(line, source.shape, strict=False))
     if has_vectors:
@@ -96,9 +108,10 @@ def copy_padded(source: Array, out: Array, befores: Sequence[int], fill: Any = 0
     target = out.device.target
     lanes = Operand.of(out).store_lanes(target, 8 if target._has_simd else 4)
     has_vectors = Operand.of(source).has_vectors(lanes, target) and befores[-1] % lanes == 0
-    counts, value = divisors((*out.shape[:-1], out.shape[-1] // lanes)), np.array(fill, out.dtype)[()]
-    launch = pad_array.over(out.size // lanes)
-    launch(source, out, counts, tuple(map(int32, befores)), value, lanes, has_vectors)
+    by_rows, value = target._has_simd and out.ndim > 2, np.array(fill, out.dtype)[()]
+    counts = out.shape[:-1] if by_rows else (*out.shape[:-1], out.shape[-1] // lanes)
+    launch = pad_array.over(math.prod(counts))
+    launch(source, out, divisors(counts), tuple(map(int32, befores)), value, lanes, has_vectors)
 
 
 @kernel

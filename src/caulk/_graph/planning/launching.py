@@ -21,6 +21,8 @@ from caulk._target import Target
 _SHORTEST_SHARED_ROW = 24  # a shorter row is not worth a group
 _PLENTY_OF_ROWS = 8192
 _MOST_HELD = 4
+_SPAN = 64  # of the totals that a CPU keeps for a row
+_WORTH_A_LOOP = 16  # rows and columns, for a CPU's item to take a whole row
 _WORTH_A_SECOND_LAUNCH = 1 << 20  # elements
 _ENOUGH_GROUPS = 1024  # to fill a large GPU
 _REDUCED_WITHOUT_HELP = 6  # an item waits for memory at each row, so more take longer than a second launch
@@ -50,6 +52,10 @@ def _launch_cells(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: Ar
     is_flat = cluster.grid is None and all(len(layout.runs()) <= 1 for layout in layouts)
     columns = root.size if is_flat else root.shape[-1]
     parts = Assembly(cluster, cluster.grid or (root.size // columns, columns), stored, array_of)
+    if device.target._has_simd and min(parts.rows, parts.columns) >= _WORTH_A_LOOP:
+        # Finding each cell's row takes a division, which also keeps the driver from vectorising.
+        map_rows.over(parts.rows, 4)(parts.operands, parts.rows, parts.expression, Team(1, 4, 1))
+        return
     rest = root.size % LANES if is_flat and root.size > _WORTH_A_SECOND_LAUNCH else 0
     lanes = _lanes(parts.columns - rest, device.target)
     map_cells.over(root.size // lanes)(parts.operands, 0, parts.expression, lanes, is_flat)
@@ -67,6 +73,8 @@ def _launch_rows(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: Arr
 
 def _team(parts: Assembly, target: Target) -> Team:
     most, subgroup = power_of_two_below(target.limits.group_items), usable_subgroup_size(target)
+    if target._has_simd and parts.columns >= _SPAN:
+        return Team(1, min(16, most), 1, spans=_SPAN)
     is_long = parts.columns >= 256 and parts.columns % LANES == 0  # several totals pay even on a CPU
     lanes = LANES if is_long else _lanes(parts.columns, target)
     runs = parts.columns // lanes

@@ -36,26 +36,23 @@ def direct_convolution(
     images, group_stride, rows, runs, run, stride, depth = windows
     part, group, sink = open_part(out, epilogue, operands, plan.store_lanes)
     (height, width), images, b = sink.out.shape, as_flat(images), b[group]
-    if plan.rows_first:
-        across, down = divmod(global_id(1), count_blocks(height, plan.rows))
-    else:
-        down, across = divmod(global_id(1), count_blocks(width, plan.columns))
+    down, across = divmod(global_id(1), count_blocks(width, plan.columns))
     row, column = down * plan.rows, across * plan.columns
     lines = tuple(group * group_stride + rows.locate(min(row + at, height - 1))[0] for at in range(plan.rows))
-    totals: Any = ((vector(*(plan.dtype(0),) * plan.lanes),) * plan.vectors,) * plan.rows
+    totals: Any = ((vector(*(plan.dtype(0),) * plan.columns),),) * plan.rows
     first, end, step = part * piece, min(part * piece + piece, depth), 1 if stride is None else stride
     while first < end:
         number, skipped = run.divide(first)
         start, count = runs.locate(number)[0] + skipped * step, min(run.value - skipped, end - first)
         for at in range(count):
             k, move = first + int32(at), start + int32(at) * step
-            right = plan.read_panel(b, across * depth + k) if plan.in_panels else plan.read_row(b, k, column)
+            right = (plan.read(b, k, column),)
             totals = add_outer_product(
                 tuple(plan.dtype(images[line + move]) for line in lines), right, totals
             )
         first += count
     for at in unrolled(plan.rows):
-        sink.write(row + at, column, tuple(value for total in totals[at] for value in total))
+        sink.write(row + at, column, (*totals[at][0],))
 
 
 @dataclass(frozen=True)
@@ -69,17 +66,21 @@ class DirectConvolution:
     def launch(
         self, images: Array, b: Array, out: Array, geometry: Geometry, epilogue: Any, operands: Any
     ) -> None:
-        plan, axes, depth = self.product, geometry.axes, b.shape[1]
-        if not all(each.is_inside(size) for each, size in zip(axes, images.shape[2:], strict=False)):
-            shape = *images.shape[:2], *(each.extent for each in axes), images.shape[-1]
-            source, images = images, images.device.empty(shape, images.dtype)
-            copy_padded(source, images, (0, 0, *(each.before for each in axes), 0))
-            axes = tuple(each._replace(before=0) for each in axes)
-        layout = windows_of(images._layout, axes)
-        rows, (*runs, (run, stride)) = (each.runs() or [(1, 1)] for each in window_axes(layout, geometry))
-        walk = Odometer.of(rows), Odometer.of(runs), Divisor.of(run), None if stride == 1 else int32(stride)
-        windows = images._view(layout)._anchor(), int32(layout.strides[0]), *walk, int32(depth)
+        plan, depth = self.product, b.shape[1]
+        windows = padded_windows(images, depth, geometry)
         blocks = count_tiles(out.shape[-2:], plan.rows, plan.columns)
         launch = direct_convolution.over((count_matrices(out), blocks), (1, plan.items))
-        right = plan._as_panels(b) if plan.in_panels else b
-        launch(windows, right, out, operands, int32(ceil_div(depth, self.parts)), plan, epilogue)
+        launch(windows, b, out, operands, int32(ceil_div(depth, self.parts)), plan, epilogue)
+
+
+def padded_windows(images: Array, depth: int, geometry: Geometry) -> tuple[Any, ...]:
+    axes = geometry.axes
+    if not all(each.is_inside(size) for each, size in zip(axes, images.shape[2:], strict=False)):
+        shape = *images.shape[:2], *(each.extent for each in axes), images.shape[-1]
+        source, images = images, images.device.empty(shape, images.dtype)
+        copy_padded(source, images, (0, 0, *(each.before for each in axes), 0))
+        axes = tuple(each._replace(before=0) for each in axes)
+    layout = windows_of(images._layout, axes)
+    rows, (*runs, (run, stride)) = (each.runs() or [(1, 1)] for each in window_axes(layout, geometry))
+    walk = Odometer.of(rows), Odometer.of(runs), Divisor.of(run), None if stride == 1 else int32(stride)
+    return images._view(layout)._anchor(), int32(layout.strides[0]), *walk, int32(depth)

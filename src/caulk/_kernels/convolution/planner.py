@@ -5,10 +5,12 @@ from functools import lru_cache
 from typing import Any
 
 from caulk._integers import ceil_div, round_up
+from caulk._kernels.convolution.blocked import BlockedConvolution
 from caulk._kernels.convolution.direct import DirectConvolution
 from caulk._kernels.convolution.persistent import persistent_plans
 from caulk._kernels.convolution.problem import Convolution, Geometry, Plan
 from caulk._kernels.convolution.staged import StagedConvolution
+from caulk._kernels.matmul.blocked import blocked_plan
 from caulk._kernels.matmul.candidates import staged_plans
 from caulk._kernels.matmul.direct import direct_plan
 from caulk._kernels.matmul.problem import Operand
@@ -104,5 +106,7 @@ def candidate_plans(problem: Convolution, target: Target) -> Iterator[Plan]:
             count = ceil_div(depth, piece)
             found = staged_plans(problem.as_product(min(piece, depth), count), target)
             plans += (StagedConvolution.of(plan, count, problem, target) for plan in found)
+    if not plans and (blocked := blocked_plan(problem.as_product(parts=fewest), target)):
+        plans.append(BlockedConvolution(blocked, fewest))
     yield from plans or [DirectConvolution(direct_plan(problem.as_product(parts=fewest), target), fewest)]
     yield from persistent_plans(problem, target)

@@ -64,7 +64,7 @@ class BlockedPlan:
     widest: int
     stretch: int
     dtype: Any  # of the accumulators
-    by_rows: bool  # whether A lies so
+    by_rows: tuple[bool, bool]  # whether A and B lie so
     aligned: bool  # whether B's rows can be read as vectors
 
     @property
@@ -120,7 +120,8 @@ class BlockedPlan:
     def _copy(
         self, b: Buffer, panels: Buffer, start: Number, count: Number, left: Number, width: Number
     ) -> None:
-        """Past the edge it repeats the last columns, whose results are then dropped."""
+        """Past the edge it repeats some columns or puts zeros, whose results are then dropped."""
+        vectors_across = count_blocks(width, self.columns) * _VECTORS
         if self.aligned:
             vectors = as_vectors(b, b.dtype, self.lanes)
             for k in range(count):
@@ -128,8 +129,18 @@ class BlockedPlan:
                     for at in unrolled(_VECTORS):
                         column = min(left // self.lanes + panel * _VECTORS + at, vectors.shape[1] - 1)
                         panels[panel, k, at] = self.dtype(vectors[start + k, column])
+        elif self.by_rows[1]:
+            line = private(self.widest, self.dtype)
+            for at in range(width, vectors_across * self.lanes):
+                line[at] = 0
+            for k in range(count):
+                for at in range(width):
+                    line[at] = b[start + k, left + at]
+                for number in range(vectors_across):
+                    values = vector(*(line[number * self.lanes + lane] for lane in range(self.lanes)))
+                    panels[number // _VECTORS, k, number % _VECTORS] = values
         else:
-            for number in range(count_blocks(width, self.columns) * _VECTORS):
+            for number in range(vectors_across):
                 first = left + number * self.lanes
                 columns = tuple(b.T[min(first + lane, b.shape[1] - 1)] for lane in range(self.lanes))
                 for k in range(count):
@@ -168,7 +179,7 @@ def blocked_product(
     a: Buffer, b: Buffer, out: Buffer, operands: Any, tile: Any, plan: Const, epilogue: Const
 ) -> None:
     a, b, sink = open_matrices(a, b, out, epilogue, operands, 1)
-    plan.multiply(_Matrix(a, plan.by_rows), b, sink, tile, 0, b.shape[0])
+    plan.multiply(_Matrix(a, plan.by_rows[0]), b, sink, tile, 0, b.shape[0])
 
 
 def blocked_plan(problem: Problem, target: Target) -> BlockedPlan | None:
@@ -179,5 +190,5 @@ def blocked_plan(problem: Problem, target: Target) -> BlockedPlan | None:
     lanes = target._vector_lanes if width > 16 else 8
     # Processors with vectors of 16 have 32 registers, and most others 16.
     rows = 1 if height == 1 else 6 if height <= 6 or lanes < 16 else 12
-    layouts = problem.a.lies_by_rows, problem.b.has_vectors(lanes, target)
+    layouts = (problem.a.lies_by_rows, problem.b.lies_by_rows), problem.b.has_vectors(lanes, target)
     return BlockedPlan(rows, lanes, *fitting[0], dtype, *layouts)
