@@ -1,4 +1,4 @@
-"""The scan for a CPU, in which an item walks a stretch of a line.
+"""The scan for a CPU or for emulated float64, in which an item walks a stretch of a line.
 
 A long line takes two passes, with a scan of the stretches' totals between. Looking back needs barriers, and
 on lavapipe a loop in a kernel with barriers costs more than a second read does.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numpy import int32, uint32
+from numpy import float64, int32, uint32
 
 from caulk._integers import ceil_div, power_of_two_above, power_of_two_below
 from caulk._kernels.fused import LANES
@@ -12,7 +12,7 @@ from caulk._kernels.scan.team import Teams
 from caulk._kernels.scan.tiles import Tiling, scan_tiles
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._runtime.array.array import Array
-from caulk._target import Target
+from caulk._target import Feature, Target
 
 _TILES_IN_FLIGHT = 256  # more than a large GPU starts while a prefix passes from one tile to another
 _MOST_REACH = 8
@@ -26,7 +26,10 @@ _MANY_LINES = 4096
 
 def scan_lines(combine: Any, neutral: Any, x: Array, out: Array, *, as_vectors: bool = False) -> None:
     """Scans the middle axis of a packed array, in the type of `neutral`, which has 32 or 64 bits."""
-    if x.device.target._policy.in_lockstep:
+    target = x.device.target
+    # A tile has dozens of additions, and with each in software a Pi's compiler takes minutes.
+    is_emulated = neutral.dtype == float64 and Feature.FLOAT64 not in target.features
+    if target._policy.in_lockstep and not is_emulated:
         _scan_in_tiles(combine, neutral, x, out, as_vectors)
     else:
         _scan_in_stretches(combine, neutral, x, out)

@@ -51,14 +51,13 @@ class Ordering(NamedTuple):
 
     @func
     def key(self, bits: Number) -> Number:
-        """Of an element's bits, in a word."""
-        if self.infinity:
-            size = bits & self.sign - 1
-            key = self.infinity + size if bits == size else self.infinity - size
-            key = self.word(self.ones) if size > self.infinity else key
+        """Of an element's bits, in a word. Masking 64 bits would crash lavapipe in subgroups of 16."""
+        if self.infinity:  # numbers fall from 0 to twice infinity's bits; a negative NaN wraps above them
+            key = self.infinity + bits if bits < self.sign else self.sign + self.infinity - bits
+            key = self.word(self.ones) if key > 2 * self.infinity else key
         else:
-            key = bits ^ self.sign
-        return key ^ self.ones if self.descending else key
+            key = bits + self.sign if self.itemsize >= 4 else bits ^ self.sign
+        return self.ones - key if self.descending else key
 
     @func
     def digit(self, bits: Number, shift: Number) -> Number:
