@@ -29,6 +29,7 @@ BENCHMARKS = {
     "memory": Benchmark("memory"),
     "sort": Benchmark("sorting"),
     "minilm": Benchmark("minilm", needs_onnx=True, takes_model=True),
+    "networks": Benchmark("networks", needs_onnx=True),
     "start": Benchmark("start", needs_onnx=True, takes_model=True),
     "decode": Benchmark("decode", needs_onnx=True),
     "gpt": Benchmark("gpt"),

@@ -25,6 +25,7 @@ from caulk._runtime.array.array import Array
 from caulk._runtime.launching.kernel import kernel
 
 MOST_TAPS = 16384  # times a group's channels; some drivers end a loop after 65,535 iterations
+_LANES, _WINDOWS = 4, 4
 _WIDEST = 11  # taps that are unrolled
 _ENOUGH_ITEMS = 1 << 15  # to fill a large GPU
 
@@ -135,11 +136,11 @@ def apply_stencil(
     channels, outputs, policy = images.shape[-1], out.shape[-1], target._policy
     members = 1 if weights is None else len(weights) // prod(each.taps for each in axes)
     share = outputs * members // channels  # a group's outputs
-    most = 1 if accumulator.itemsize > 4 else 8 if target._has_simd else 4
+    most = 1 if accumulator.itemsize > 4 else 8 if target._has_simd else _LANES
     lanes = next(each for each in (8, 4, 2, 1) if each <= most and outputs % each == 0)
     is_depthwise = members == share == 1 and Operand.of(images).has_vectors(lanes, target)
     width = last.taps if last.taps <= (_WIDEST if policy.has_many_registers or target._has_simd else 3) else 1
-    windows = min(4 if policy.has_many_registers or target._has_simd else 1, last.windows)
+    windows = min(_WINDOWS if policy.has_many_registers or target._has_simd else 1, last.windows)
     while policy.has_many_processors and windows > 1 and out.size // lanes // windows < _ENOUGH_ITEMS:
         windows //= 2
     plan = StencilPlan(
