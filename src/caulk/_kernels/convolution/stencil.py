@@ -5,17 +5,17 @@ An item keeps a vector of channels for each of a few neighbouring windows, which
 
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy import int32, uint32
 
 from caulk._integers import ceil_div
-from caulk._kernels.arithmetic import Divisor, digits, divisors
+from caulk._kernels.arithmetic import Divisor, digits, divisors, unravel
 from caulk._kernels.matmul.problem import Operand
 from caulk._kernels.matmul.sink import Plain, Sink
 from caulk._kernels.windows import Axis, Slide
 from caulk._lang.builtins.maths import fma
-from caulk._lang.builtins.memory import as_vectors, vector
+from caulk._lang.builtins.memory import as_flat, as_vectors, vector
 from caulk._lang.builtins.position import global_id
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.dtypes import DType
@@ -35,6 +35,7 @@ class StencilPlan:
     dtype: Any  # of the accumulators
     combine: Any  # None for a convolution
     lanes: int
+    loops: tuple[int, ...]  # each axis's taps that are not unrolled, and a group's channels
     reads: tuple[tuple[int, ...], ...]  # for each of an item's windows, where its unrolled taps lie
     source: str  # what a vector of outputs reads: a "vector" of channels, one "element", or "several"
     has_weight_vectors: bool
@@ -45,12 +46,10 @@ class StencilPlan:
         return tuple(sorted({at for window in self.reads for at in window}))
 
     @func
-    def read(self, images: Buffer, pixel: Any, channels: Any, inside: Number, fill: Number) -> Number:
+    def read(self, images: Buffer, starts: Any, move: Number) -> Number:
         if self.source == "vector":
-            values = as_vectors(images, images.dtype, self.lanes)[(*pixel, channels[0])] if inside else fill
-        else:
-            values = vector(*(images[(*pixel, channel)] if inside else fill for channel in channels))
-        return self.dtype(values)
+            return self.dtype(as_vectors(as_flat(images), images.dtype, self.lanes)[starts[0] + move])
+        return self.dtype(vector(*(as_flat(images)[start + move] for start in starts)))
 
     @func
     def weigh(self, weights: Buffer, row: Number, run: Number) -> Number:
@@ -59,49 +58,51 @@ class StencilPlan:
         return self.dtype(vector(*(weights[row, run * self.lanes + lane] for lane in range(self.lanes))))
 
 
+class _Edge(NamedTuple):
+    """An axis of the images. Its `step` counts what one read takes."""
+
+    slide: Slide
+    size: Number
+    step: Number
+
+    @func
+    def locate(self, window: Number, move: Number) -> Any:
+        """The distance of a pixel, or of one that can be read in its place, and whether it is in the images."""
+        at = uint32(window * self.slide.stride - self.slide.before + move)
+        return int32(min(at, self.size - 1)) * self.step, at < self.size
+
+
 @kernel
 def stencil(
     images: Buffer,
     weights: Any,
     out: Buffer,
     operands: Any,
-    counts: Any,
-    slides: Any,
-    taps: Any,
+    grid: Any,
+    edges: Any,
     fill: Any,
     plan: Const,
     epilogue: Const,
 ) -> None:
-    """The loop is over all the taps but the unrolled ones, and over a group's channels."""
-    (radixes, length), (steps, tap_radixes, outputs) = counts, taps
+    radixes, length, image_step, channel_step, share = grid
     image, *position, run = digits(global_id(0), radixes)
-    position, width, members = (
-        (*position[:-1], position[-1] * len(plan.reads)),
-        len(plan.reads[0]),
-        tap_radixes[-1].value,
-    )
-    corner = tuple(at * slide.stride - slide.before for at, slide in zip(position, slides, strict=True))
-    firsts: Any = (run,)
-    if outputs is not None:
-        lanes = plan.lanes if plan.source == "several" else 1
-        firsts = tuple(outputs.divide(run * plan.lanes + lane)[0] * members for lane in range(lanes))
-    totals = (vector(*(plan.dtype(fill),) * plan.lanes),) * len(plan.reads)
-    for step in range(steps):
-        *tap, member = digits(step, tap_radixes)
-        *line, first = (at + k * slide.dilation for at, k, slide in zip(corner, tap, slides, strict=True))
-        has_line, channels = True, tuple(each + member for each in firsts)
-        for at, size in zip(line, images.shape[1:], strict=False):
-            has_line &= uint32(at) < size
-        values = tuple(
-            plan.read(
-                images,
-                (image, *line, first + at),
-                channels,
-                has_line & (uint32(first + at) < images.shape[-2]),
-                fill,
-            )
-            for at in plan.moves
-        )
+    position, width, members = (*position[:-1], position[-1] * len(plan.reads)), len(plan.reads[0]), plan.loops[-1]
+    starts: Any = (image * image_step + run,)
+    if plan.source != "vector":
+        groups = (share.divide(run * plan.lanes + at)[0] for at in range(plan.lanes if plan.source == "several" else 1))
+        starts = tuple(image * image_step + group * members * channel_step for group in groups)
+    totals = (vector(*(fill,) * plan.lanes),) * len(plan.reads)
+    for step in range(prod(plan.loops)):
+        *tap, member = unravel(step, plan.loops)
+        line, has_line = member * channel_step, True
+        for edge, window, k in zip(edges[:-1], position, tap, strict=False):
+            distance, inside = edge.locate(window, k * edge.slide.dilation)
+            line, has_line = line + distance, has_line & inside
+        values: Any = ()
+        for at in plan.moves:  # no read is under a test, so that all of them are in flight together
+            distance, inside = edges[-1].locate(position[-1], tap[-1] * edges[-1].slide.dilation + at)
+            value = plan.read(images, starts, line + distance)
+            values += (value if has_line & inside else fill,)
         for k in unrolled(width):
             seen = zip((values[plan.moves.index(window[k])] for window in plan.reads), totals, strict=True)
             if weights is None:
@@ -147,14 +148,15 @@ def apply_stencil(
         accumulator,
         combine,
         lanes,
+        (*(each.taps for each in outer), last.taps // width, members),
         tuple(tuple(at * last.stride + k * last.dilation for k in range(width)) for at in range(windows)),
         "vector" if is_depthwise else "several" if share % lanes else "element",
         weights is not None and Operand.of(weights).has_vectors(lanes, target),
         Operand.of(out).store_lanes(target, lanes),
     )
     shape = len(images), *(each.windows for each in outer), ceil_div(last.windows, windows), outputs // lanes
-    loops = *(each.taps for each in outer), last.taps // width, members
-    taps = prod(loops), divisors(loops), None if is_depthwise else Divisor.of(share)
-    geometry = (divisors(shape), int32(last.windows)), tuple(map(Slide.of, axes)), taps
+    image_step, *steps, channel_step = (int32(each // (lanes if is_depthwise else 1)) for each in images._strides)
+    grid = divisors(shape), int32(last.windows), image_step, channel_step, Divisor.of(share)
+    edges = tuple(map(_Edge, map(Slide.of, axes), map(uint32, images.shape[1:]), steps))
     launch = stencil.over(prod(shape), min(policy.tile_items, target.limits.group_items))
-    launch(images, weights, out, operands, *geometry, images.dtype.type(fill), plan, epilogue or Plain())
+    launch(images._anchor(), weights, out, operands, grid, edges, accumulator.type(fill), plan, epilogue or Plain())
