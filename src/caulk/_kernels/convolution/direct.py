@@ -1,6 +1,6 @@
 """The direct product, on images that are padded first, so that its inner loop has no tests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy import int32
@@ -15,7 +15,7 @@ from caulk._kernels.convolution.problem import (
     open_part,
     window_axes,
 )
-from caulk._kernels.matmul.direct import DirectPlan
+from caulk._kernels.matmul.direct import DirectPlan, direct_plan
 from caulk._kernels.matmul.problem import count_tiles
 from caulk._kernels.windows import copy_padded, windows_of
 from caulk._lang.builtins.memory import as_flat, vector
@@ -59,6 +59,15 @@ def direct_convolution(
 class DirectConvolution:
     product: DirectPlan
     parts: int
+
+    @staticmethod
+    def of(parts: int, problem: Convolution, target: Target) -> "DirectConvolution":
+        """A third axis, or narrow stores that are emulated, take registers that a small GPU does not have."""
+        plan = direct_plan(problem.as_product(parts=parts), target)
+        is_crowded = len(problem.geometry.axes) > 2 or problem.out.dtype.itemsize < 4
+        if is_crowded and target._policy.in_lockstep:
+            plan = replace(plan, rows=min(plan.rows, 2))
+        return DirectConvolution(plan, parts)
 
     def clocks(self, problem: Convolution, target: Target) -> float:
         return self.product.clocks(problem.as_product(), target)

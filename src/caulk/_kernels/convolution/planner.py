@@ -12,7 +12,6 @@ from caulk._kernels.convolution.problem import Convolution, Geometry, Plan
 from caulk._kernels.convolution.staged import StagedConvolution
 from caulk._kernels.matmul.blocked import blocked_plan
 from caulk._kernels.matmul.candidates import staged_plans
-from caulk._kernels.matmul.direct import direct_plan
 from caulk._kernels.matmul.problem import Operand
 from caulk._kernels.matmul.reshaping import add_up, clocks_to_add
 from caulk._kernels.matmul.sink import Plain
@@ -108,5 +107,5 @@ def candidate_plans(problem: Convolution, target: Target) -> Iterator[Plan]:
             plans += (StagedConvolution.of(plan, count, problem, target) for plan in found)
     if not plans and (blocked := blocked_plan(problem.as_product(parts=fewest), target)):
         plans.append(BlockedConvolution(blocked, fewest))
-    yield from plans or [DirectConvolution(direct_plan(problem.as_product(parts=fewest), target), fewest)]
+    yield from plans or [DirectConvolution.of(fewest, problem, target)]
     yield from persistent_plans(problem, target)

@@ -67,7 +67,7 @@ class _Edge(NamedTuple):
 
     @func
     def locate(self, window: Number, move: Number) -> Any:
-        """The distance of a pixel, or of one that can be read in its place, and whether it is in the images."""
+        """The distance of a pixel, or of one that can be read instead, and whether it is in the images."""
         at = uint32(window * self.slide.stride - self.slide.before + move)
         return int32(min(at, self.size - 1)) * self.step, at < self.size
 
@@ -86,10 +86,17 @@ def stencil(
 ) -> None:
     radixes, length, image_step, channel_step, share = grid
     image, *position, run = digits(global_id(0), radixes)
-    position, width, members = (*position[:-1], position[-1] * len(plan.reads)), len(plan.reads[0]), plan.loops[-1]
+    position, width, members = (
+        (*position[:-1], position[-1] * len(plan.reads)),
+        len(plan.reads[0]),
+        plan.loops[-1],
+    )
     starts: Any = (image * image_step + run,)
     if plan.source != "vector":
-        groups = (share.divide(run * plan.lanes + at)[0] for at in range(plan.lanes if plan.source == "several" else 1))
+        groups = (
+            share.divide(run * plan.lanes + at)[0]
+            for at in range(plan.lanes if plan.source == "several" else 1)
+        )
         starts = tuple(image * image_step + group * members * channel_step for group in groups)
     totals = (vector(*(fill,) * plan.lanes),) * len(plan.reads)
     for step in range(prod(plan.loops)):
@@ -140,8 +147,9 @@ def apply_stencil(
     most = 1 if accumulator.itemsize > 4 else 8 if target._has_simd else _LANES
     lanes = next(each for each in (8, 4, 2, 1) if each <= most and outputs % each == 0)
     is_depthwise = members == share == 1 and Operand.of(images).has_vectors(lanes, target)
-    width = last.taps if last.taps <= (_WIDEST if policy.has_many_registers or target._has_simd else 3) else 1
-    windows = min(_WINDOWS if policy.has_many_registers or target._has_simd else 1, last.windows)
+    is_roomy = policy.has_many_registers or target._has_simd
+    width = last.taps if is_roomy and last.taps <= _WIDEST else 1
+    windows = min(_WINDOWS if is_roomy else 1, last.windows)
     while policy.has_many_processors and windows > 1 and out.size // lanes // windows < _ENOUGH_ITEMS:
         windows //= 2
     plan = StencilPlan(
@@ -155,8 +163,20 @@ def apply_stencil(
         Operand.of(out).store_lanes(target, lanes),
     )
     shape = len(images), *(each.windows for each in outer), ceil_div(last.windows, windows), outputs // lanes
-    image_step, *steps, channel_step = (int32(each // (lanes if is_depthwise else 1)) for each in images._strides)
+    image_step, *steps, channel_step = (
+        int32(each // (lanes if is_depthwise else 1)) for each in images._strides
+    )
     grid = divisors(shape), int32(last.windows), image_step, channel_step, Divisor.of(share)
     edges = tuple(map(_Edge, map(Slide.of, axes), map(uint32, images.shape[1:]), steps))
     launch = stencil.over(prod(shape), min(policy.tile_items, target.limits.group_items))
-    launch(images._anchor(), weights, out, operands, grid, edges, accumulator.type(fill), plan, epilogue or Plain())
+    launch(
+        images._anchor(),
+        weights,
+        out,
+        operands,
+        grid,
+        edges,
+        accumulator.type(fill),
+        plan,
+        epilogue or Plain(),
+    )
