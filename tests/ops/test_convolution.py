@@ -75,6 +75,12 @@ def test_a_residual_block_is_a_kernel_for_each_convolution(quick, monkeypatch):
     assert [each.product is not None for each in clusters] == [False, True, True, True, False]
 
 
+def test_a_large_gpu_changes_the_layout_through_shared_memory(quick):
+    device, x = ck.device(quick.spec, "rx6600"), noise((2, 70, 3, 11), "f4")
+    moved = ops.moveaxis(device.array(x), 1, -1)
+    np.testing.assert_array_equal(moved.astype("f2").numpy(), np.moveaxis(x, 1, -1).astype("f2"))
+
+
 @pytest.mark.parametrize(
     ("error", "message", "options"),
     [

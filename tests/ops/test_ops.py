@@ -162,3 +162,11 @@ def test_a_query_that_sees_no_key_gives_zeros(depth):
     x, mask = normal(3, depth), np.array([[0, 0, 0], [1, 0, 1], [1, 1, 1]], bool)
     expected = softmax(np.where(mask, x @ x.T / math.sqrt(depth), -1e9)) @ x * mask.any(1, keepdims=True)
     assert_allclose(ops.attention(x, x, x, mask).numpy(), expected, atol=1e-5)
+
+
+def test_gelu_of_every_float16(any_device):
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    x = x[np.abs(x) < 60000]
+    expected = np.array([each * math.erfc(-each / math.sqrt(2)) / 2 for each in x.tolist()])
+    errors = np.abs(ops.gelu(any_device.array(x)).numpy() - expected)
+    assert (errors <= 0.53 * np.spacing(np.abs(expected).astype(np.float16)).astype(float)).all()

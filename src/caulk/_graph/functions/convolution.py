@@ -197,7 +197,8 @@ def convolve_transposed(
             for phases in product(*map(_phases, axes, sizes))
         ]
         befores = [0 if each.stride == 1 else -each.before for each in axes]
-        result = pad(ops.channels_second(_assembled(pieces, whole.shape)), befores, sizes)
+        cropped = pad(_assembled(pieces, whole.shape), [*befores, 0], [*sizes, outputs])
+        result = ops.channels_second(ops.contiguous(cropped))
 
     def backward(gradient: Tensor) -> list[Tensor]:
         given, own = ops.astype(gradient, x.dtype), Arithmetic(x.dtype, arithmetic.precision)

@@ -4,7 +4,7 @@ import math
 import operator
 from typing import Any
 
-from numpy import bool_, float32
+from numpy import bool_, float16, float32
 
 from caulk._lang.dtypes import is_float, is_half
 from caulk._lang.library.random import random
@@ -13,6 +13,8 @@ from caulk._lang.values import Number
 
 GATE_LINEAR = 2 * math.sqrt(2 / math.pi)
 GATE_CUBIC = 0.044715 * GATE_LINEAR
+# log₂ Φ(-x) from 0 to 6, fitted so that GELU is out by a fiftieth of float16's last place at most.
+_LOG2_TAIL = -1.000008, -1.1510286, -0.45919296, -0.053028691, 0.0079315418, -0.00074613137, 3.2261994e-05
 _LEVEL = 40  # beyond it, GELU's gate is 0 or 1 even in float64
 
 
@@ -100,7 +102,19 @@ def _levelled(x: Number) -> Number:
 
 @func
 def gelu(x: Number) -> Number:
+    if x.dtype is float16:
+        return gelu_for_float16(x)
     return _wide(x) * (0.5 + 0.5 * math.erf(_wide(x) * math.sqrt(0.5)))
+
+
+@func
+def gelu_for_float16(x: Number) -> Number:
+    """max(x, 0) - |x| Φ(-|x|), at half the cost of `erf`. Past 6 the second term rounds to 0."""
+    x = _wide(x)
+    size, power = abs(x) if abs(x) < 6 else x.dtype(6), _LOG2_TAIL[-1]
+    for coefficient in reversed(_LOG2_TAIL[:-1]):
+        power = power * size + coefficient
+    return 0.5 * x + 0.5 * abs(x) - size * math.exp2(power)
 
 
 @func

@@ -58,16 +58,18 @@ def _passes_on(node: Tensor, activations: Container[Tensor]) -> bool:
     return is_gentle and any(each in activations for each in bases)
 
 
-def stored_as_halves(outputs: list[Tensor], rounded: set[Tensor]) -> list[Tensor]:
-    """Each of the `rounded` nodes becomes float16, and is widened again by whatever reads it."""
+def stored_as_halves(outputs: list[Tensor], activations: set[Tensor], stored: set[Tensor]) -> list[Tensor]:
+    """Each activation that is `stored` becomes float16, and is widened again by whatever reads it."""
     pieces = {piece for node in in_order(outputs) if isinstance(node, Concat) for piece in node.inputs}
 
     def change(old: Tensor, new: Tensor) -> Tensor:
         inputs = tuple(_without_widening(new, each) for each in new.inputs)
         new = new if inputs == new.inputs else replace(new, inputs=inputs)
+        if isinstance(new, Map) and new.function is elementwise.gelu and old in activations:
+            new = replace(new, function=elementwise.gelu_for_float16)
         if isinstance(new, Gather) and inputs[0].dtype != new.dtype:
             return Map.conversion(replace(new, dtype=FLOAT16), FLOAT32)
-        if old not in rounded or old in pieces:
+        if old not in activations or old not in stored or old in pieces:
             return new
         if isinstance(new, Concat):
             halves = tuple(Map.conversion(each.inputs[0], FLOAT16) for each in inputs)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from caulk._graph.nodes.tensor import ColumnReduce, Convolution, Reduce, Stencil, Tensor, from_array
+from caulk._graph.nodes.elementwise import identity
+from caulk._graph.nodes.tensor import ColumnReduce, Convolution, Map, Reduce, Stencil, Tensor, from_array
 from caulk._graph.planning.assembly import ArrayOf, Assembly
 from caulk._graph.planning.fusion import Cluster
 from caulk._integers import ceil_div, power_of_two_above, power_of_two_below, round_up
@@ -13,12 +14,14 @@ from caulk._kernels.fused import LANES
 from caulk._kernels.fused_loops import Block, Team, map_cells, map_rows, reduce_columns
 from caulk._kernels.matmul.packed import PackedMatrix
 from caulk._kernels.matmul.planner import multiply
+from caulk._kernels.matmul.reshaping import copy_matrices
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._runtime.array.array import Array
 from caulk._runtime.layout import MOST_ELEMENTS, Sizes
 from caulk._target import Target
 
 _SHORTEST_SHARED_ROW = 24  # a shorter row is not worth a group
+_SHORTEST_TURNED = 24  # a narrower matrix would leave a group's square mostly empty
 _PLENTY_OF_ROWS = 8192
 _MOST_HELD = 4
 _SPAN = 64  # of the totals that a CPU keeps for a row
@@ -37,12 +40,29 @@ def launch_cluster(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: A
         launch(cluster, stored[cluster.root], others, array_of)
     elif any(isinstance(node, Reduce) for node in cluster.nodes):
         _launch_rows(cluster, stored, array_of)
-    else:
+    elif not _launch_transposition(cluster, stored[cluster.root], array_of):
         _launch_cells(cluster, stored, array_of)
 
 
 def _lanes(columns: int, target: Target) -> int:
     return LANES if target._policy.in_lockstep and columns % LANES == 0 else 1
+
+
+def _launch_transposition(cluster: Cluster, out: Array, array_of: ArrayOf) -> bool:
+    """Says whether it only copies matrices that lie by columns, which then go through shared memory."""
+    root = cluster.root
+    if len(cluster.nodes) > 1 or not isinstance(root, Map) or root.function is not identity:
+        return False
+    view, runs, target = root.inputs[0], root.inputs[0].layout.runs(), out.device.target
+    is_turned = len(runs) in (2, 3) and runs[-2][1] == 1 and min(runs[-2][0], runs[-1][0]) >= _SHORTEST_TURNED
+    has_room = (
+        target._policy.has_fast_shared_memory and target.limits.shared_bytes >= view.dtype.itemsize << 13
+    )
+    place = out._layout.reshaped(tuple(size for size, _ in runs))
+    if not (is_turned and has_room and place and view.base in cluster.reads and view.dtype.itemsize > 1):
+        return False
+    copy_matrices(array_of(view).reshape(place.shape), out._view(place))
+    return True
 
 
 def _launch_cells(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf) -> None:

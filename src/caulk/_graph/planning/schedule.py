@@ -42,10 +42,8 @@ class Schedule:
         if activations := find_activations(wanted):
             versions = Versions(in_order(wanted))
             stored = {node for each in find_clusters(wanted, versions, target) for node in each.stored}
-            wanted = stored_as_halves(
-                wanted, (activations & stored) - {*versions.overwritten, *versions.updates}
-            )
-            wanted = widen_last(wanted)
+            stored -= {*versions.overwritten, *versions.updates}
+            wanted = widen_last(stored_as_halves(wanted, activations, stored))
         self.versions = Versions(in_order(wanted))
         self.results: list[Tensor] = []
         self.kept: set[Tensor] = set()

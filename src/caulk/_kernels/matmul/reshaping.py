@@ -47,6 +47,12 @@ def repack(source: Buffer, out: Buffer, turns: Const) -> None:
             out[top + down + at * _ROWS_AT_ONCE, left + across] = value
 
 
+def copy_matrices(source: Array, out: Array) -> None:
+    *batch, rows, columns = out.shape
+    size = prod(batch), ceil_div(rows, _SIDE) * _ROWS_AT_ONCE, round_up(columns, _SIDE)
+    repack.over(size, (1, _ROWS_AT_ONCE, _SIDE))(source, out, not Operand.of(source).lies_by_rows)
+
+
 def unbroadcast(layout: Layout) -> Layout:
     batch = (size if stride else 1 for size, stride in zip(layout.shape[:-2], layout.strides, strict=False))
     return layout._replace(shape=(*batch, *layout.shape[-2:]))
@@ -76,10 +82,7 @@ def _repack(array: Array, by_rows: bool | None) -> Array:
         return _repack(array.mT, True).mT
     operand = Operand.of(array)
     copy = array.device.empty(_padded(operand).shape, array.dtype)
-    *batch, rows, columns = copy.shape
-    size = prod(batch), ceil_div(rows, _SIDE) * _ROWS_AT_ONCE, round_up(columns, _SIDE)
-    source = array._view(unbroadcast(array._layout))
-    repack.over(size, (1, _ROWS_AT_ONCE, _SIDE))(source, copy, not operand.lies_by_rows)
+    copy_matrices(array._view(unbroadcast(array._layout)), copy)
     return copy._view(repacked(operand, True).layout)
 
 
