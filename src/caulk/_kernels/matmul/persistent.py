@@ -90,12 +90,11 @@ class PersistentPlan:
         step += (self.rows_fetched + columns / self.cluster) * _ROW_BYTES / 700
         rounds = ceil_div(self._jobs(problem.out.layout.shape), target._processors // self.cluster)
         storing = rows * columns * problem.out.dtype.itemsize / (16 if self.store_lanes else 40)
-        return (
-            LAUNCH_CLOCKS
-            + 1200 * self.cluster
-            + self.residents
-            + rounds * (ceil_div(problem.depth, depth) * step + storing)
-        )
+        multiplying = ceil_div(problem.depth, depth) * step
+        each = multiplying + storing
+        if self.residents > 1:  # a shorter ring, but one group's stores hide behind the other's products
+            each = max(1.15 * multiplying, each / 2) if rounds > 1 else each + 1
+        return LAUNCH_CLOCKS + 1200 * self.cluster + rounds * each
 
     def launch(self, a: Any, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
         clusters = min(self._jobs(out.shape), out.device.target._processors * self.residents // self.cluster)
