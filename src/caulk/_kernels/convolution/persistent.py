@@ -25,7 +25,7 @@ from caulk._target import Target
 
 _CORNER_BITS = {1: 16, 2: 8, 3: 5}  # by the number of axes; a tap's distance has as many, and no sign
 _LONGEST_STRIDE = 8
-_FEWEST_BYTES = 1 << 17  # drivers up to CUDA 13.1 encode the map of a smaller array wrongly
+_FEWEST_BYTES = 1 << 17  # smaller images make too few tiles for the engine to pay
 
 
 class _Windows(NamedTuple):
