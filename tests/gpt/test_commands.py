@@ -178,6 +178,7 @@ def test_a_damaged_checkpoint_is_refused_and_kept(text, folder, capsys, damage, 
 def test_two_ranks_on_different_back_ends_match_one(text, trained, tmp_path, monkeypatch):
     for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"):
         monkeypatch.setenv(f"OMPI_{name}", "1")  # Open MPI, in a small container
+    monkeypatch.setenv("OMPI_MCA_mpi_yield_when_idle", "1")  # or one rank spins while the other compiles
     mpirun = shutil.which(
         "mpirun", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     )
