@@ -97,7 +97,9 @@ def _for_each_axis(name: str, given: Any, rank: int, least: int = 1) -> Sizes:
     except TypeError:
         raise TypeError(f"{name} must be an integer or a sequence of integers, not {given!r}") from None
     if len(numbers) != rank or min(numbers) < least:
-        raise ValueError(f"{name} must be one number or {rank}, each at least {least}, not {given!r}")
+        raise ValueError(
+            f"{name} must be at least {least}: one number, or a sequence of {rank}; not {given!r}"
+        )
     return numbers
 
 

@@ -51,7 +51,13 @@ class PersistentPlan:
     @property
     def outboxes(self) -> int:
         """For each warp. With two, one is filled while the engine empties the other."""
-        return 2 // self.residents
+        return 2 if self.residents == 1 and self.multiplier.rows <= 128 else 1
+
+    @property
+    def registers(self) -> tuple[int, int] | None:
+        """For an item that multiplies and one that does not, where equal shares would be too few."""
+        shares = {2 * WARPGROUP: (232, 40), 3 * WARPGROUP: (160, 32), 4 * WARPGROUP: (112, 32)}
+        return shares.get(self.multiplier.items) if self.residents == 1 else None
 
     @property
     def producer_items(self) -> int:
@@ -74,7 +80,7 @@ class PersistentPlan:
     def fitted(self, target: Target) -> Iterator["PersistentPlan"]:
         """With as many of its stages as there is room for, if that is enough."""
         multiplier = self.multiplier
-        is_light = multiplier.lags and multiplier.columns <= 128 and self.cluster == 1
+        is_light = multiplier.lags and max(multiplier.rows, multiplier.columns) <= 128 and self.cluster == 1
         for residents in (1, 2) if is_light else (1,):
             room = (target.limits.shared_bytes + _RESERVED_BYTES) // residents - _RESERVED_BYTES
             plans = (replace(self, stages=each, residents=residents) for each in range(self.stages, 2, -1))
@@ -297,16 +303,15 @@ def persistent_product(
     if plan.cluster > 1:
         instruct("TensorClusterBarrier", literals=(plan.cluster,))
     warp = subgroup_shuffle(item // WARP, 0)  # so that the compiler knows it to be the same for a warp
-    # Three warpgroups would have only 168 registers each.
-    trades_registers = multiplier.items == 2 * WARPGROUP and plan.residents == 1
+    registers = plan.registers
     instruct("WarpResidency", literals=(plan.residents,))
     if warp < multiplier.items // WARP:
-        if trades_registers:
-            instruct("WarpgroupRegisters", literals=("inc", 232))
+        if registers is not None:
+            instruct("WarpgroupRegisters", literals=("inc", registers[0]))
         _consume(jobs, ring, warp, epilogue, operands)
     else:
-        if trades_registers:
-            instruct("WarpgroupRegisters", literals=("dec", 40))
+        if registers is not None:
+            instruct("WarpgroupRegisters", literals=("dec", registers[1]))
         if item == multiplier.items:
             _produce(jobs, ring, a, b)
     if plan.cluster > 1:  # a group must outlive the others' arrivals at its mbarriers
