@@ -31,8 +31,7 @@ _FEWEST_BYTES = 1 << 17  # smaller images make too few tiles for the engine to p
 class _Windows(NamedTuple):
     images: Buffer
     positions: Any  # the divisors that take a row apart
-    taps: Any  # and a step
-    dilations: Any
+    taps: Any  # for each axis, the dilation and a window's span
     steps: Number
 
 
@@ -45,16 +44,28 @@ class _WindowPlan(PersistentPlan):
         return a.steps
 
     @func
-    def fetch_left(self, a: Any, tile: Buffer, mbarrier: Any, start: Any, step: Number) -> Number:
-        (image, *position), (*tap, block) = digits(start[0], a.positions), digits(step, a.taps)
+    def open_left(self, a: Any, start: Any) -> Any:
+        image, *position = digits(start[0], a.positions)
         corner = (lower + at * stride for at, (lower, _, stride) in zip(position, self.windows, strict=True))
-        distances = tuple(at * dilation for at, dilation in zip(tap, a.dilations, strict=True))
-        box, channel = (
+        return int32(0), (image, *corner), (int32(0),) * len(position), int32(0)
+
+    @func
+    def fetch_left(self, a: Any, tile: Buffer, mbarrier: Any, cursor: Any) -> Any:
+        """It counts rather than divides, since one item has to keep up with all the others."""
+        depth, pixel, tap, channel = cursor
+        box, left = (
             Box(self.rows_fetched, False, self.rounds_to_tf32, self.windows),
-            block * self.multiplier.depth,
+            a.images.shape[-1] - channel,
         )
-        window_copy(a.images, box, (image, *corner, channel), distances, (tile, 0), mbarrier)
-        return a.taps[-1].divide(step)[0] * a.images.shape[-1] + channel
+        window_copy(a.images, box, (*pixel, channel), tap, (tile, 0), mbarrier)
+        carries = left <= self.multiplier.depth
+        following: Any = ()
+        channel = int32(0) if carries else channel + self.multiplier.depth
+        for distance, (dilation, span) in reversed(tuple(zip(tap, a.taps, strict=True))):
+            moved = distance + dilation if carries else distance
+            carries = moved >= span
+            following = (int32(0) if carries else moved, *following)
+        return depth + min(left, self.multiplier.depth), pixel, following, channel
 
 
 @dataclass(frozen=True)
@@ -71,12 +82,9 @@ class PersistentConvolution:
         self, images: Array, b: Array, out: Array, geometry: Geometry, epilogue: Any, operands: Any
     ) -> None:
         axes = geometry.axes
-        steps = *(each.taps for each in axes), ceil_div(images.shape[-1], self.product.multiplier.depth)
-        positions, dilations = (
-            divisors((1, *(each.windows for each in axes))),
-            (int32(a.dilation) for a in axes),
-        )
-        windows = _Windows(images[0], positions, divisors(steps), tuple(dilations), int32(prod(steps)))
+        steps = prod(each.taps for each in axes) * ceil_div(images.shape[-1], self.product.multiplier.depth)
+        taps = tuple((int32(each.dilation), int32(each.span)) for each in axes)
+        windows = _Windows(images[0], divisors((1, *(each.windows for each in axes))), taps, int32(steps))
         self.product.launch(windows, b[0], out[0, 0], epilogue, operands)
 
 

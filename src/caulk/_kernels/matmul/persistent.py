@@ -113,11 +113,16 @@ class PersistentPlan:
         return count_blocks(a.shape[-1], self.multiplier.depth)
 
     @func
-    def fetch_left(self, a: Any, tile: Buffer, mbarrier: Any, start: Any, step: Number) -> Number:
-        """Starts one of A's tiles, whose first row is (*batch, row). Gives the depth at which it begins."""
-        depth = step * self.multiplier.depth
+    def open_left(self, a: Any, start: Any) -> Any:
+        """A cursor at the first of A's tiles from (*batch, row). Its first item is the depth."""
+        return int32(0), *start
+
+    @func
+    def fetch_left(self, a: Any, tile: Buffer, mbarrier: Any, cursor: Any) -> Any:
+        """Starts the cursor's tile, and gives the next one's."""
+        depth, *start = cursor
         _fetch(self, 0, a, tile, mbarrier, (*start, depth), 0)
-        return depth
+        return depth + self.multiplier.depth, *start
 
 
 class _Ring(NamedTuple):
@@ -185,7 +190,8 @@ def _produce(jobs: Any, ring: Any, a: Any, b: Buffer) -> None:
     for job in jobs.numbers():
         matrix, row, column = jobs.locate(job)
         batch = batch_index(jobs.out, matrix)
-        for step in range(jobs.steps):
+        cursor = plan.open_left(a, (*batch, row))
+        for _ in range(jobs.steps):
             instruct("TensorBarrierWait", (ring.emptied, stage), phase)
             instruct(
                 "TensorBarrierExpect",
@@ -193,7 +199,7 @@ def _produce(jobs: Any, ring: Any, a: Any, b: Buffer) -> None:
                 (plan.rows_fetched + plan.multiplier.columns) * _ROW_BYTES,
             )
             left, right, mbarrier = ring.tiles[0][stage], ring.tiles[1][stage], (ring.filled, stage)
-            depth = plan.fetch_left(a, left, mbarrier, (*batch, row), int32(step))
+            depth, cursor = cursor[0], plan.fetch_left(a, left, mbarrier, cursor)
             _fetch(plan, 1, b, right, mbarrier, (*batch, column, depth), jobs.member())
             stage, phase = _advance(stage, phase, plan.stages)
 
