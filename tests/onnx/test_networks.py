@@ -69,3 +69,22 @@ def test_float16_leaves_squares_and_outputs_alone(model_device):
     x = np.arange(32, dtype=np.float32).reshape(4, 8) * 32
     _, large = InferenceSession(proto, device=model_device, precision="float16").run(None, {"x": x})
     np.testing.assert_allclose(large, x * x, rtol=1e-3)
+
+
+def test_a_scale_that_is_worked_out_in_float16_still_joins_attention(model_device, clusters):
+    proto = model(
+        """(float16[1, 2, 5, 8] q, float16[1, 2, 8, 5] k, float16[1, 2, 5, 8] v) => (float16[1, 2, 5, 8] y) {
+            sizes = Shape<start = -1>(q)
+            depth = Cast<to = 10>(sizes)
+            root = Sqrt(depth)
+            scaled = Div(q, root)
+            scores = MatMul(scaled, k)
+            weights = Softmax(scores)
+            y = MatMul(weights, v)
+        }"""
+    )
+    feeds = {"q": normal(1, 2, 5, 8), "k": normal(1, 2, 8, 5), "v": normal(1, 2, 5, 8, seed=1)}
+    assert_like_onnxruntime(
+        model_device, proto, {k: x.astype("f2") for k, x in feeds.items()}, tolerance=4e-3
+    )
+    assert all(node.is_copy for cluster, *_ in clusters for node in cluster.nodes)

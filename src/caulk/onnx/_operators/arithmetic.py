@@ -28,13 +28,19 @@ _DIRECT = {
     "GreaterOrEqual": "greater_equal",
 }
 _VARIADIC = {"Min": "minimum", "Max": "maximum"}
+_ROUNDED_ALIKE = {"sqrt", "divide"}  # by NumPy, in float16; exporters work out attention's scale with them
 _GREATEST_EXPONENT = 1 << 30
 
 
 def apply(call: Call, name: str, *operands: Any) -> Value:
     """Operands are values, or Python numbers."""
     arrays = [each for each in operands if not isinstance(each, int | float)]
-    if on_host(*arrays) and hasattr(np, name) and not any(dtypes.is_half(each.dtype) for each in arrays):
+    is_exact = name in _ROUNDED_ALIKE and all(each.dtype == dtypes.FLOAT16 for each in arrays)
+    if (
+        on_host(*arrays)
+        and hasattr(np, name)
+        and (is_exact or not any(dtypes.is_half(x.dtype) for x in arrays))
+    ):
         with np.errstate(all="ignore"):
             return np.asarray(getattr(np, name)(*operands))
     return ops.apply(
