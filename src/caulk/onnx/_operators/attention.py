@@ -75,7 +75,7 @@ def recognised_attention(
         and queries.shape[:2] == others[0].shape[:2]
         and queries.ndim == 4
     )
-    keys, taken = shared if is_grouped else others
+    keys, taken = shared if is_grouped else map(_uncopied, others)
     if is_rounded:
         queries, keys, taken = (ops.astype(each, FLOAT16) for each in (queries, keys, taken))
     fused = attention(
@@ -90,6 +90,13 @@ def recognised_attention(
     )
     result = ops.astype(fused.base, values.dtype).viewed(fused.layout)  # it lies as the next product wants
     return result if is_blanked is None else ops.where(is_blanked, 0, result)
+
+
+def _uncopied(x: Tensor) -> Tensor:
+    """An exporter may merge the batch with the heads, which takes a copy, only to part them again."""
+    source = x.base.inputs[0] if x.base.is_copy and x.ndim == 4 else x
+    layout = None if source is x else source.layout.through(x.layout)
+    return source.viewed(layout) if layout and layout.strides[-1] == 1 else x
 
 
 def _before_repeating(x: Tensor) -> Tensor | None:
