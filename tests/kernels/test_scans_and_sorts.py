@@ -34,7 +34,7 @@ def lavapipe():
 
 @pytest.mark.parametrize(
     ("shape", "axis", "dtype"),
-    [((70, 3), 1, "int8"), ((9, 520), 1, "float16"), ((9001,), 0, "int64"), ((300, 259), 0, "float32")],
+    [((70, 3), 1, "int8"), ((9, 520), 1, "float16"), ((9001,), 0, "int64"), ((600, 260), 0, "float32")],
 )
 def test_scans(gpu, shape, axis, dtype):
     check_scan(gpu, shape, axis, dtype)

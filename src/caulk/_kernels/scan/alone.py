@@ -13,16 +13,24 @@ from caulk._runtime.launching.kernel import kernel
 
 
 @kernel
-def scan_stretches(x: Buffer, out: Any, totals: Any, neutral: Any, stretch: int, combine: Const) -> None:
-    """Without `out`, writes each stretch's total to `totals`. With it, starts from any scanned `totals`."""
-    outer, inner = split(global_id(0), x.shape[2])
+def scan_stretches(
+    x: Buffer, out: Any, totals: Any, neutral: Any, stretch: int, combine: Const, lanes: Const
+) -> None:
+    """Without `out`, writes each stretch's total to `totals`. With it, starts from any scanned `totals`.
+
+    An item takes `lanes` neighbouring lines, which share their cache misses.
+    """
+    outer, run = split(global_id(0), x.shape[2] // lanes)
     outer, piece = split(outer, count_blocks(x.shape[1], stretch))
-    first, before, total = piece * stretch, neutral, neutral
+    first, lines = piece * stretch, tuple(run * lanes + lane for lane in range(lanes))
+    before = sums = (neutral,) * lanes
     if out is not None and totals is not None and piece > 0:
-        before = totals[outer, piece - 1, inner]
+        before = tuple(totals[outer, piece - 1, line] for line in lines)
     for at in range(first, first + min(x.shape[1] - first, stretch)):
-        total = combine(total, total.dtype(x[outer, at, inner]))
+        sums = tuple(combine(sums[n], neutral.dtype(x[outer, at, line])) for n, line in enumerate(lines))
         if out is not None:
-            out[outer, at, inner] = combine(before, total)
+            for n, line in enumerate(lines):
+                out[outer, at, line] = combine(before[n], sums[n])
     if out is None:
-        totals[outer, piece, inner] = total
+        for n, line in enumerate(lines):
+            totals[outer, piece, line] = sums[n]

@@ -39,12 +39,13 @@ def _scan_in_stretches(combine: Any, neutral: Any, x: Array, out: Array) -> None
     outer, length, inner = x.shape
     stretch, scanned = _STRETCHES[outer * inner >= _MANY_LINES], None
     pieces = ceil_div(length, stretch)
-    launch = scan_stretches.over(outer * pieces * inner)
+    lanes = LANES if inner % LANES == 0 and not x.device.target._policy.in_lockstep else 1
+    launch = scan_stretches.over(outer * pieces * inner // lanes)
     if pieces > 1:
         totals, scanned = (x.device.empty((outer, pieces, inner), neutral.dtype) for _ in range(2))
-        launch(x, None, totals, neutral, stretch, combine)
+        launch(x, None, totals, neutral, stretch, combine, lanes)
         _scan_in_stretches(combine, neutral, totals, scanned)
-    launch(x, out, scanned, neutral, stretch, combine)
+    launch(x, out, scanned, neutral, stretch, combine, lanes)
 
 
 def _scan_in_tiles(combine: Any, neutral: Any, x: Array, out: Array, as_vectors: bool) -> None:
