@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import subprocess
@@ -11,6 +12,7 @@ import support
 
 import caulk as ck
 
+gc.set_threshold(50_000)  # compiling makes many objects that last, and each collection visits them again
 support.expose_installed_drivers()
 os.environ.setdefault("CAULK_DEBUG", "1")
 os.environ.pop("CAULK_PROFILE", None)

@@ -25,6 +25,7 @@ SWEEPS = {
     "interrupts": "random_interrupts",
     "kernels": "random_kernels.checking",
     "models": "random_models",
+    "pi-math": "pi_math",
     "programs": "random_programs",
     "sorts": "random_sorts",
     "weak-numbers": "random_weak_numbers",

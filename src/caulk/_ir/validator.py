@@ -6,6 +6,7 @@
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from caulk._ir.contents import Contents
@@ -22,7 +23,7 @@ from caulk._ir.nodes import (
     operands_of,
 )
 from caulk._ir.opcodes import opcode
-from caulk._ir.types import BOOL, VOID, Bool, Float, Int, Opaque, Pointer, lanes_of, scalar_of, width_of
+from caulk._ir.types import BOOL, VOID, Bool, Float, Int, Opaque, Pointer, Type, lanes_of, scalar_of, width_of
 
 _KINDS = {"i": Int, "j": Int, "f": Float, "g": Float, "b": Bool}
 
@@ -83,17 +84,23 @@ class _Scope:
                 yield f"{user} tests {each.type}"
 
 
+@lru_cache(maxsize=4096)
+def _fits(signature: str, *types: Type) -> bool:
+    """The result's type comes first."""
+    letters, widths = signature.replace("=", ""), dict[str, int]()
+    return len(types) >= len(letters) and all(
+        isinstance(scalar_of(type), _KINDS[letter])
+        and lanes_of(type) == lanes_of(types[0])
+        and widths.setdefault(letter, width_of(type)) == width_of(type)
+        for letter, type in zip(letters, types, strict=False)
+    )
+
+
 def _is_well_typed(node: Instruction, function: Function) -> bool:
     op, result = node.op, node.type
     types = [each.type for each in node.operands if isinstance(each, Value)]
-    if (signature := opcode(op).signature.replace("=", "")) and not isinstance(result, Opaque):
-        widths: dict[str, int] = {}
-        return len(types) + 1 >= len(signature) and all(
-            isinstance(scalar_of(type), _KINDS[letter])
-            and lanes_of(type) == lanes_of(result)
-            and widths.setdefault(letter, width_of(type)) == width_of(type)
-            for letter, type in zip(signature, [result, *types], strict=False)
-        )
+    if (signature := opcode(op).signature) and not isinstance(result, Opaque):
+        return _fits(signature, result, *types)
     match op, types:
         case "Load", [Pointer(pointee=stored), *_]:
             return stored is result
