@@ -24,6 +24,7 @@ from caulk._target import Target
 _MOST_TUNED = 12
 _DEEPEST_PART = 16384  # some drivers end a loop after 65,535 iterations
 _SHALLOWEST_PART = 128
+_SPLITS = 1, 2, 3, 4, 5, 6, 8, 12, 16, 32, 64, 128, 256
 
 
 def convolve(
@@ -96,11 +97,9 @@ def candidate_plans(problem: Convolution, target: Target) -> Iterator[Plan]:
     depth, policy = problem.b.layout.shape[1], target._policy
     fewest, tiles = ceil_div(depth, _DEEPEST_PART), problem.as_product().count_tiles(128, 128)
     plans: list[Plan] = []
-    for parts in (fewest << doubling for doubling in range(9 if policy.has_fast_shared_memory else 0)):
-        is_useful = policy.has_many_processors and (parts - 1) * tiles < 4 * target._processors
-        if parts == fewest or (
-            is_useful and tiles < target._processors and depth >= parts * _SHALLOWEST_PART
-        ):
+    for parts in (fewest * each for each in _SPLITS if policy.has_fast_shared_memory):
+        has_idle = policy.has_many_processors and max(parts - 1, 2) * tiles < 4 * target._processors
+        if parts == fewest or (has_idle and depth >= parts * _SHALLOWEST_PART):
             piece = round_up(ceil_div(depth, parts), _SHALLOWEST_PART)  # so that no part is empty
             count = ceil_div(depth, piece)
             found = staged_plans(problem.as_product(min(piece, depth), count), target)

@@ -31,6 +31,8 @@ from caulk._runtime.launching.kernel import kernel
 from caulk._runtime.layout import Layout
 from caulk._target import Target
 
+_INSTRUCTIONS_PER_CLOCK = 128  # of a processor's items
+
 
 class _Side(NamedTuple):
     """The windows or their taps. One of each add up to a chunk's position and its pixel's coordinates."""
@@ -170,9 +172,12 @@ class StagedConvolution:
         return round_up(ceil_div(depth, self.parts), self.product.multiplier.depth)
 
     def clocks(self, problem: Convolution, target: Target) -> float:
-        return self.product.clocks(
-            problem.as_product(self.piece(problem.b.layout.shape[1]), self.parts), target
-        )
+        """Each item takes some twenty instructions to find a step's tap, and six more for each chunk."""
+        feed, multiplier = self.product.feeds[0], self.product.multiplier
+        product = problem.as_product(self.piece(problem.b.layout.shape[1]), self.parts)
+        rounds = ceil_div(product.count_tiles(multiplier.rows, multiplier.columns), target._processors)
+        finding = (20 * feed.items + 6 * feed.rows * feed.chunks_across) / _INSTRUCTIONS_PER_CLOCK
+        return self.product.clocks(product, target) + rounds * product.depth // feed.depth * finding
 
     def launch(
         self, images: Array, b: Array, out: Array, geometry: Geometry, epilogue: Any, operands: Any

@@ -161,7 +161,7 @@ def _with_warpgroups(
         for sizes in ((32, 64), (64, 32)):
             yield WideWarpMultiplier(128, 128, 16, dtype, shape, *sizes, _is_row_major(problem)), 1
     elif Feature.WARPGROUP_MATRIX in target.features and (dtype.itemsize == 2 or problem.lies_by_depth):
-        large = (128, 256, 2), (128, 256, 1), (128, 192, 1), (128, 128, 1), (128, 64, 1)
+        large = (128, 256, 2), (128, 256, 1), (192, 192, 1), (128, 192, 1), (128, 128, 1), (128, 64, 1)
         for rows, columns, cluster in (*large, (64, 256, 1), (64, 128, 1), (64, 64, 1)):
             yield WarpgroupMultiplier(rows, columns, 128 // dtype.itemsize, dtype, shape), cluster
 
@@ -170,7 +170,11 @@ def _with_warps(problem: Problem, target: Target, shape: MatrixShape) -> Iterato
     dtype, stages = problem.a.dtype, 3 if Feature.ASYNC_COPY in target.features else 1
     if Feature.WARP_MATRIX not in target.features or (dtype.itemsize == 1 and not problem.lies_by_depth):
         return
-    large = [(64, 128, 32, 64)] if dtype.itemsize == 8 else [(128, 256, 64, 64), (128, 128, 64, 64)]
+    large = (
+        [(64, 128, 32, 64)]
+        if dtype.itemsize == 8
+        else [(128, 256, 64, 64), (128, 128, 64, 64), (128, 64, 64, 32)]
+    )
     for rows, columns, warp_rows, warp_columns in (*large, (64, 64, 32, 32)):
         sizes = rows, columns, 128 // dtype.itemsize, dtype, shape, warp_rows, warp_columns
         if dtype.itemsize <= 2:
@@ -191,7 +195,7 @@ def _with_cooperative_matrices(
     if Feature.COOPERATIVE_MATRIX not in target.features or not is_usable:
         return
     # One stage only: where a second fits, it measures a third slower.
-    large = ((8, 16, 32, 4, 4), (8, 8, 32, 4, 4), (8, 8, 64, 4, 2), (4, 4, 64, 2, 2))
+    large = ((8, 16, 32, 4, 4), (8, 8, 32, 4, 4), (8, 8, 64, 4, 2), (8, 4, 32, 4, 2), (4, 4, 64, 2, 2))
     for down, across, depth, each_down, each_across in (
         *(large if target._policy.has_many_registers else ()),
         (4, 4, 32, 2, 2),

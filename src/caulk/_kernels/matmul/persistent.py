@@ -56,7 +56,7 @@ class PersistentPlan:
     @property
     def registers(self) -> tuple[int, int] | None:
         """For an item that multiplies and one that does not, where equal shares would be too few."""
-        shares = {2 * WARPGROUP: (232, 40), 3 * WARPGROUP: (160, 32), 4 * WARPGROUP: (112, 32)}
+        shares = {2 * WARPGROUP: (232, 40), 3 * WARPGROUP: (160, 32)}
         return shares.get(self.multiplier.items) if self.residents == 1 else None
 
     @property
