@@ -18,6 +18,7 @@ from caulk._graph.nodes.tensor import (
     Product,
     Stencil,
     Tensor,
+    Update,
     in_order,
     rewritten,
 )
@@ -81,6 +82,8 @@ def stored_as_halves(outputs: list[Tensor], activations: set[Tensor], stored: se
 
 def _without_widening(reader: Tensor, view: Tensor) -> Tensor:
     """The float16 values themselves, if `view` rounds them again after widening, or the reader can widen."""
+    if isinstance(reader, Update):  # which would write in them
+        return view
     wide, base = view, view.base
     if isinstance(base, Map) and base.function is elementwise.identity and base.dtype == FLOAT16:
         wide = base.inputs[0]

@@ -25,7 +25,7 @@ from caulk._runtime.array.array import Array
 from caulk._runtime.launching.kernel import kernel
 
 MOST_TAPS = 16384  # times a group's channels; some drivers end a loop after 65,535 iterations
-_LANES, _WINDOWS = 4, 4
+_LANES, _WINDOWS = 4, 4  # the most that an item of a large GPU takes
 _WIDEST = 11  # taps that are unrolled
 _ENOUGH_ITEMS = 1 << 15  # to fill a large GPU
 
