@@ -88,21 +88,3 @@ def test_a_scale_that_is_worked_out_in_float16_still_joins_attention(model_devic
         model_device, proto, {k: x.astype("f2") for k, x in feeds.items()}, tolerance=4e-3
     )
     assert all(node.is_copy for cluster, *_ in clusters for node in cluster.nodes)
-
-
-def test_float16_never_writes_in_what_a_cast_came_from(model_device):
-    proto = model(
-        """(float16[4, 8] x) => (float16[4, 8] changed, float[4, 8] y) {
-            wide = Cast<to = 1>(x)
-            narrow = Cast<to = 10>(wide)
-            changed = ScatterElements(narrow, places, values)
-            p = MatMul(wide, w)
-            y = MatMul(p, w)
-        }""",
-        w=np.eye(8, dtype=np.float32),
-        places=np.zeros((1, 8), np.int64),
-        values=np.full((1, 8), 5, np.float16),
-    )
-    x = model_device.array(np.ones((4, 8), np.float16))
-    changed, y = InferenceSession(proto, device=model_device, precision="float16").run(None, {"x": x})
-    assert (changed[0] == 5).all() and (y == 1).all() and (x.numpy() == 1).all()

@@ -28,7 +28,7 @@ class InferenceSession:
 
     They tune its own engine, and have no effect here; `providers` draws a warning, since `device` says
     where the model runs. `precision` lets float32 products and convolutions round their operands to "tf32" or
-    "float16".
+    "float16". With the latter, what one product passes to another is stored as float16 too.
     """
 
     _default_device: Device | None = None
