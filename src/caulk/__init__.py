@@ -42,7 +42,15 @@ from caulk._lang.calls import map_tile
 from caulk._lang.library.groups import group_max, group_min, group_scan, group_sum
 from caulk._lang.library.random import random
 from caulk._lang.source import func
-from caulk._lang.tiles.builtins import load_tile, mma, store_tile, tile_indices, zero_tile
+from caulk._lang.tiles.builtins import (
+    atomic_add_tile,
+    load_tile,
+    mma,
+    store_tile,
+    tile_indices,
+    where,
+    zero_tile,
+)
 from caulk._lang.values import Const
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device, device, devices
@@ -69,6 +77,7 @@ __all__ = [
     "Target",
     "UnsupportedError",
     "atomic_add",
+    "atomic_add_tile",
     "atomic_and",
     "atomic_cas",
     "atomic_exchange",
@@ -135,5 +144,6 @@ __all__ = [
     "uint32",
     "uint64",
     "value_and_grad",
+    "where",
     "zero_tile",
 ]

@@ -52,6 +52,7 @@ class CudaPrinter(CPrinter):
         "BitCount": "__popc({0})",
         "GLSL.FindUMsb": "31 - __clz({0})",
         "MultiplyHigh": "__umulhi({0}, {1})",
+        "GLSL.Exp2": "rough_exp2({0})",
         "f16_to_f32": "half_to_float({0})",
         "f32_to_f16": "float_to_half({0})",
         "bf16_to_f32": "__uint_as_float((uint){0} << 16)",
@@ -72,6 +73,8 @@ class CudaPrinter(CPrinter):
             text += _conversion("float_to_bfloat", "ushort", "float", "cvt.rn.bf16.f32") * (
                 BF16 in self.contents.types
             )
+        if any(each.op == "GLSL.Exp2" for each in self.contents.instructions):
+            text += _conversion("rough_exp2", "float", "float", "ex2.approx.ftz.f32")
         return text
 
     def kernel_heading(self, group_items: int | None) -> str:
@@ -83,7 +86,9 @@ class CudaPrinter(CPrinter):
     def declare_shared(self, variables: list[Variable]) -> Iterator[str]:
         sizes = {variable: round_up(natural_size(variable.type.pointee), 16) for variable in variables}
         alignments = {variable: math.gcd(size, _SHARED_ALIGNMENT) for variable, size in sizes.items()}
-        is_swizzled = any(each.op == "WarpgroupOperand" for each in self.contents.instructions)
+        is_swizzled = any(
+            each.op in ("WarpgroupOperand", "TensorLoad") for each in self.contents.instructions
+        )
         if sum(sizes.values()) <= _MOST_STATIC_SHARED and not is_swizzled:
             yield from (f"__shared__ __align__(16) {self.declaration(variable)};" for variable in variables)
             return

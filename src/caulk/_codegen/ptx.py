@@ -4,9 +4,11 @@ Those with a result:
 
     WarpLoadMatrix      (shared pointer, transposed) four 8×8 matrices of 16-bit values, into registers
     WarpRound           (float32) the bits of the nearest tf32
+    WarpUniform         (word) the same, marked as equal for the whole warp
     WarpMultiply        (m, k, operand type, words of a, a…, b…, accumulator) one m×8×k product
     WarpgroupOperand    (shared pointer, bytes between panels) the descriptor of a swizzled matrix
-    WarpgroupMultiply   (k, operand type, a, transposed, b, transposed, accumulator) starts a product
+    WarpgroupMultiply   (k, operand type, a, transposed, b, transposed, accumulator) starts a product;
+                        four words may stand for a and whether it is transposed
     WarpgroupSettle     (accumulator) ties it to this point, so that its uses stay after a wait
 
 `_EFFECTS` has the others. In its templates {n} is a literal operand and %n is one of the rest.
@@ -15,7 +17,7 @@ Those with a result:
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from caulk._ir.nodes import Instruction, Value
+from caulk._ir.nodes import Instruction, Value, is_all_zeros
 from caulk._ir.types import F32, F64, U64, Pointer, Type, lanes_of, scalar_of
 from caulk._target import Feature
 
@@ -102,13 +104,15 @@ class _Assembly:
         clobbers = "" if op == "AsyncCopy" else ' : "memory"'
         return f'asm volatile("{template}" : : {self.inputs(self.values)}{clobbers})'
 
-    def giving(self, template: str, *, updates: bool = True, ordered: bool = True) -> str:
+    def giving(
+        self, template: str, *, updates: bool = True, overwrites: bool = False, ordered: bool = True
+    ) -> str:
         """An expression whose value is the instruction's output registers; an accumulator comes last."""
         type = self.instruction.type
-        constraint = ("+" if updates else "=") + _CONSTRAINTS.get(scalar_of(type), "r")
+        constraint = ("+" if updates and not overwrites else "=") + _CONSTRAINTS.get(scalar_of(type), "r")
         places = [f"r.s[{lane}]" for lane in range(self.lanes)] if self.lanes > 1 else ["r"]
         outputs = ", ".join(f'"{constraint}"({place})' for place in places)
-        start = f" = {self.text(self.values[-1])}" if updates else ""
+        start = f" = {self.text(self.values[-1])}" if updates and not overwrites else ""
         inputs = self.inputs(self.values[:-1] if updates else self.values)
         statement = f'asm{" volatile" * ordered}("{template}" : {outputs} : {inputs})'
         return f"[&] {{ {self.type(type)} r{start}; {statement}; return r; }}()"
@@ -127,10 +131,13 @@ class _Assembly:
         k, operand, *transposed = self.literals
         (wide, narrow), lanes = self.types(operand), self.lanes
         # Whether to accumulate; then the two signs, for floats; then the transpositions, for 16-bit ones.
-        options = [1, 1, 1, *transposed][: {32: 1, 8: 3, 16: 5}[k]]
+        accumulates = not is_all_zeros(self.values[-1])
+        options = [int(accumulates), 1, 1, *transposed][: {32: 1, 8: 3, 16: 5}[k]]
         name = f"wgmma.mma_async.sync.aligned.m64n{2 * lanes}k{k}.{wide}.{narrow}.{narrow}"
-        operands = _registers(0, lanes), f"%{lanes}", f"%{lanes + 1}", *map(str, options)
-        return self.giving(f"{name} {', '.join(operands)};")
+        words = len(self.values) - 2
+        a = _registers(lanes, words) if words > 1 else f"%{lanes}"
+        operands = _registers(0, lanes), a, f"%{lanes + words}", *map(str, options)
+        return self.giving(f"{name} {', '.join(operands)};", overwrites=not accumulates)
 
 
 def inline_assembly(instruction: Instruction, text: Callable[[Any], str], type: Callable[[Any], str]) -> str:
@@ -142,6 +149,8 @@ def inline_assembly(instruction: Instruction, text: Callable[[Any], str], type: 
             return assembly.giving(f"{name} {_registers(0, 4)}, [%4];", updates=False)
         case "WarpRound":
             return assembly.giving("cvt.rna.tf32.f32 %0, %1;", updates=False, ordered=False)
+        case "WarpUniform":
+            return f"__shfl_sync(0xffffffffu, {text(operands[0])}, 0)"
         case "WarpMultiply":
             return assembly.warp_multiply()
         case "WarpgroupOperand":

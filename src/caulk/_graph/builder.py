@@ -40,7 +40,7 @@ from caulk._graph.nodes.tensor import Map, Source, Tensor, from_array, in_order,
 from caulk._graph.nodes.updates import put_along_axis
 from caulk._graph.planning.execution import evaluate, make_plan
 from caulk._graph.tracing.eager import operate
-from caulk._kernels.attention.walking import OVERWHELMING, Masking
+from caulk._kernels.attention.inputs import OVERWHELMING, Masking
 from caulk._kernels.matmul.packed import Packing
 from caulk._kernels.windows import Axis
 from caulk._runtime.submission.pool import Allocation

@@ -45,6 +45,12 @@ def integer(type: Type, value: int) -> Constant:
     return Constant(type, value & ((1 << type.width) - 1))
 
 
+def is_all_zeros(value: Value) -> bool:
+    if isinstance(value, Constant) and isinstance(value.bits, tuple):
+        return all(map(is_all_zeros, value.bits))
+    return isinstance(value, Constant) and not value.bits
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Instruction(Value):
     op: str

@@ -7,8 +7,10 @@ from numpy import int32, uint32
 
 from caulk._integers import ceil_div
 from caulk._lang.builtins.bits import instruction
+from caulk._lang.library.arithmetic import combined as combined
+from caulk._lang.library.arithmetic import split as split
 from caulk._lang.source import func
-from caulk._lang.values import Const, Number
+from caulk._lang.values import Number
 
 
 @func
@@ -24,13 +26,6 @@ def unravel(flat: Number, shape: Any) -> Any:
     for size in reversed(shape[1:]):
         rest, index = rest // size, (int32(rest % size), *index)
     return (int32(rest), *index)
-
-
-@func
-def split(index: Number, size: Number) -> Any:
-    """`divmod` for numbers that are not negative, which is much cheaper."""
-    quotient, remainder = divmod(uint32(index), size)
-    return int32(quotient), int32(remainder)
 
 
 class Divisor(NamedTuple):
@@ -67,15 +62,6 @@ def digits(flat: Number, radixes: Any) -> Any:
         rest, digit = radix.divide(rest)
         index = (digit, *index)
     return (rest, *index)
-
-
-@func
-def combined(values: Any, combine: Const) -> Number:
-    """Combines a tuple pairwise."""
-    if len(values) == 1:
-        return values[0]
-    half = len(values) // 2
-    return combine(combined(values[:half], combine), combined(values[half:], combine))
 
 
 def replaced(values: tuple[Any, ...], index: int, value: Any) -> tuple[Any, ...]:

@@ -107,8 +107,10 @@ def read(context: Context, array: ArrayRef, index: Any) -> Typed | ArrayRef:
     """An element, or with too few indexes a view."""
     used = len(_indexes(index))
     if used < len(array.shape):
-        offset = Typed(_locate(context, array, _indexes(index))[1], INT32)
-        return replace(array, shape=array.shape[used:], strides=array.strides[used:], offset=offset)
+        located, offset, _ = _locate(context, array, _indexes(index))
+        indexes = (*array.indexes, *(Typed(each.position, INT32) for each in located))
+        shape, strides = array.shape[used:], array.strides[used:]
+        return replace(array, shape=shape, strides=strides, offset=Typed(offset, INT32), indexes=indexes)
     stored = Typed(
         context.builder.load(pointer_to(context, array, index)),
         stored_dtype(array.dtype, array.storage.space),

@@ -45,7 +45,7 @@ def call_object(
     if not callable(function):
         raise CompileError(f"{describe(function)} cannot be called")
     if builtin := function if isinstance(function, Builtin) else _IMPLEMENTED.get(function):
-        return _expand(context, builtin, arguments, keywords)
+        return _expand(context, builtin, (*builtin.owner, *arguments), keywords)
     name = getattr(function, "__name__", None) or repr(function)
     is_record = isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields")
     if is_record and not trusted and not is_static((*arguments, *keywords.values())):

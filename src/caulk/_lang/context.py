@@ -26,12 +26,15 @@ class KernelState:
     debug: bool
     report_buffer: Storage
     captures: Captures
+    tiles: Any  # the `Survey` that is being made, or the `Placement` that is being followed
     written: set[int] = field(default_factory=set)  # arguments
     array_names: dict[int, str] = field(default_factory=dict)  # by argument
     faults: dict[int, Any] = field(default_factory=dict)  # what the kernel may report, by code
     exits: list[Block] = field(default_factory=list)  # where an item stops, if no other waits for it
-    tile_areas: dict[Any, ArrayRef] = field(default_factory=dict)  # shared memory, by dtype
-    has_tiles: bool = False
+    arrays: dict[int, ArrayRef] = field(default_factory=dict)  # by argument
+    tile_areas: dict[Any, ArrayRef] = field(default_factory=dict)  # the shared memory that tiles have taken
+    loop_states: dict[Any, Any] = field(default_factory=dict)  # of pipelined loops
+    unsettled: Any = None  # the block and the nodes that wait for the last staged tile, until one needs it
     group_axes: set[int] = field(default_factory=set)  # along which the user asks for a group's index
     item_axes: set[int] = field(default_factory=set)  # and for an item's, or for the number of items
     cooperative: bool = False  # whether items wait for each other, so that none may be a mere filler
@@ -53,6 +56,7 @@ class Context:
         self.inference = inference
         self.path: list[Hashable] = []  # the syntax being visited, from the kernel's statement inwards
         self.loop_kinds: dict[Hashable, dict[str, Any]] = {}  # what each inner loop's names settled on
+        self.loops: list[Any] = []  # those being built, as `tiles.pipelining` sees them
         self.depth = 0  # of inlined calls
         self.in_library = True  # whether the statement being translated is Caulk's own
         self.has_host = kernel is not None
@@ -80,6 +84,11 @@ class Builtin:
         self.expand = expand
         self.__name__ = name or expand.__name__
         self.__doc__ = doc or expand.__doc__
+        self.owner: tuple[Any, ...] = ()  # of a method, which comes before the call's arguments
+
+    def bound_to(self, owner: Any) -> "Builtin":
+        self.owner = (owner,)
+        return self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"{self.__name__}() works only inside a kernel, which runs as kernel.over(size)(…)")

@@ -21,6 +21,7 @@ from caulk._lang.nesting import DEEPEST_SYNTAX, too_deep
 from caulk._lang.source import Source
 from caulk._lang.symbols import COMPARISONS, MIRRORED, NEGATED, SYMBOLS
 from caulk._lang.tiles import arithmetic as tiles
+from caulk._lang.tiles import builtins as tile_builtins
 from caulk._lang.values import (
     ArrayRef,
     Host,
@@ -154,7 +155,7 @@ class Expressions(Flow, ABC):
         if isinstance(owner, ArrayRef):
             return arrays.attribute(self.context, owner, node.attr)
         if isinstance(owner, Tile):
-            return tiles.attribute(self.context, owner, node.attr)
+            return tile_builtins.attribute(self.context, owner, node.attr)
         if (
             isinstance(owner, Typed | WeakFloat | WeakInt)
             and node.attr == "dtype"
@@ -220,9 +221,23 @@ class Expressions(Flow, ABC):
         return call_object(self.context, function, arguments, keywords, trusted=self.source.is_library)
 
     def on_BinOp(self, node: ast.BinOp) -> Any:
-        return self.binary(SYMBOLS[type(node.op)], self.visit(node.left), self.visit(node.right))
+        return self.combine(SYMBOLS[type(node.op)], self.visit(node.left), node.right, self.binary)
+
+    def combine(self, symbol: str, left: Any, right: ast.expr, operate: Callable[..., Any]) -> Any:
+        """A product of tiles that is added to another accumulates into that."""
+        is_product = isinstance(right, ast.BinOp) and isinstance(right.op, ast.MatMult)
+        if not (symbol == "+" and isinstance(left, Tile) and is_product):
+            return operate(symbol, left, self.visit(right))
+        assert isinstance(right, ast.BinOp)
+        factors = self.visit(right.left), self.visit(right.right)
+        if not any(isinstance(each, Tile) for each in factors):
+            return operate(symbol, left, self.binary("@", *factors))
+        product, is_added = tile_builtins.matmul(self.context, *factors, left)
+        return product if is_added else operate(symbol, left, product)
 
     def binary(self, symbol: str, left: Any, right: Any) -> Any:
+        if symbol == "@" and (isinstance(left, Tile) or isinstance(right, Tile)):
+            return tile_builtins.matmul(self.context, left, right)[0]
         return self._operate(operators.binary, symbol, left, right)
 
     def _operate(self, operator: Callable[..., Any], symbol: str, *operands: Any) -> Any:

@@ -194,6 +194,15 @@ class HostProgram:
             self._on_device[host, dtype] = self._pass(host, dtype)
         return self._on_device[host, dtype]
 
+    def number_behind(self, value: Value) -> Host | None:
+        """The integer whose low bits a value is, if the host passed it."""
+        found = (
+            host
+            for (host, dtype), each in self._on_device.items()
+            if each is value and dtypes.is_integer(dtype)
+        )
+        return next((host for host in found if isinstance(host.value, int)), None)
+
     def _pass(self, host: Host, dtype: DType) -> Value:
         builder, type, name = self._prologue, dtypes.IR_TYPES[dtype], host.name
         if dtype == dtypes.BOOL:

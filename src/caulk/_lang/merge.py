@@ -72,6 +72,7 @@ class FragmentKind:
 
 @dataclass(frozen=True)
 class TileKind:
+    shape: tuple[int, ...]
     layout: Any
     element: TypedKind | FloatKind
 
@@ -136,7 +137,9 @@ def kind_of(context: Context, value: Any) -> Kind:
     if isinstance(value, Tile):
         first = value.values[0]
         return TileKind(
-            value.layout, TypedKind(first.dtype) if isinstance(first, Typed) else kind_of(context, first)
+            value.shape,
+            value.layout,
+            TypedKind(first.dtype) if isinstance(first, Typed) else kind_of(context, first),
         )
     if isinstance(value, Typed | np.generic):
         value = as_number(value)
@@ -163,7 +166,7 @@ def outline(value: Any) -> Any:
     if isinstance(value, Typed):
         return value.dtype, value.value.type, value.python_bool
     if isinstance(value, Tile):
-        return value.layout, outline(value.values[0])
+        return value.shape, outline(value.values[0])
     if isinstance(value, ArrayRef):
         return ArrayRef, value.dtype, value.lanes, outline(value.shape)
     return (type(value), value) if isinstance(value, int | float | Host | np.dtype) else FixedKind(value)
@@ -185,8 +188,8 @@ def join(a: Kind, b: Kind) -> Kind:
         return IntKind(min(a.least, b.least), max(a.most, b.most), dtype, a.yields and b.yields)
     if a == b:
         return a
-    if isinstance(a, TileKind) and isinstance(b, TileKind) and a.layout == b.layout:
-        return TileKind(a.layout, join(a.element, b.element))
+    if isinstance(a, TileKind) and isinstance(b, TileKind) and a.shape == b.shape:
+        return TileKind(a.shape, a.layout, join(a.element, b.element))
     numbers = (TypedKind, IntKind, FloatKind)
     if not isinstance(a, numbers) or not isinstance(b, numbers):
         fixed = [kind.value for kind in (a, b) if isinstance(kind, FixedKind)]
@@ -222,7 +225,7 @@ def _describe(kind: Kind) -> str:
     if isinstance(kind, TupleKind):
         return describe(tuple.__new__(kind.record, kind.items))
     if isinstance(kind, TileKind):
-        return describe(Tile(kind.layout, ()))
+        return describe(Tile(kind.shape, kind.layout, ()))
     return "a matrix fragment" if isinstance(kind, FragmentKind) else "a number"
 
 
@@ -255,7 +258,7 @@ def with_variables(context: Context, kind: Kind, label: Hashable) -> Kind:
         items = (with_variables(context, item, (label, at)) for at, item in enumerate(kind.items))
         return TupleKind(kind.record, tuple(items))
     if isinstance(kind, TileKind):
-        return TileKind(kind.layout, with_variables(context, kind.element, label))
+        return TileKind(kind.shape, kind.layout, with_variables(context, kind.element, label))
     if not isinstance(kind, FloatKind):
         return kind
     number, widest = context.type_variable(label)
@@ -309,14 +312,19 @@ def restore(kind: Kind, leaves: Iterator[Value]) -> Any:
     if isinstance(kind, FloatKind) and kind.variable:
         return WeakFloat(next(leaves), kind.variable)
     if isinstance(kind, TileKind):
-        return Tile(kind.layout, tuple(restore(kind.element, leaves) for _ in range(kind.layout.held)))
+        return Tile(
+            kind.shape, kind.layout, tuple(restore(kind.element, leaves) for _ in range(kind.layout.held))
+        )
     return Fragment(next(leaves)) if isinstance(kind, FragmentKind) else kind.value
 
 
 def choose(context: Context, name: str, condition: Value, yes: Any, no: Any) -> Any:
     """One of two values that are both in scope."""
-    if is_same(yes, no):
-        return yes
+    return yes if is_same(yes, no) else select(context, name, condition, yes, no)
+
+
+def select(context: Context, name: str, condition: Value, yes: Any, no: Any) -> Any:
+    """The same, with a kind that does not depend on whether the two are equal."""
     kind = with_variables(context, common_kind(context, (yes, no)), name)
     pairs = zip(flatten(context, yes, kind), flatten(context, no, kind), strict=True)
     return restore(kind, iter([context.builder.select(condition, *pair) for pair in pairs]))

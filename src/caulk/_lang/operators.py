@@ -102,7 +102,9 @@ def binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
     if isinstance(a, tuple) or isinstance(b, tuple):
         return _on_tuples(context, symbol, a, b)
     if symbol == "@":
-        raise CompileError("`@` is not supported in a kernel, except by a named tuple's __matmul__")
+        raise CompileError(
+            "`@` is not supported in a kernel, except for tiles and by a named tuple's __matmul__"
+        )
     a, b = as_number(a), as_number(b)
     both_bools = all(isinstance(each, Typed) and each.dtype == BOOL for each in (a, b))
     if (_acts_weak(a, b) and not (both_bools and symbol in "&|^")) or _stays_weak((a, b)):

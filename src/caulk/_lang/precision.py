@@ -75,9 +75,9 @@ class Inference:
         return self._assumed != before
 
 
-def with_inference(translate: Callable[[Inference], T]) -> T:
+def with_inference(translate: Callable[[Inference], T], inference: Inference | None = None) -> T:
     """Runs a translation until the types that it assumed are those that it found."""
-    inference = Inference()
+    inference = inference or Inference()
     while True:
         try:
             result = translate(inference)

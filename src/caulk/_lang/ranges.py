@@ -70,7 +70,8 @@ class Counter:
         if self._counts_trips:
             self._limit = self._trips(step)
         self._variable = local_variable(type, "counter")
-        builder.store(self._variable, integer(type, 0) if self._counts_trips else self._start)
+        self._first = integer(type, 0) if self._counts_trips else self._start
+        builder.store(self._variable, self._first)
 
     def _trips(self, step: tuple[int, int]) -> Value:
         builder, zero = self._builder, integer(self._step.type, 0)
@@ -93,12 +94,23 @@ class Counter:
         return typed_ops.compare(self._builder, "<", a, b, self._dtype if dtype is None else dtype)
 
     def is_running(self) -> Value:
-        self._current = self._builder.load(self._variable)
-        return self._below(self._current, self._limit, UINT32 if self._counts_trips else None)
+        self.count = self._builder.load(self._variable)
+        return self._runs(self.count)
+
+    def _runs(self, count: Value) -> Value:
+        return self._below(count, self._limit, UINT32 if self._counts_trips else None)
+
+    def later(self, trips: int, *, from_start: bool) -> tuple[Value, Value]:
+        """The count so many trips after this one or the first, if there is such a trip; and whether there is."""
+        builder, count = self._builder, self._first if from_start else self.count
+        exists = builder.test("UGreaterThan", builder.apply("ISub", self._limit, count), trips)
+        if from_start:
+            exists = builder.apply("LogicalAnd", exists, self._runs(count))
+        return builder.select(exists, builder.apply("IAdd", count, trips), count), exists
 
     def advance(self) -> Any:
         """Gives this trip's value, which is a Python int as it would be in Python."""
-        builder, value = self._builder, self._current
+        builder, value = self._builder, self.count
         signed = self._dtype == INT32 and not self._counts_trips
         builder.store(
             self._variable,

@@ -13,6 +13,7 @@ from caulk._lang.expressions import Expressions
 from caulk._lang.flow import RESULT, Case
 from caulk._lang.ranges import Counter, Range
 from caulk._lang.symbols import BINARY, SYMBOLS
+from caulk._lang.tiles import pipelining
 from caulk._lang.values import ArrayRef, Text, Unusable, describe
 
 
@@ -80,7 +81,7 @@ class Frame(Expressions):
             current = self.subscript(owner, index)
             self._store(owner, index, self._in_place(symbol, current, self.visit(node.value)))
         else:
-            self.assign(target, self._in_place(symbol, self.visit(target), self.visit(node.value)))
+            self.assign(target, self.combine(symbol, self.visit(target), node.value, self._in_place))
 
     def _in_place(self, symbol: str, left: Any, right: Any) -> Any:
         result = methods.operate(self.context, "i" + BINARY[symbol].method, left, right)
@@ -138,7 +139,8 @@ class Frame(Expressions):
             self.run(node.body)
 
         self._refuse_else(node)
-        self._loop(node, trip)
+        with pipelining.running(self.context, node):
+            self._loop(node, trip)
 
     def on_For(self, node: ast.For) -> None:
         steps = self.visit(node.iter)
@@ -163,9 +165,12 @@ class Frame(Expressions):
         def trip() -> None:
             self.branch(counter.is_running(), lambda: None, lambda: self.jump("Break"))
             self.assign(node.target, counter.advance())
+            loop.begin_trip()
             self.run(node.body)
+            loop.end_trip()
 
-        self._loop(node, trip, runs_once=isinstance(steps, range) and bool(steps))
+        with pipelining.running(self.context, node, counter) as loop:
+            self._loop(node, trip, runs_once=isinstance(steps, range) and bool(steps))
 
     def _refuse_else(self, node: ast.For | ast.While) -> None:
         if node.orelse:

@@ -48,6 +48,17 @@ def mentioned_names(node: ast.AST) -> frozenset[str]:
     return frozenset(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
 
 
+def jumps_out(loop: ast.AST, *, is_inner: bool = False) -> bool:
+    """Whether a trip of the loop may end early."""
+    return any(
+        isinstance(node, ast.Return)
+        or (isinstance(node, ast.Break | ast.Continue) and not is_inner)
+        or jumps_out(node, is_inner=is_inner or isinstance(node, ast.For | ast.While))
+        for node in ast.iter_child_nodes(loop)
+        if isinstance(node, ast.stmt)
+    )
+
+
 def node_at_depth(tree: ast.AST, depth: int) -> ast.stmt | ast.expr | None:
     """A statement or an expression that lies within so many others, if there is one."""
     level: list[ast.AST] = [tree]

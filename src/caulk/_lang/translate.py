@@ -1,7 +1,8 @@
 """Turns a kernel and the types of its arguments into an IR module, with the way to call it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate
 from math import prod
 from typing import Any, Literal, NamedTuple
@@ -12,7 +13,7 @@ from caulk._ir.contents import contents_of
 from caulk._ir.dead_code import remove_dead_code
 from caulk._ir.nodes import EntryPoint, Function, Global, Instruction, Module, Value, Variable, root_of
 from caulk._ir.opcodes import opcode
-from caulk._ir.types import U32, Member, Pointer, Struct, Vector
+from caulk._ir.types import U32, Member, Pointer, Struct, Vector, natural_size
 from caulk._lang import arrays
 from caulk._lang.captures import Captures
 from caulk._lang.context import Context, KernelState
@@ -26,6 +27,12 @@ from caulk._lang.nesting import DEEPEST_SYNTAX, deep_stack, too_deep
 from caulk._lang.precision import Inference, with_inference
 from caulk._lang.source import Source
 from caulk._lang.statements import Frame
+from caulk._lang.tiles import pipelining
+from caulk._lang.tiles.arranging import choose_items
+from caulk._lang.tiles.overlap import defer_waits
+from caulk._lang.tiles.placement import Placement
+from caulk._lang.tiles.planning import placements
+from caulk._lang.tiles.survey import Survey
 from caulk._lang.values import ArrayRef, Storage
 from caulk._lang.weak_ops import INT32_RANGE
 from caulk._target import Feature, Target
@@ -76,6 +83,7 @@ class Translation:
     cooperative: bool
     faults: dict[int, Any] = field(default_factory=dict)
     tiled_axes: list[int] = field(default_factory=list)  # along which each group takes tiles of its own
+    items: int | None = None  # the size of group that suits the kernel's tiles
 
 
 def translate(
@@ -95,25 +103,63 @@ def translate(
     source, captures = program
     debug = debug or target.interpreted
 
-    def attempt(inference: Inference) -> Translation:
+    inference = Inference()
+
+    def attempt(tiles: Placement | None, inference: Inference) -> _Attempt:
         prologue, buffers = Builder(), {FAULT_SLOT: Storage("fault", "StorageBuffer")}
         host = HostProgram(prologue, arguments, grid)
         state = KernelState(
-            target, host, Grid(prologue, host, geometry), debug, buffers[FAULT_SLOT], captures
+            target,
+            host,
+            Grid(prologue, host, geometry),
+            debug,
+            buffers[FAULT_SLOT],
+            captures,
+            tiles or Survey(),
         )
         context = Context(Builder(), invoke, inference, state)
         names = {name: _receive(context, name, parameter, buffers) for name, parameter in parameters.items()}
+        if tiles:
+            pipelining.prepare(context, tiles)
+            _items_in_group(state)  # for its guards
         Frame(context, source, names).run(source.tree.body)
         return _finish(context, Function(source.name), buffers)
 
     try:
         with deep_stack():
-            return with_inference(attempt)
+            found = with_inference(partial(attempt, None), inference)
+            survey = found.state.tiles
+            items = choose_items(survey, target) if survey.shapes else None
+            if geometry.is_open:
+                return replace(found.translation, module=None, items=items)
+            if survey.shapes:
+                for placement in placements(survey, target, geometry, _items_in_group(found.state)):
+                    found = with_inference(partial(attempt, placement), inference)
+                    if found.shared_bytes <= target.limits.shared_bytes:
+                        break
+            return replace(found.translation, items=items)
     except RecursionError:  # the syntax is within its limit, so it is the values
         raise too_deep(f"the values of {source.name}", DEEPEST_SYNTAX) from None
 
 
-def _finish(context: Context, function: Function, buffers: dict[int, Storage]) -> Translation:
+class _Attempt(NamedTuple):
+    translation: Translation
+    state: KernelState
+    shared_bytes: int
+
+
+def _items_in_group(state: KernelState) -> int:
+    """A launch's last, smaller groups get a kernel compiled for their size."""
+    sizes = state.grid.geometry.group
+    if state.grid.geometry.edge:
+        dispatched = [state.host.compute(f"grid[2][{axis}]") for axis in range(len(sizes))]
+        sizes = tuple(int(each.value) for each in dispatched)
+        for number, size in zip(dispatched, sizes, strict=True):
+            state.host.is_within(number, size, size)
+    return prod(sizes)
+
+
+def _finish(context: Context, function: Function, buffers: dict[int, Storage]) -> _Attempt:
     """Completes the kernel whose statements have been run, and binds what it uses."""
     state, host, target = context.kernel, context.kernel.host, context.kernel.target
     if Feature.LONG_LOOPS not in target.features:
@@ -123,16 +169,22 @@ def _finish(context: Context, function: Function, buffers: dict[int, Storage]) -
         block.append(Instruction("Return", types.VOID, ()))
     function.body = state.grid.prologue.block + context.builder.block
     remove_dead_code(function)
+    if Feature.WARPGROUP_MATRIX in target.features and isinstance(state.tiles, Placement):
+        defer_waits(function.body)
 
     contents = contents_of(function)
     live: set[Value] = {*contents.variables, *contents.instructions}
+    shared_bytes = sum(natural_size(each.type.pointee) for each in contents.variables_in("Workgroup"))
+    has_tiles = isinstance(state.tiles, Placement)
+    if not has_tiles:
+        state.tiles.conclude(context, live, shared_bytes)
     used = {slot: storage for slot, storage in buffers.items() if not live.isdisjoint(storage.views.values())}
     _bind_buffers(list(used.values()), contents.instructions, state)
     words = sorted((each for each in host.words if each.placeholder in live), key=lambda each: -each.size)
     scalar_bytes = sum(each.size for each in words)
     scalars_in_buffer = scalar_bytes > target.limits.push_constant_bytes
     _place_scalars(function, words, len(used) if scalars_in_buffer else None)
-    return Translation(
+    translation = Translation(
         _module(function, state.grid.geometry),
         list(used),
         state.written,
@@ -141,8 +193,9 @@ def _finish(context: Context, function: Function, buffers: dict[int, Storage]) -
         scalars_in_buffer,
         state.cooperative,
         state.faults,
-        sorted(state.group_axes - state.item_axes) if state.has_tiles else [],
+        sorted(state.group_axes - state.item_axes) if has_tiles else [],
     )
+    return _Attempt(translation, state, shared_bytes)
 
 
 def _receive(context: Context, name: str, parameter: Any, buffers: dict[int, Storage]) -> Any:
@@ -151,7 +204,8 @@ def _receive(context: Context, name: str, parameter: Any, buffers: dict[int, Sto
     if isinstance(parameter, ArrayParameter):
         storage = buffers.setdefault(parameter.slot, Storage(name, "StorageBuffer"))
         context.kernel.array_names[parameter.argument] = name
-        return _receive_array(context, parameter, storage)
+        array = context.kernel.arrays[parameter.argument] = _receive_array(context, parameter, storage)
+        return array
     if isinstance(parameter, ScalarParameter):
         number = context.kernel.host.compute(
             f"{parameter.python_type.__name__}(arguments[{parameter.argument}])"

@@ -91,8 +91,10 @@ class Fragment(RunTime):
 class Tile(RunTime):
     """A matrix that belongs to the whole group. `values` are the elements that its layout gives this item."""
 
+    shape: tuple[int, ...]
     layout: Any
     values: tuple[Typed | WeakFloat, ...]
+    origin: Any = None  # the load, if a product could take it from shared memory
 
     @property
     def dtype(self) -> DType:
@@ -134,6 +136,7 @@ class ArrayRef(RunTime):
     offset: Any = 0
     lanes: int = 1  # above 1, each element is a vector
     argument: int | None = None  # its place among the launch's arguments
+    indexes: tuple[Typed, ...] = ()  # of the axes that a view has lost
 
 
 @dataclass(eq=False, slots=True)
@@ -192,7 +195,9 @@ def describe(value: Any) -> str:
     if isinstance(value, ArrayRef):
         return "an array"
     if isinstance(value, Tile):
-        return "a {}×{} tile".format(*value.layout.shape)
+        return (
+            f"a {'×'.join(map(str, value.shape))} tile" if value.shape[1:] else f"a tile of {value.shape[0]}"
+        )
     if isinstance(value, Text):
         return "an f-string"
     if isinstance(value, tuple):

@@ -49,6 +49,7 @@ class Target:
     _processors: int = 128  # how many run groups side by side: a guess, unless the driver says
     _vector_lanes: int = 8  # the floats that a CPU's item takes at once
     _assumes_finite: bool = False  # the driver makes 0 of x - x and 0 * x, whatever the module asks for
+    _fragments_are_blocks: bool = False  # its 16×16 cooperative matrices lie in registers as `mma.sync`'s do
     interpreted: bool = False  # run by the `check` device, for which the front end adds checks
 
     def __repr__(self) -> str:

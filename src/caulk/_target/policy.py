@@ -16,10 +16,11 @@ class Policy:
     group_items: int  # of a launch that names no group
     group_width: int  # along the last of several axes
     tile_items: int  # of a group in the library's register-heavy kernels
+    tile_elements: int  # of accumulators that an item can hold, without matrix units
+    unrolled_products: int  # in one stretch of code, which must suit the instruction cache
     row_team: int | None  # the items that reduce one row; None to choose by its length
     dot_rows: int  # the most rows for which a product is done as dot products
-    attention_depths: tuple[int, int]  # what one item holds of a row, going forward and backward
-    attention_unrolls: tuple[int, int]  # the keys that it takes at once, likewise
+    attention_tiles: tuple[tuple[int, int], ...]  # its rows and its step, without matrix units; best first
 
 
 POLICIES: dict[Schedule, Policy] = {
@@ -32,10 +33,11 @@ POLICIES: dict[Schedule, Policy] = {
         group_items=256,
         group_width=32,
         tile_items=128,
+        tile_elements=64,
+        unrolled_products=1024,
         row_team=None,
         dot_rows=8,
-        attention_depths=(32, 16),
-        attention_unrolls=(4, 4),
+        attention_tiles=((64, 64), (64, 32), (32, 32), (32, 16), (16, 16)),
     ),
     "small": Policy(  # such as a Pi's
         in_lockstep=True,
@@ -46,10 +48,11 @@ POLICIES: dict[Schedule, Policy] = {
         group_items=64,
         group_width=32,
         tile_items=64,
+        tile_elements=16,
+        unrolled_products=1,
         row_team=16,
         dot_rows=4,
-        attention_depths=(8, 4),
-        attention_unrolls=(1, 1),
+        attention_tiles=((16, 16), (8, 16), (8, 8), (4, 8)),
     ),
 }
 POLICIES["cpu"] = replace(
@@ -58,5 +61,4 @@ POLICIES["cpu"] = replace(
     has_matrix_units=False,
     group_width=64,
     row_team=1,
-    attention_unrolls=(4, 1),
 )

@@ -1,6 +1,7 @@
 """The layers of neural networks that are worth a kernel, or a gradient, of their own."""
 
 from functools import partial
+from operator import index
 from typing import Any
 
 from caulk._graph.functions import attention as fused_attention
@@ -8,9 +9,11 @@ from caulk._graph.functions import normalisation
 from caulk._graph.nodes import ops
 from caulk._graph.nodes.tensor import Tensor
 from caulk._graph.tracing.eager import operate
-from caulk._kernels.attention.walking import Masking
+from caulk._kernels.attention.inputs import Masking
 
 __all__ = ["attention", "gelu", "layer_norm", "log_softmax", "softmax"]
+
+_WIDEST_WINDOW = 1 << 30  # which keeps sums of positions within 32 bits
 
 
 def softmax(x: Any, /, axis: int = -1) -> Any:
@@ -43,6 +46,7 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
     key_length: Any = None,
+    window: int | None = None,
 ) -> Any:
     """softmax(queries @ keys.mT * scale + mask) @ values, for operands of (…, position, depth).
 
@@ -50,12 +54,22 @@ def attention(
     hold. With `causal`, query i sees keys 0 to i. A query that sees no key gives zeros.
 
     `key_length` is an integer, or an array of them that broadcasts with the leading axes. Only so many keys
-    count, and with `causal` the queries are the last of those.
+    count, and with `causal` the queries are the last of those. With a `window`, a query sees only the keys
+    that are fewer positions than that from its own.
+
+    The axis before the positions counts heads. Keys and values may have a fraction of the queries' heads, and
+    then each serves as many neighbouring ones.
     """
+    if window is not None and (window := index(window)) < 1:
+        raise ValueError(f"a window must be at least 1, not {window}")
+    masking = Masking(bool(causal), window=window and min(window, _WIDEST_WINDOW))
 
     def build(q: Tensor, k: Tensor, v: Tensor, added: Tensor | None, lengths: Tensor | None) -> Tensor:
+        grouped = (
+            min(len(each.shape) for each in (q, k, v)) > 2 and q.shape[-3] > k.shape[-3] == v.shape[-3] > 0
+        )
         return fused_attention.attention(
-            q, k, v, added, masking=Masking(bool(causal)), scale=scale, lengths=lengths
+            q, k, v, added, masking=masking, scale=scale, lengths=lengths, grouped=grouped
         )
 
     return operate(build, queries, keys, values, mask, key_length, optional=2)

@@ -14,8 +14,9 @@ from caulk._graph.nodes.calls import call
 from caulk._graph.nodes.ops import widened
 from caulk._graph.nodes.origins import differentiated_as, with_gradient
 from caulk._graph.nodes.tensor import Tensor
-from caulk._kernels.attention.planner import backward_plan, forward_plan, has_plan
-from caulk._kernels.attention.walking import OVERWHELMING, Gradients, Inputs, Masking
+from caulk._kernels.attention import planner
+from caulk._kernels.attention.backward import Upstream
+from caulk._kernels.attention.inputs import OVERWHELMING, Inputs, Masking
 from caulk._lang import dtypes
 from caulk._runtime.array.array import Array
 
@@ -42,7 +43,8 @@ def attention(
 
     `lengths` and `starts` are integers that broadcast with the leading axes. Keys past the length are never
     read, and a causal query i sees keys 0 to start + i: by default the queries are the last keys.
-    If `grouped`, the axis before the positions counts heads, and neighbouring ones share keys and values.
+    If `grouped`, the axis before the positions counts heads, and neighbouring ones share keys and values;
+    the bounds must then be the same for those.
     """
     shapes = [each.shape for each in (queries, keys, values)]
     if min(map(len, shapes)) < 2 or queries.shape[-1] != keys.shape[-1] or keys.shape[-2] != values.shape[-2]:
@@ -70,9 +72,9 @@ def attention(
     bounds = []
     if lengths is not None:
         bounds.append(by_head(lengths := _as_positions(lengths, keys.shape[-2]), ()))
-        if masking.is_causal:
+        if masking.needs_positions:
             bounds.append(by_head(lengths - length if starts is None else starts, ()))
-    if has_plan(length, keys.shape[-2], depth, values.shape[-1]):
+    if planner.has_kernels(depth, values.shape[-1]):
         result = _fused(operands, bounds, masking, scale)
     else:
         plain, masking = _spelt_out(operands, bounds, masking)
@@ -112,10 +114,18 @@ def _spelt_out(
     keys, values = (ops.where(counts[..., None], each, 0) for each in (keys, values))
     is_seen = counts[:, :, None]
     if bounds[1:]:
-        is_seen = is_seen & (at <= bounds[1][..., None, None] + ops.arange(length)[:, None])
+        is_seen = is_seen & _is_in_reach(
+            at - (bounds[1][..., None, None] + ops.arange(length)[:, None]), masking
+        )
     additive = ops.where(is_seen, mask[0] if mask else 0.0, -math.inf)
     additive = ops.broadcast_to(additive, (batch, heads, length, at.size))
-    return [queries, keys, values, additive], replace(masking, is_causal=False)
+    return [queries, keys, values, additive], replace(masking, is_causal=False, window=None)
+
+
+def _is_in_reach(ahead: Tensor, masking: Masking) -> Tensor:
+    """Of keys that lie so far ahead of their queries."""
+    before, after = masking.reach
+    return ahead <= after if before is None else (ahead <= after) & (ahead >= -before)
 
 
 def _weights(operands: list[Tensor], masking: Masking, scale: float) -> Tensor:
@@ -128,9 +138,9 @@ def _weights(operands: list[Tensor], masking: Masking, scale: float) -> Tensor:
             if masking.fill_limit is None
             else ops.where(added <= masking.fill_limit, added, scores + added)
         )
-    if masking.is_causal:
-        is_past = ops.arange(keys.shape[-2]) <= ops.arange(queries.shape[-2])[:, None]
-        scores = ops.where(is_past, scores, -math.inf)
+    if masking.needs_positions:
+        ahead = ops.arange(keys.shape[-2]) - ops.arange(queries.shape[-2])[:, None]
+        scores = ops.where(_is_in_reach(ahead, masking), scores, -math.inf)
     weights = softmax(scores)
     if masking.zeroes == "blind":
         highest = ops.reduce_axes("maximum", scores, -1, keepdims=True)
@@ -161,40 +171,39 @@ def _fused(operands: list[Tensor], bounds: list[Tensor], masking: Masking, scale
     launch = partial(_launch_forward, masking, scale, len(operands))
     *totals, stored = call(launch, [*operands, *bounds], outputs, takes_views=True)
     result = ops.permute_dims(stored, _BY_POSITION)
-    if bounds or queries.shape[1] != values.shape[1]:  # which the backward kernels do not take
-        operands, masking = _spelt_out(operands, bounds, masking)
 
     def backward(gradient: Tensor) -> list[Tensor]:
-        products = widened(ops.permute_dims(gradient, _BY_POSITION)) * widened(stored)
-        alignments = ops.moveaxis(ops.reduce_axes("add", products, -1), 1, 2)
-        found = call(
-            partial(_launch_backward, masking, scale),
-            [*operands, *totals, gradient, alignments],
-            [_by_position(each) for each in operands[:3]],
+        *_, by_query, by_key, by_value = call(
+            partial(_launch_backward, masking, scale, len(operands)),
+            [*operands, *bounds, *totals, result, gradient],
+            [*outputs[:2], *(_by_position(each) for each in operands[:3])],
             takes_views=True,
         )
         # The plain forms are computed only for the mask's gradient, and for second derivatives.
-        plain = _gradients(operands, gradient, masking, scale)
-        fused = (ops.permute_dims(each, _BY_POSITION) for each in found)
-        return [*map(differentiated_as, fused, plain), *plain[3:]]
+        spelt_out, plain_masking = _spelt_out(operands, bounds, masking)
+        plain = _gradients(spelt_out, gradient, plain_masking, scale)
+        plain[1:3] = (_over_sharers(each, values.shape[1]) for each in plain[1:3])
+        fused = (ops.permute_dims(each, _BY_POSITION) for each in (by_query, by_key, by_value))
+        return [*map(differentiated_as, fused, plain), *plain[3 : len(operands)]]
 
     return with_gradient(result, operands, backward)
 
 
-def _inputs(operands: Sequence[Array], *others: Array) -> Inputs:
-    queries, keys, values, *mask = operands
-    return Inputs(queries, keys, values, mask[0] if mask else None, *others)
+def _over_sharers(gradient: Tensor, heads: int) -> Tensor:
+    batch, all_heads, *matrix = gradient.shape
+    return ops.reduce_axes("add", ops.reshape(gradient, (batch, heads, all_heads // heads, *matrix)), 2)
+
+
+def _inputs(operands: int, given: Sequence[Array]) -> Inputs:
+    """Of the operands, the bounds and the two totals."""
+    queries, keys, values, *mask = given[:operands]
+    return Inputs(queries, keys, values, mask[0] if mask else None, *given[-2:], *given[operands:-2])
 
 
 def _launch_forward(masking: Masking, scale: float, operands: int, *arrays: Array) -> None:
-    *given, shifts, log_totals, stored = arrays
-    inputs = _inputs(given[:operands], shifts, log_totals, *given[operands:])
-    out = stored.transpose(_BY_POSITION)
-    forward_plan(inputs, out, masking).forward(inputs, out, scale)
+    planner.forward(_inputs(operands, arrays[:-1]), arrays[-1].transpose(_BY_POSITION), masking, scale)
 
 
-def _launch_backward(masking: Masking, scale: float, *arrays: Array) -> None:
-    inputs, (gradient, alignments) = _inputs(arrays[:-7], *arrays[-7:-5]), arrays[-5:-3]
+def _launch_backward(masking: Masking, scale: float, operands: int, *arrays: Array) -> None:
     found = [each.transpose(_BY_POSITION) for each in arrays[-3:]]
-    plan = backward_plan(inputs, [gradient, *found], masking)
-    plan.backward(inputs, Gradients(gradient, alignments, *found), scale)
+    planner.backward(_inputs(operands, arrays[:-7]), Upstream(*arrays[-7:-3]), found, masking, scale)

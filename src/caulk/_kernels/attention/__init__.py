@@ -1,4 +1,8 @@
 """Attention, without the matrix of scores ever being in memory.
 
-Every kernel gives a pair's score through `Masking`, so masks mean the same in all of them.
+Operands are (batch, head, position, depth). `forward` and `backward` are written on tiles, for every device.
+`split` is for a decoder's few queries, which would leave a tile empty. `Masking` means the same in all of them.
+
+The forward pass leaves each query's log-sum-exp, from which the backward pass works the weights out again. It
+is kept in two parts, because a huge score would absorb the other.
 """

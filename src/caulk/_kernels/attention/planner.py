@@ -1,141 +1,133 @@
 """Chooses the kernel for attention, and its sizes."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
 
-from caulk._integers import ceil_div, power_of_two_below
-from caulk._kernels.attention.cooperative import CooperativePlan
+from caulk._integers import ceil_div, power_of_two_above, power_of_two_below
+from caulk._kernels.attention.backward import Upstream, gradient_of_queries, gradients_of_keys
+from caulk._kernels.attention.forward import attend
+from caulk._kernels.attention.inputs import Inputs, Masking
 from caulk._kernels.attention.split import SplitPlan
-from caulk._kernels.attention.walking import Inputs, Masking, WalkingPlan
-from caulk._kernels.attention.warps import WarpPlan
+from caulk._kernels.attention.tiling import Tiling
 from caulk._kernels.matmul.problem import Operand
 from caulk._lang import dtypes
 from caulk._lang.builtins.subgroups import usable_subgroup_size
-from caulk._lang.tiles.warp_blocks import best_shape
 from caulk._runtime.array.array import Array
-from caulk._target import Feature
+from caulk._target import Feature, Target
 
 _DEEPEST = 256  # more than this does not fit an item's registers
-_DEEPEST_ON_UNITS = 128
 _LONGEST = 65535  # some drivers end a loop after so many iterations
-_ENOUGH_ITEMS = 1 << 16  # to fill a large GPU
 _FEWEST_FOR_ROWS = 4  # with no more queries than this, the items divide the keys instead
 _FEWEST_KEYS_TO_SPLIT = 16
 _KEYS_IN_PART = 1024  # fewer take a group less time than a second launch would
-_TILE_BYTES = 16384
+# Rows and steps for matrix units, best first, with the accumulators that an item can hold.
+_FOR_WARPGROUPS = ((192, 128), (128, 128), (128, 64), (64, 128), (64, 64), (64, 32))
+_FOR_WARPS = ((128, 64), (64, 64), (64, 32), (32, 32), (32, 16))
 
 
-def has_plan(queries: int, keys: int, key_depth: int, value_depth: int) -> bool:
-    is_short = queries <= _FEWEST_FOR_ROWS or max(queries, keys) <= _LONGEST
-    return is_short and 0 < key_depth <= _DEEPEST >= value_depth
+def has_kernels(key_depth: int, value_depth: int) -> bool:
+    return 0 < key_depth <= _DEEPEST >= value_depth
 
 
-def forward_plan(
-    inputs: Inputs, out: Array, masking: Masking
-) -> SplitPlan | CooperativePlan | WarpPlan | WalkingPlan:
-    special = (
-        _split(inputs, masking) or _cooperative(inputs, out, masking) or _on_units(inputs, [out], masking)
+def forward(inputs: Inputs, out: Array, masking: Masking, scale: float) -> None:
+    if found := _split(inputs, masking):
+        found[0].launch(inputs, out, scale, found[1])
+    else:
+        tiling = choose_tiling(inputs, masking, scale, "forward")
+        tiling.over(attend, out)(inputs, out, scale, tiling)
+
+
+def backward(
+    inputs: Inputs, upstream: Upstream, found: Sequence[Array], masking: Masking, scale: float
+) -> None:
+    """`found` takes the gradients of the queries, the keys and the values."""
+    tiling = choose_tiling(inputs, masking, scale, "queries")
+    tiling.over(gradient_of_queries, found[0])(inputs, upstream, found[0], scale, tiling)
+    tiling = choose_tiling(inputs, masking, scale, "keys")
+    tiling.over(gradients_of_keys, found[1])(inputs, upstream, tuple(found[1:]), scale, tiling)
+
+
+def choose_tiling(
+    inputs: Inputs, masking: Masking, scale: float, kernel: str, target: Target | None = None
+) -> Tiling:
+    queries, keys, mask = inputs.queries, inputs.keys, inputs.mask
+    depths = keys.shape[-1], inputs.values.shape[-1]
+    own, other = (keys, queries) if kernel == "keys" else (queries, keys)
+    rows, step = _tile_sizes(
+        target or keys.device.target, keys.dtype, depths, kernel, own.shape[:3], other.shape[2]
     )
-    return special or _walking(inputs, [out], masking, is_backward=False)
+    is_grouped, has_key_mask = queries.shape[1] != keys.shape[1], mask is not None and not mask._strides[-2]
+    scales_late = mask is None and 1e-30 < scale < 1e30
+    return Tiling(keys.dtype, depths, masking, rows, step, is_grouped, has_key_mask, scales_late)
 
 
-def backward_plan(inputs: Inputs, others: list[Array], masking: Masking) -> WarpPlan | WalkingPlan:
-    return _on_units(inputs, others, masking) or _walking(inputs, others, masking, is_backward=True)
+def _tile_sizes(
+    target: Target,
+    dtype: dtypes.DType,
+    depths: tuple[int, int],
+    kernel: str,
+    own: tuple[int, ...],
+    others: int,
+) -> tuple[int, int]:
+    """The best that fit the registers and the shared memory, and leave no processor idle."""
+    policy, on_units = target._policy, dtypes.is_half(dtype) and target._multiplies_in_hardware(dtype.name)
+    on_warpgroups = on_units and Feature.WARPGROUP_MATRIX in target.features
+    choices = _FOR_WARPGROUPS if on_warpgroups else _FOR_WARPS if on_units else policy.attention_tiles
+    itemsize, sides = (
+        (dtype if on_units else dtypes.at_least_32_bits(dtype)).itemsize,
+        1 + (kernel != "forward"),
+    )
+    results = {"forward": depths[1], "queries": depths[0], "keys": sum(depths)}[kernel]
+
+    def fits(rows: int, step: int) -> bool:
+        held = rows * (results + sides * step)
+        if on_units:
+            registers = held // (2 * rows) <= (112 if rows > 128 else 192 if on_warpgroups else 160)
+        else:
+            registers = held * itemsize // 4 <= policy.tile_elements * policy.tile_items * (
+                1 + policy.has_many_registers
+            )
+        kept = 0 if on_units and not on_warpgroups else rows * sum(depths[:sides])
+        passing = step * sum(depths) * (1 + (Feature.ASYNC_COPY in target.features))
+        shared = (kept + passing + (0 if on_units else rows * step)) * itemsize
+        return registers and shared * 1.15 <= target.limits.shared_bytes
+
+    def is_used(rows: int, step: int) -> bool:
+        wanted = target._processors if policy.has_many_processors else 0
+        is_enough = math.prod(own[:2]) * ceil_div(own[2], rows) >= wanted * 3 // 4
+        return is_enough and ceil_div(own[2], rows) * rows <= 1.1 * ceil_div(own[2], smallest) * smallest
+
+    fitting = [each for each in choices if fits(*each)] or [choices[-1]]
+    smallest = max(min(rows for rows, _ in fitting), min(32, fitting[0][0]))
+    rows, step = next(each for each in fitting if each[0] <= smallest or is_used(*each))
+    return rows, min(step, max(power_of_two_above(others), choices[-1][1]))
 
 
-def _split(inputs: Inputs, masking: Masking) -> SplitPlan | None:
-    """Where the queries alone are too few to occupy the device, or to fill the rows of its groups."""
+def _split(inputs: Inputs, masking: Masking) -> tuple[SplitPlan, int] | None:
+    """Where the queries are too few to fill a tile. It comes with the parts to cut the keys into."""
     target, dtype = inputs.keys.device.target, inputs.log_totals.dtype
-    (*_, length, _), keys = inputs.queries.shape, inputs.keys.shape[2]
+    length, keys = inputs.queries.shape[2], min(inputs.keys.shape[2], 2 * (masking.window or 1 << 31))
     if length > _FEWEST_FOR_ROWS or keys < _FEWEST_KEYS_TO_SPLIT:
         return None
-    walk, subgroup = _walking(inputs, [], masking, is_backward=False), usable_subgroup_size(target)
-    shortest = ceil_div(keys, _LONGEST)
-    policy = target._policy
+    depths, policy, subgroup = (
+        (inputs.keys.shape[3], inputs.values.shape[3]),
+        target._policy,
+        usable_subgroup_size(target),
+    )
+    lanes = math.gcd(*depths, 1 if dtype.itemsize > 4 else 8 if target._has_simd else 4)
+    has_vectors = all(Operand.of(each).has_vectors(lanes, target) for each in inputs[:3])
+    common, shortest = (dtype, depths, masking, lanes, has_vectors), ceil_div(keys, _LONGEST)
     if not policy.in_lockstep:
-        return SplitPlan(replace(walk, rows=1, each=1, tile=0, unroll=4, has_key_mask=False), shortest)
-    runs = math.gcd(*walk.depths) // walk.lanes
+        return SplitPlan(*common, team=1, teams=1, unroll=4), shortest
+    runs = math.gcd(*depths) // lanes
     team = math.gcd(runs // 2 if runs % 2 == 0 and policy.has_many_registers else runs, subgroup)
     items = min(
         512 if policy.has_many_registers and team > 1 else 64, power_of_two_below(target.limits.group_items)
     )
-    fitting = target.limits.shared_bytes // 2 // ((walk.depths[1] + 1) * dtype.itemsize)
+    fitting = target.limits.shared_bytes // 2 // ((depths[1] + 1) * dtype.itemsize)
     teams = min(max(items, subgroup) // team, power_of_two_below(fitting))
     if team > 1 and teams * team < subgroup:
         return None
-    unroll = 4 if policy.has_many_registers and max(walk.depths) <= 16 * team else 1
-    walk = replace(walk, team=team, rows=teams, each=1, tile=0, unroll=unroll, has_key_mask=False)
+    unroll = 4 if policy.has_many_registers and max(depths) <= 16 * team else 1
     idle = 2 * target._processors // math.prod(inputs.queries.shape[:-1]) if policy.has_many_processors else 1
-    return SplitPlan(walk, max(min(idle, keys // _KEYS_IN_PART), shortest))
-
-
-def _cooperative(inputs: Inputs, out: Array, masking: Masking) -> CooperativePlan | None:
-    target, dtype, depth = out.device.target, out.dtype, inputs.keys.shape[-1]
-    shape, subgroup = best_shape(target, dtype, dtypes.FLOAT32, None), usable_subgroup_size(target)
-    if Feature.COOPERATIVE_MATRIX not in target.features or not dtypes.is_half(dtype) or shape is None:
-        return None
-    is_aligned = all(Operand(dtype, each._layout).has_vectors(8, target) for each in (*inputs[:3], out))
-    # A software driver takes minutes to compile so many fragments.
-    if (
-        not target._policy.has_matrix_units
-        or not is_aligned
-        or not depth == out.shape[-1] <= _DEEPEST_ON_UNITS
-    ):
-        return None
-    plans = (CooperativePlan(dtype, depth, masking, shape, subgroup, 4, tile) for tile in (64, 32))
-    fitting = (
-        each
-        for each in plans
-        if each.is_even and each.tile <= 32 * each.team and each.items <= target.limits.group_items
-    )
-    return next((each for each in fitting if each.shared_bytes <= target.limits.shared_bytes), None)
-
-
-def _on_units(inputs: Inputs, others: list[Array], masking: Masking) -> WarpPlan | None:
-    target, dtype, depth = inputs.keys.device.target, inputs.keys.dtype, inputs.keys.shape[-1]
-    shape = best_shape(target, dtype, dtypes.FLOAT32, None)
-    has_units = {Feature.WARP_MATRIX, Feature.ASYNC_COPY} <= target.features and dtypes.is_half(dtype)
-    if (
-        not has_units
-        or shape is None
-        or depth % 16
-        or not depth == inputs.values.shape[-1] <= _DEEPEST_ON_UNITS
-    ):
-        return None
-    plan = WarpPlan(dtype, depth, masking, shape)
-    is_aligned = all(Operand(dtype, each._layout).has_vectors(8, target) for each in (*inputs[:3], *others))
-    return plan if is_aligned and plan.shared_bytes <= target.limits.shared_bytes else None
-
-
-def _walking(inputs: Inputs, others: list[Array], masking: Masking, *, is_backward: bool) -> WalkingPlan:
-    target, dtype = inputs.keys.device.target, inputs.log_totals.dtype
-    depths = inputs.keys.shape[-1], inputs.values.shape[-1]
-    common, policy, subgroup = math.gcd(*depths), target._policy, usable_subgroup_size(target)
-    widest = 1 if dtype.itemsize > 4 else 8 if target._has_simd else 4
-    lanes = math.gcd(common, widest)
-    has_vectors = all(
-        Operand(each.dtype, each._layout).has_vectors(lanes, target) for each in (*inputs[:3], *others)
-    )
-    # A larger team needs fewer registers and fills the device sooner, but repeats the work on each score.
-    largest = math.gcd(common // lanes, subgroup) if policy.in_lockstep else 1
-    share, unroll = policy.attention_depths[is_backward], policy.attention_unrolls[is_backward]
-    team, positions = 1, math.prod(inputs.queries.shape[:-1]) * (1 + is_backward)
-    wanted = _ENOUGH_ITEMS if policy.has_many_processors else 0
-    while team < largest and (max(depths) > share * team or positions * team < wanted):
-        team *= 2
-    items = min(max(policy.tile_items, subgroup), target.limits.group_items) if policy.in_lockstep else 16
-    unroll = min(2 if is_backward and max(depths) > 8 * team else unroll, unroll, items // team)
-    fitting = min(_TILE_BYTES, target.limits.shared_bytes // 2) // (sum(depths) * dtype.itemsize)
-    tile = min(power_of_two_below(fitting), 64) if policy.has_fast_shared_memory and fitting >= unroll else 0
-    together = subgroup // team if team > 1 else 1
-    plan = WalkingPlan(
-        dtype, depths, masking, team, lanes, has_vectors, items // team, together, unroll, tile
-    )
-    if is_backward:
-        return plan
-    is_plentiful = 8 * team < max(depths) <= share * team and positions * team >= _ENOUGH_ITEMS
-    each = 2 if tile and lanes == 4 and is_plentiful else 1
-    has_key_mask = inputs.mask is not None and not inputs.mask._strides[-2]
-    return replace(
-        plan, rows=plan.rows * each, together=together * each, each=each, has_key_mask=has_key_mask
-    )
+    return SplitPlan(*common, team, teams, unroll), max(min(idle, keys // _KEYS_IN_PART), shortest)

@@ -7,37 +7,108 @@ several groups, whose results a second kernel weighs together.
 import math
 from dataclasses import dataclass, replace
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy import int32
 
-from caulk._kernels.arithmetic import combined, split
-from caulk._kernels.attention.walking import Inputs, Sums, WalkingPlan, greater
-from caulk._lang.builtins.memory import shared, shared_barrier
+from caulk._kernels.attention.inputs import Inputs, Masking, log_of_total, shift_for
+from caulk._lang.builtins.maths import fma
+from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier, vector
 from caulk._lang.builtins.position import global_id, group_id, local_id
 from caulk._lang.builtins.python import unrolled
-from caulk._lang.library.groups import reduce_group
+from caulk._lang.library.arithmetic import combined, split
+from caulk._lang.library.groups import reduce_group, reduce_lanes
 from caulk._lang.source import func
+from caulk._lang.tiles.reductions import greater_number
 from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.launching.kernel import kernel
 
 
 @dataclass(frozen=True)
 class SplitPlan:
-    walk: WalkingPlan  # whose `rows` are the teams of a group
-    parts: int
+    """A team of items keeps the query in registers, each item a share of the depth."""
 
-    def forward(self, inputs: Inputs, out: Any, scale: float) -> None:
+    dtype: Any  # of the arithmetic
+    depths: tuple[int, int]  # of the keys and of the values
+    masking: Masking
+    lanes: int
+    has_vectors: bool
+    team: int
+    teams: int
+    unroll: int  # the keys that a team takes at once
+
+    @property
+    def items(self) -> int:
+        return self.teams * self.team
+
+    def launch(self, inputs: Inputs, out: Any, scale: float, parts: int) -> None:
         batch, heads, length, depth = out.shape
-        walk = self.walk
-        launch = _attend_in_parts.over(batch * heads * length * self.parts * walk.items, walk.items)
-        if self.parts == 1:
-            launch(inputs, out[None], inputs.shifts[None], inputs.log_totals[None], scale, walk)
+        launch = _attend_in_parts.over_groups(batch * heads * length * parts, self.items)
+        if parts == 1:
+            launch(inputs, out[None], inputs.shifts[None], inputs.log_totals[None], scale, self)
             return
-        results = out.device.empty((self.parts, *out.shape), walk.dtype)
-        totals = [out.device.empty((self.parts, batch, heads, length), walk.dtype) for _ in range(2)]
-        launch(inputs, results, *totals, scale, replace(walk, masking=replace(walk.masking, zeroes="blind")))
-        _join_parts.over(batch * heads * length * depth)(inputs, results, *totals, out, walk.masking)
+        results = out.device.empty((parts, *out.shape), self.dtype)
+        totals = [out.device.empty((parts, batch, heads, length), self.dtype) for _ in range(2)]
+        launch(inputs, results, *totals, scale, replace(self, masking=replace(self.masking, zeroes="blind")))
+        _join_parts.over(batch * heads * length * depth)(inputs, results, *totals, out, self.masking)
+
+    def runs(self, side: int) -> int:
+        return self.depths[side] // (self.team * self.lanes)
+
+    @func
+    def zeros(self, side: int) -> Any:
+        return (vector(*(self.dtype(0),) * self.lanes),) * self.runs(side)
+
+    @func
+    def places(self, side: int) -> Any:
+        """Which of a row's runs are this item's."""
+        return tuple(run * self.team + split(local_id(0), self.team)[1] for run in range(self.runs(side)))
+
+    @func
+    def run_of(self, matrix: Buffer, row: Number, at: Number) -> Number:
+        if self.has_vectors:
+            return self.dtype(as_vectors(matrix, matrix.dtype, self.lanes)[row, at])
+        return vector(*(self.dtype(matrix[row, at * self.lanes + lane]) for lane in range(self.lanes)))
+
+    @func
+    def read(self, matrix: Buffer, row: Number, side: int) -> Any:
+        return tuple(self.run_of(matrix, row, at) for at in self.places(side))
+
+    @func
+    def parts(self, values: Number) -> Any:
+        return (values,) if self.lanes == 1 else tuple(value for value in values)
+
+    @func
+    def dot(self, a: Any, b: Any) -> Number:
+        products = a[0] * b[0]
+        for run in unrolled(1, len(a)):
+            products = fma(a[run], b[run], products)
+        return reduce_lanes(combined(self.parts(products), add), add, self.team)
+
+    @func
+    def score(self, inputs: Inputs, score: Number, query: Number, key: Number, end: Number) -> Number:
+        if inputs.mask is not None:
+            score = self.masking.masked(score, self.dtype(inputs.mask[query, min(key, end - 1)]))
+        return score if key < end else -math.inf
+
+
+class Sums(NamedTuple):
+    """One query's weights, and weighted values, so far: each divided by exp(highest)."""
+
+    highest: Number
+    total: Number
+    result: Any
+
+    @func
+    def expecting(self, scores: Any) -> Any:
+        highest = combined((self.highest, *scores), greater_number)
+        decay = math.exp(self.highest - shift_for(highest))
+        return Sums(highest, self.total * decay, tuple(run * decay for run in self.result))
+
+    @func
+    def weighing(self, weight: Number, value: Any) -> Any:
+        result = tuple(fma(weight, run, total) for total, run in zip(self.result, value, strict=True))
+        return Sums(self.highest, self.total + weight, result)
 
 
 @kernel
@@ -48,35 +119,34 @@ def _attend_in_parts(
     rest, row = split(rest, out.shape[3])
     batch, head = split(rest, out.shape[2])
     inputs, team = inputs.of_head(batch, head), split(local_id(0), plan.team)[0]
-    keys, step = plan.last_key(inputs, row + 1), plan.rows * plan.unroll
-    share = (keys + out.shape[0] * step - 1) // (out.shape[0] * step) * step
+    (start, keys), step = plan.masking.keys_of(inputs, row), plan.teams * plan.unroll
+    share = (max(keys - start, 0) + out.shape[0] * step - 1) // (out.shape[0] * step) * step
     query = plan.read(inputs.queries, row, 0)
     sums: Any = Sums(plan.dtype(-math.inf), plan.dtype(0), plan.zeros(1))
-    for first in range(part * share, min((part + 1) * share, keys), step):
-        wanted = tuple(int32(first) + turn * plan.rows + team for turn in range(plan.unroll))
+    for first in range(start + part * share, min(start + (part + 1) * share, keys), step):
+        wanted = tuple(int32(first) + turn * plan.teams + team for turn in range(plan.unroll))
         read = tuple(
             tuple(plan.read(each, min(at, keys - 1), side) for at in wanted)
             for side, each in enumerate((inputs.keys, inputs.values))
         )
         scores = tuple(
-            plan.masking.score(inputs, plan.dot(query, read[0][turn]) * plan.dtype(scale), row, at)
+            plan.score(inputs, plan.dot(query, read[0][turn]) * plan.dtype(scale), row, at, keys)
             for turn, at in enumerate(wanted)
         )
         sums = sums.expecting(scores)
         for score, value in zip(scores, read[1], strict=True):
-            sums = sums.adding(score, value)
-    shift = Sums(reduce_group(sums.highest, greater), None, None).shift()
+            sums = sums.weighing(math.exp(score - shift_for(sums.highest)), value)
+    shift = shift_for(reduce_group(sums.highest, greater_number))
     total = _store(plan, out[part, batch, head, row], sums, math.exp(sums.highest - shift))
     if local_id(0) == 0:
-        own = inputs._replace(shifts=shifts[part, batch, head], log_totals=log_totals[part, batch, head])
-        own.keep_totals(row, shift, total)
+        shifts[part, batch, head, row], log_totals[part, batch, head, row] = shift, log_of_total(total)
 
 
 @func
 def _store(plan: Any, out: Buffer, sums: Sums, weight: Number) -> Number:
     """Adds up the teams' weighted results, and divides by the total of the weights, which it also gives."""
     depth, (team, member) = plan.depths[1], split(local_id(0), plan.team)
-    results = shared((plan.rows, depth + 1), plan.dtype)
+    results = shared((plan.teams, depth + 1), plan.dtype)
     for run, at in zip(sums.result, plan.places(1), strict=True):
         for lane, value in enumerate(plan.parts(run * weight)):
             results[team, at * plan.lanes + lane] = value
@@ -86,8 +156,8 @@ def _store(plan: Any, out: Buffer, sums: Sums, weight: Number) -> Number:
     total = plan.dtype(0)
     for first in unrolled(0, depth, plan.items):
         if (at := first + local_id(0)) < depth:
-            total = combined(tuple(results[each, depth] for each in range(plan.rows)), add)
-            weighted = combined(tuple(results[each, at] for each in range(plan.rows)), add)
+            total = combined(tuple(results[each, depth] for each in range(plan.teams)), add)
+            weighted = combined(tuple(results[each, at] for each in range(plan.teams)), add)
             out[at] = plan.masking.averaged(weighted, total)
     return total
 
@@ -105,8 +175,9 @@ def _join_parts(
         shift, log_total = shifts[part, batch, head, row], log_totals[part, batch, head, row]
         if log_total != math.inf:
             sums = sums.expecting((shift,))
-            weight = math.exp(shift - sums.shift() + log_total)
+            weight = math.exp(shift - shift_for(sums.highest) + log_total)
             sums = sums.weighing(weight, (results[part, batch, head, row, at],))
     out[batch, head, row, at] = masking.averaged(sums.result[0], sums.total)
     if at == 0:
-        inputs.of_head(batch, head).keep_totals(row, sums.shift(), sums.total)
+        inputs.shifts[batch, head, row] = shift_for(sums.highest)
+        inputs.log_totals[batch, head, row] = log_of_total(sums.total)

@@ -11,12 +11,13 @@ from caulk._kernels.matmul.packed import PackedFeed
 from caulk._kernels.matmul.persistent import PersistentPlan
 from caulk._kernels.matmul.problem import Operand, Plan, Problem
 from caulk._kernels.matmul.reshaping import Repacking, Splitting, can_copy, repacked, split_problem
+from caulk._kernels.matmul.wide_warps import WideWarpMultiplier
 from caulk._lang import dtypes
 from caulk._lang.tiles.cooperative import CooperativeMultiplier
 from caulk._lang.tiles.feed import Feed
 from caulk._lang.tiles.multipliers import ArithmeticMultiplier, Multiplier
 from caulk._lang.tiles.warp_blocks import best_shape
-from caulk._lang.tiles.warps import WarpgroupMultiplier, WarpMultiplier, WideWarpMultiplier
+from caulk._lang.tiles.warps import WarpgroupMultiplier, WarpMultiplier
 from caulk._target import Feature, MatrixShape, Target
 
 _SHALLOWEST_PART = 128

@@ -7,7 +7,7 @@ from typing import Any
 
 from caulk._ir import opcodes
 from caulk._ir.builder import word
-from caulk._ir.nodes import Constant
+from caulk._ir.nodes import Constant, Value, is_all_zeros
 from caulk._ir.types import U32, U64, Opaque, Vector
 from caulk._lang import arrays, dtypes
 from caulk._lang.builtins.memory import control_barrier
@@ -29,6 +29,26 @@ def _fragment_type(dtype: DType, shape: tuple[int, int], use: str) -> Opaque:
 def zero_fragment(context: Context, dtype: DType, shape: tuple[int, int]) -> Fragment:
     return Fragment(
         Constant(_fragment_type(dtype, shape, "accumulator"), (dtypes.constant(0, dtypes.as_dtype(dtype)),))
+    )
+
+
+@Builtin
+def make_fragment(context: Context, elements: Any, shape: tuple[int, int], use: str) -> Fragment:
+    """From this item's elements, for a target whose fragments have a known layout."""
+    dtype = elements[0].dtype
+    value: Value = Constant(_fragment_type(dtype, shape, use), (dtypes.constant(0, dtype),))
+    for at, each in enumerate(elements):
+        if each.value is not dtypes.constant(0, dtype):
+            value = context.builder.emit("CompositeInsert", value.type, each.value, value, at)
+    return Fragment(value)
+
+
+@Builtin
+def fragment_elements(context: Context, fragment: Fragment, dtype: DType, count: int) -> tuple[Typed, ...]:
+    type = dtypes.IR_TYPES[dtype]
+    return tuple(
+        Typed(context.builder.emit("CompositeExtract", type, fragment.value, at), dtype)
+        for at in range(count)
     )
 
 
@@ -104,10 +124,25 @@ def warpgroup_operand(context: Context, array: ArrayRef, index: Any, panel_bytes
 def warpgroup_multiply(context: Context, shape: MatrixShape, a: Any, b: Any, total: Typed) -> Typed:
     """Starts total += a @ b for 64 rows. Only another multiply or a wait may use the result.
 
-    Each operand is its description, and whether it lies by depth.
+    Each operand is its description, and whether it lies by depth. `a` may instead be a vector of four words.
     """
-    operands = shape.k, shape.operand, a[0].value, int(not a[1]), b[0].value, int(not b[1]), total.value
+    left = context.builder.lanes(a.value) if isinstance(a, Typed) else [a[0].value, int(not a[1])]
+    operands = shape.k, shape.operand, *left, b[0].value, int(not b[1]), total.value
     return Typed(context.builder.emit("WarpgroupMultiply", total.value.type, *operands), total.dtype)
+
+
+@Builtin
+def warpgroup_index(context: Context) -> Typed:
+    """In a form that the compiler knows to be the same for a whole warp."""
+    grid = context.kernel.grid
+    index = grid.prologue.apply("ShiftRightLogical", grid.local_index(), 7)
+    return Typed(grid.prologue.emit("WarpUniform", U32, index), dtypes.INT32)
+
+
+@Builtin
+def warpgroup_ready(context: Context, total: Typed) -> Typed:
+    """Settles an accumulator for a multiply, unless it is all zeros, which that need not read."""
+    return total if is_all_zeros(total.value) else warpgroup_settle.expand(context, total)
 
 
 @Builtin

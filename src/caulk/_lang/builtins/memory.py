@@ -66,6 +66,12 @@ def as_flat(context: Context, array: ArrayRef) -> ArrayRef:
 
 
 @Builtin
+def as_column(context: Context, array: ArrayRef) -> ArrayRef:
+    """A vector as a matrix of one column."""
+    return replace(array, shape=(*array.shape, 1), strides=(*array.strides, 0))
+
+
+@Builtin
 def shortened(context: Context, array: ArrayRef, length: Any) -> ArrayRef:
     """An array's first `length` rows, of which it has at least so many."""
     return replace(array, shape=(length, *array.shape[1:]))

@@ -1,42 +1,48 @@
 """The built-ins for tiles. Every item of the group must reach them, with the same arguments."""
 
+from collections.abc import Callable
+from functools import partial
+from operator import add
 from typing import Any
 
 from caulk._errors import CompileError
-from caulk._lang import dtypes, operators
+from caulk._ir.nodes import is_all_zeros
+from caulk._lang import dtypes
 from caulk._lang.context import Builtin, Context
-from caulk._lang.convert import cast, checked_dtype, to_typed
-from caulk._lang.dtypes import BOOL, INT32, DType
-from caulk._lang.tiles import movement
-from caulk._lang.tiles.arithmetic import converted
-from caulk._lang.tiles.layouts import layout_for
-from caulk._lang.tiles.products import choose_product
-from caulk._lang.values import ArrayRef, Tile, Typed, describe
+from caulk._lang.convert import cast, checked_dtype
+from caulk._lang.dtypes import BOOL, DType
+from caulk._lang.tiles import movement, reductions, windows
+from caulk._lang.tiles.arithmetic import choose, converted, elementwise, reshaped, transposed
+from caulk._lang.tiles.layouts import TileLayout
+from caulk._lang.tiles.placement import layout_for, make_tile
+from caulk._lang.tiles.products import add_product
+from caulk._lang.tiles.staging import stage_now
+from caulk._lang.tiles.survey import Load, Origin, Survey, site_of
+from caulk._lang.tiles.windows import CHUNK_BYTES, Window, open_window
+from caulk._lang.values import Tile, Typed, describe
+
+_METHODS: dict[str, Callable[..., Any]] = {
+    "astype": converted,
+    "reshape": reshaped,
+    "sum": partial(reductions.reduced, add),
+    "min": partial(reductions.reduced, min),
+    "max": partial(reductions.reduced, max),
+    "argmin": partial(reductions.position_of, min),
+    "argmax": partial(reductions.position_of, max),
+    "cumsum": reductions.running_sum,
+}
 
 
-def _matrix(array: Any) -> ArrayRef:
-    if not isinstance(array, ArrayRef):
-        raise CompileError(f"a tile is part of an array, not of {describe(array)}")
-    if len(array.shape) != 2:
-        hint = "Index the leading axes first, as in a[batch]." if len(array.shape) > 2 else ""
-        raise CompileError(f"a tile is part of a 2-D array, and this one is {len(array.shape)}-D", hint=hint)
-    return array
-
-
-def _corner(context: Context, index: Any) -> tuple[Typed, ...]:
-    """In 32 bits, where an index that was far outside every array still is."""
-    if not isinstance(index, tuple) or len(index) != 2:
-        raise CompileError(f"a tile's place is a row and a column, not {describe(index)}")
-    corner = []
-    for each in index:
-        value = to_typed(context, each)
-        if not dtypes.is_integer(value.dtype):
-            raise CompileError(f"an index must be an integer, not {describe(each)}")
-        for symbol, bound in zip(("max", "min"), dtypes.integer_range(INT32), strict=True):
-            if value.dtype != INT32 and dtypes.fits(value.dtype, bound, bound):
-                value = operators.binary(context, symbol, value, bound)
-        corner.append(cast(context, value, INT32))
-    return tuple(corner)
+def attribute(context: Context, tile: Tile, name: str) -> Any:
+    if name in ("shape", "dtype", "ndim"):
+        return len(tile.shape) if name == "ndim" else getattr(tile, name)
+    if name == "T":
+        return transposed(context, tile)
+    if name not in _METHODS:
+        raise CompileError(
+            f"a tile has no .{name}", hint=f"It has shape, dtype, ndim, T, {', '.join(_METHODS)}."
+        )
+    return Builtin(_METHODS[name], name).bound_to(tile)
 
 
 def _tile(value: Any, role: str) -> Tile:
@@ -45,32 +51,104 @@ def _tile(value: Any, role: str) -> Tile:
     return value
 
 
+def _shape(shape: Any) -> Any:
+    return (shape,) if type(shape) is int else shape
+
+
 @Builtin
 def zero_tile(context: Context, shape: Any, dtype: Any) -> Tile:
     """zero_tile(shape, dtype): a tile of zeros."""
-    layout = layout_for(context, shape)
-    return Tile(layout, (cast(context, 0, checked_dtype(dtype)),) * layout.held)
+    layout = layout_for(context, shape := _shape(shape))
+    return Tile(shape, layout, (cast(context, 0, checked_dtype(dtype)),) * layout.held)
+
+
+def _vector_lanes(context: Context, layout: TileLayout, window: Window) -> int:
+    """How many of an item's neighbouring elements it can read or write at once."""
+    dtype = window.matrix.dtype
+    lanes = min(layout.columns.run, CHUNK_BYTES // dtype.itemsize, 4)
+    is_whole = lanes > 1 and windows.has_vectors_of(context, dtype)
+    return lanes if is_whole and windows.is_aligned(context, window, layout.columns.size, lanes) else 1
+
+
+def _describe_load(context: Context, window: Window, shape: tuple[int, int]) -> Load:
+    matrix, by_rows = window.matrix, windows.lies_by_rows(context, window.matrix)
+    lying, lanes = window if by_rows else window.T, CHUNK_BYTES // matrix.dtype.itemsize
+    is_aligned = windows.is_aligned(context, lying, shape[by_rows], lanes)
+    suits_engine = is_aligned and windows.suits_copy_engine(context, lying)
+    assert matrix.argument is not None
+    loops = tuple(each.site for each in context.loops)
+    return Load(shape, matrix.dtype, matrix.argument, by_rows, is_aligned, suits_engine, loops)
+
+
+def _origin(context: Context, window: Window, shape: tuple[int, int]) -> Origin:
+    """Notes a load that a product could take from shared memory, or puts it there for those that do."""
+    tiles, site = context.kernel.tiles, site_of(context)
+    if isinstance(tiles, Survey):
+        tiles.loads[site] = _describe_load(context, window, shape)
+        if context.loops:
+            context.loops[-1].note(tiles.loads[site], window)
+        return Origin((site,))
+    staged = {}
+    for staging, area in tiles.areas.get(site, {}).items():
+        _describe_load(context, window, shape)  # for its guards
+        stage = context.loops[-1].take if site in tiles.pipelined else partial(stage_now, context)
+        staged[staging] = stage(staging.feed, area, window.T if staging.is_transposed else window)
+    return Origin((site,), staged=staged)
 
 
 @Builtin
-def load_tile(context: Context, array: Any, index: Any, shape: Any) -> Tile:
-    """load_tile(array, index, shape): part of a 2-D array from a (row, column), with zeros past an edge."""
-    layout = layout_for(context, shape)
-    return Tile(layout, context.call(movement.load, layout, _matrix(array), _corner(context, index)))
+def load_tile(context: Context, array: Any, index: Any, shape: Any, fill: Any = 0) -> Tile:
+    """load_tile(array, index, shape, fill=0): part of an array from `index` on, with `fill` past an edge."""
+    layout_for(context, shape := _shape(shape))
+    window = open_window(context, array, index, len(shape))
+    fill = cast(context, fill, array.dtype)
+
+    def build(layout: TileLayout) -> Any:
+        return context.call(movement.load, layout, window, _vector_lanes(context, layout, window), fill)
+
+    tile = make_tile(context, shape, array.dtype, [Tile((1,), None, (fill,))], build)
+    if len(shape) == 2 and array.argument is not None and is_all_zeros(fill.value):
+        tile.origin = _origin(context, window, shape)
+    return tile
+
+
+def _open_target(context: Context, array: Any, index: Any, tile: Tile) -> Window | None:
+    """None in a survey, which only notes the use."""
+    window = open_window(context, array, index, len(tile.shape))
+    if not isinstance(context.kernel.tiles, Survey):
+        return window
+    context.kernel.written.update({array.argument} - {None})
+    context.builder.effect("StandInEffect", cast(context, tile.values[0], array.dtype).value)
+    return None
 
 
 @Builtin
 def store_tile(context: Context, array: Any, index: Any, tile: Any) -> None:
-    """store_tile(array, index, tile): writes a tile to a 2-D array at a (row, column), up to its edges."""
-    tile = _tile(tile, "what is stored")
-    context.call(movement.store, tile.layout, tile.values, _matrix(array), _corner(context, index))
+    """store_tile(array, index, tile): writes a tile to an array from `index` on, up to the array's edges."""
+    if window := _open_target(context, array, index, tile := _tile(tile, "what is stored")):
+        context.call(
+            movement.store, tile.layout, tile.values, window, _vector_lanes(context, tile.layout, window)
+        )
+
+
+@Builtin
+def atomic_add_tile(context: Context, array: Any, index: Any, tile: Any) -> None:
+    """atomic_add_tile(array, index, tile): adds a tile to that part of an array, each element atomically."""
+    if window := _open_target(context, array, index, tile := _tile(tile, "what is added")):
+        context.call(movement.add_atomically, tile.layout, tile.values, window)
 
 
 @Builtin
 def tile_indices(context: Context, shape: Any) -> tuple[Tile, ...]:
-    """tile_indices(shape): two int32 tiles, holding each element's row and its column."""
-    layout = layout_for(context, shape)
-    return tuple(Tile(layout, values) for values in context.call(movement.indices, layout))
+    """tile_indices(shape): an int32 tile for each axis, holding every element's index along it."""
+    layout_for(context, shape := _shape(shape))
+    return tuple(reductions.positions(context, shape, axis) for axis in (0, 1)[-len(shape) :])
+
+
+@Builtin
+def where(context: Context, condition: Any, yes: Any, no: Any) -> Any:
+    """where(condition, yes, no): `yes` where the condition holds and otherwise `no`, for numbers or tiles."""
+    return elementwise(context, partial(choose, context), condition, yes, no)
 
 
 def _factor(context: Context, tile: Tile, *others: Tile) -> Tile:
@@ -81,40 +159,53 @@ def _factor(context: Context, tile: Tile, *others: Tile) -> Tile:
     return converted(context, tile, next(met, tile.dtype))
 
 
-def _working_dtype(operand: DType, total: DType) -> DType:
+def _can_accumulate(operand: DType, total: DType) -> bool:
     is_alike = BOOL not in (operand, total) and dtypes.is_float(operand) == dtypes.is_float(total)
-    if not is_alike or not (total == operand or total.itemsize > operand.itemsize):
-        raise CompileError(
-            f"a product of {operand} tiles cannot be added to a tile of {total}",
-            hint="Accumulate in the operands' dtype, or in a wider one of the same kind.",
-        )
-    return dtypes.at_least_32_bits(total)
+    return is_alike and (total == operand or total.itemsize > operand.itemsize)
 
 
 @Builtin
 def mma(context: Context, a: Any, b: Any, acc: Any, precision: Any = None) -> Tile:
     """mma(a, b, acc, precision=None): acc + a @ b. With "tf32", float32 operands may be rounded."""
     a, b, acc = _tile(a, "a"), _tile(b, "b"), _tile(acc, "acc")
-    (m, k), (depth, n) = a.layout.shape, b.layout.shape
-    if k != depth or acc.layout.shape != (m, n):
-        raise CompileError(f"the tiles {(m, k)} @ {(depth, n)} + {acc.layout.shape} do not fit together")
+    if not len(a.shape) == len(b.shape) == 2 or (a.shape[1], acc.shape) != (
+        b.shape[0],
+        (a.shape[0], b.shape[1]),
+    ):
+        raise CompileError(f"the tiles {a.shape} @ {b.shape} + {acc.shape} do not fit together")
     a, b = _factor(context, a, b, acc), _factor(context, b, a, acc)
-    acc = (
-        acc
-        if isinstance(acc.values[0], Typed)
-        else converted(context, acc, dtypes.promote(acc.dtype, a.dtype))
-    )
+    if not isinstance(acc.values[0], Typed):
+        acc = converted(context, acc, dtypes.promote(acc.dtype, a.dtype))
     if a.dtype != b.dtype:
         raise CompileError(
             f"a tile of {a.dtype} cannot multiply one of {b.dtype}", hint="Convert one with .astype(…)."
         )
     if precision not in (None, "tf32"):
         raise CompileError('the precision must be None or "tf32"')
-    working, kernel = _working_dtype(a.dtype, acc.dtype), context.kernel
-    product = choose_product(
-        acc.layout, k, a.dtype, working, precision, kernel.target, kernel.grid.geometry.edge
-    )
-    operands = a.layout, a.values, b.layout, b.values, converted(context, acc, working).values
-    return converted(
-        context, Tile(acc.layout, context.call(type(product).run, product, *operands)), acc.dtype
-    )
+    if not _can_accumulate(a.dtype, acc.dtype):
+        raise CompileError(
+            f"a product of {a.dtype} tiles cannot be added to a tile of {acc.dtype}",
+            hint="Accumulate in the operands' dtype, or in a wider one of the same kind.",
+        )
+    totals = converted(context, acc, dtypes.at_least_32_bits(acc.dtype))
+    return converted(context, add_product(context, a, b, totals, precision), acc.dtype)
+
+
+def matmul(context: Context, a: Any, b: Any, addend: Any = None) -> Any:
+    """`a @ b`, in at least 32 bits; and whether that includes `addend`, which then costs nothing."""
+    a, b = _tile(a, "each side of @"), _tile(b, "each side of @")
+    if a.shape[-1] != b.shape[0]:
+        raise CompileError(f"the tiles {a.shape} @ {b.shape} do not fit together")
+    shape = (*a.shape[:-1], *b.shape[1:])
+    a = _factor(context, a if len(a.shape) == 2 else reshaped(context, a, 1, -1), b)
+    b = _factor(context, b if len(b.shape) == 2 else reshaped(context, b, -1, 1), a)
+    dtype, whole = dtypes.at_least_32_bits(a.dtype), (a.shape[0], b.shape[1])
+    if (
+        isinstance(addend, Tile)
+        and isinstance(addend.values[0], Typed)
+        and (addend.shape, addend.dtype) == (shape, dtype)
+        and shape == whole
+    ):
+        return mma.expand(context, a, b, addend), True
+    product = mma.expand(context, a, b, zero_tile.expand(context, whole, dtype))
+    return (reshaped(context, product, shape) if shape else product.values[0]), False

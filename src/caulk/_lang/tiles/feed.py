@@ -4,16 +4,20 @@ Both operands are seen as (outer, depth) matrices, so B is transposed. A tile is
 neighbouring elements, whichever way the operand lies in memory; a feed's rows and columns follow that.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy import int32, uint32
 
+from caulk._integers import ceil_div, round_up
 from caulk._lang.builtins.copy_engines import instruct
-from caulk._lang.builtins.memory import as_vectors, vector
+from caulk._lang.builtins.memory import as_vectors, shortened, vector
 from caulk._lang.builtins.position import item_in_group
+from caulk._lang.builtins.python import unrolled
+from caulk._lang.library.arithmetic import split
 from caulk._lang.source import func
 from caulk._lang.tiles.warp_blocks import pack_word
+from caulk._lang.tiles.windows import has_element
 from caulk._lang.values import Buffer, Number
 
 
@@ -53,7 +57,11 @@ class Feed:
 
     @property
     def tile_chunks(self) -> int:
-        return self.rows * (self.chunks_across + (not self.swizzled))
+        return self.rows * (round_up(self.chunks_across, 8) if self.swizzled else self.chunks_across + 1)
+
+    @property
+    def can_bypass_registers(self) -> bool:
+        return self.aligned and self.chunk_bytes == 16
 
     @func
     def position(self, row: Number, chunk: Number) -> Number:
@@ -67,8 +75,23 @@ class Feed:
         return row * (self.chunks_across + 1) + chunk
 
     @func
+    def address(self, tile: Buffer, row: Number, chunk: Number) -> Any:
+        """A chunk's index in a tile, which is either an array of chunks or has a row of elements for each."""
+        return (self.position(row, chunk), 0)[: tile.ndim]
+
+    @func
+    def elements(self, tile: Buffer, row: Number, chunk: Number) -> Any:
+        found = tile[self.position(row, chunk)]
+        if tile.ndim == 2:
+            return tuple(found[lane] for lane in range(self.lanes))
+        return (found,) if self.lanes == 1 else (*found,)
+
+    @func
     def places(self) -> Any:
-        """The (row, chunk) of each chunk that this item copies."""
+        """The (row, chunk) of each chunk that this item copies. Unless it is even, the last may not exist."""
+        if not self.is_even:
+            firsts = range(0, self.rows * self.chunks_across, self.items)
+            return tuple(split(first + item_in_group(), self.chunks_across) for first in firsts)
         row, chunk = divmod(item_in_group(), self.chunks_across)
         return tuple((row + down, chunk) for down in range(0, self.rows, self.items // self.chunks_across))
 
@@ -85,7 +108,7 @@ class Feed:
 
     @func
     def _is_inside(self, matrix: Buffer, row: Number, column: Number) -> Number:
-        return self.whole or (row < matrix.shape[0]) & (column < matrix.shape[1])
+        return self.whole or has_element(matrix, row, column)
 
     @func
     def _vectors(self, matrix: Buffer) -> Buffer:
@@ -112,23 +135,59 @@ class Feed:
 
     @func
     def _element(self, matrix: Buffer, row: Number, column: Number) -> Number:
-        value = (
-            matrix[row, column] if (row < matrix.shape[0]) & (column < matrix.shape[1]) else matrix.dtype(0)
-        )
+        value = matrix[row, column] if has_element(matrix, row, column) else matrix.dtype(0)
         return value if self.dtype is None else self.dtype(value)
 
     @func
     def deposit(self, tile: Buffer, chunks: Any) -> None:
         for place, chunk in zip(self.places(), chunks, strict=True):
-            tile[self.position(*place)] = chunk
+            if self.is_even or place[0] < self.rows:
+                tile[self.position(*place)] = chunk
 
     @func
     def start_copy(self, tile: Buffer, operand: Buffer, origin: Number, step: Number) -> None:
-        if not self.aligned or (self.dtype is not None and self.dtype != operand.dtype):
+        if not self.can_bypass_registers or (self.dtype is not None and self.dtype != operand.dtype):
             self.deposit(tile, self.fetch(operand, origin, step))
             return
         for place in self.places():
             matrix, row, column = self._locate(operand, origin, step, place)
             inside = self._is_inside(matrix, row, column)
             source = self._vectors(matrix), (row, uint32(column) // self.lanes)
-            instruct("AsyncCopy", (tile, self.position(*place)), source, 16 if inside else 0)
+            if self.is_even or place[0] < self.rows:
+                instruct("AsyncCopy", (tile, self.position(*place)), source, 16 if inside else 0)
+
+
+@dataclass(frozen=True)
+class TileFeed(Feed):
+    """For a tile with any corner, in a matrix that is given as it lies. An `origin` is that corner."""
+
+    extent: tuple[int, int]  # the tile's rows and columns, after which the feed's are zeros
+    skewed: bool = False  # whether every fourth row must lie in another bank too
+
+    @property
+    def is_padded(self) -> bool:
+        return self.extent != (self.rows, self.chunks_across * self.lanes)
+
+    @property
+    def chunks_for_item(self) -> int:
+        return ceil_div(self.rows * self.chunks_across, self.items)
+
+    @property
+    def tile_chunks(self) -> int:
+        return super().tile_chunks + self.skewed * (self.rows // 4)
+
+    def as_stored(self, aligned: bool) -> "TileFeed":
+        """The same, whichever operand it is."""
+        width = self.chunks_across * self.lanes
+        return replace(self, outer=self.rows, depth=width, by_depth=True, aligned=aligned)
+
+    @func
+    def position(self, row: Number, chunk: Number) -> Number:
+        return Feed.position(self, row, chunk) + (row // 4 if self.skewed else 0)
+
+    @func
+    def _locate(self, operand: Buffer, origin: Any, step: Number, place: Any) -> Any:
+        for axis in unrolled(2 * self.is_padded):
+            end = max(min(origin[axis] + self.extent[axis], operand.shape[0]), 0)
+            operand = shortened(operand, uint32(end)).T
+        return operand, origin[0] + place[0], origin[1] + place[1] * self.lanes

@@ -1,39 +1,67 @@
-"""Which elements of a tile each item holds: every pairing of some rows with some columns."""
+"""Which elements of a tile each item holds: every pairing of some rows with some columns.
+
+Tiles of one arrangement agree on who holds a row and who a column, and every item holds an axis of size 1. So
+they combine and broadcast without moving.
+"""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
+from math import prod
 from typing import Any
 
-from caulk._errors import CompileError, LimitError
+from caulk._integers import round_up
 from caulk._lang.builtins.position import item_in_group
-from caulk._lang.context import Context
+from caulk._lang.library.arithmetic import split
 from caulk._lang.source import func
-from caulk._lang.tiles.warp_blocks import WARP
 from caulk._lang.values import Number
-from caulk._target import Feature
 
-MOST_HELD = 1024  # elements in one item's registers
+BLOCK = 16  # the side of what a warp's matrix unit takes at once
+_WARP_LANES = (8, 4)
 
 
 @dataclass(frozen=True)
 class Axis:
-    """An axis is cut into blocks, which `teams` teams take in turn. Each item of a team has the places
-    `offsets` of the block, from a start of its own."""
+    """An axis is cut into blocks, which `teams` take in turn. In a block, a team's `lanes` take runs in turn."""
 
     size: int
+    lanes: int
     teams: int
-    block: int = 1
-    offsets: tuple[int, ...] = (0,)
+    run: int
+    block: int
 
     @property
+    def period(self) -> int:
+        return self.teams * self.block
+
+    @property
+    def padded(self) -> int:
+        return round_up(self.size, self.period)
+
+    @cached_property
     def steps(self) -> tuple[int, ...]:
+        """An item's indexes, less its first."""
+        if self.size == 1:
+            return (0,)
+        runs = range(0, self.block, self.lanes * self.run)
         return tuple(
-            at + each for at in range(0, self.size, self.teams * self.block) for each in self.offsets
+            block + run + at
+            for block in range(0, self.size, self.period)
+            for run in runs
+            for at in range(self.run)
         )
 
     def may_overhang(self, step: int) -> bool:
-        period = self.teams * self.block
-        return step // period * period + period > self.size
+        return self.size > 1 and round_up(step + 1, self.period) > self.size
+
+    @func
+    def step(self, number: Number) -> Number:
+        """`steps[number]`, for a number that varies."""
+        block, inside = split(number, self.block // self.lanes)
+        return block * self.period + inside // self.run * (self.lanes * self.run) + inside % self.run
+
+    @func
+    def start(self, lane: Number, team: Number) -> Number:
+        return 0 if self.size == 1 else team * self.block + lane * self.run
 
     @func
     def places(self, start: Number) -> Any:
@@ -48,11 +76,64 @@ class Axis:
             min(start + at, self.size - 1) if self.may_overhang(at) else start + at for at in self.steps
         )
 
+    @func
+    def is_first_holder(self, lane: Number, team: Number) -> Number:
+        return self.size > 1 or (lane == 0) & (team == 0)
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """A group as a grid of teams, each a grid of lanes; both are (down, across).
+
+    A team is either a warp, holding blocks as its matrix unit does, or the whole group.
+    """
+
+    lanes: tuple[int, int]
+    teams: tuple[int, int] = (1, 1)
+    longest_run: int = 4
+    by_warps: bool = False
+
+    @staticmethod
+    def of_warps(down: int, across: int) -> "Arrangement":
+        return Arrangement(_WARP_LANES, (down, across), 2, True)
+
+    @property
+    def items(self) -> int:
+        return prod(self.lanes) * prod(self.teams)
+
+    def layout(self, shape: tuple[int, ...]) -> "TileLayout":
+        """A vector is held as one row."""
+        rows, columns = (1, *shape)[-2:]
+        (down, across), run = self.lanes, self.longest_run
+        while not self.by_warps and round_up(columns, across * run) > round_up(columns, across):
+            run //= 2
+        blocks = (BLOCK, BLOCK) if self.by_warps else (down, across * run)
+        return TileLayout(
+            self,
+            Axis(rows, down, self.teams[0], 1, blocks[0]),
+            Axis(columns, across, self.teams[1], run if columns > 1 else 1, blocks[1]),
+        )
+
+    @func
+    def seats(self) -> Any:
+        """This item's (lane, team) down, and its (lane, team) across."""
+        team, lane = (
+            (0, item_in_group()) if prod(self.teams) == 1 else split(item_in_group(), prod(self.lanes))
+        )
+        lanes, teams = _place(lane, self.lanes), _place(team, self.teams)
+        return (lanes[0], teams[0]), (lanes[1], teams[1])
+
+
+@func
+def _place(number: Number, grid: Any) -> Any:
+    if grid[0] == 1:
+        return 0, number
+    return (number, 0) if grid[1] == 1 else split(number, grid[1])
+
 
 @dataclass(frozen=True)
 class TileLayout:
-    """A team is one item or, where warps have matrix units, a warp, holding blocks as those do."""
-
+    arrangement: Arrangement
     rows: Axis
     columns: Axis
 
@@ -61,74 +142,37 @@ class TileLayout:
         return self.rows.size, self.columns.size
 
     @property
-    def by_warps(self) -> bool:
-        return self.rows.block > 1
-
-    @property
-    def items(self) -> int:
-        return self.rows.teams * self.columns.teams * (WARP if self.by_warps else 1)
+    def axes(self) -> tuple[Axis, Axis]:
+        return self.rows, self.columns
 
     @property
     def held(self) -> int:
         return len(self.rows.steps) * len(self.columns.steps)
 
+    def by_rows(self, values: tuple[Any, ...]) -> tuple[tuple[Any, ...], ...]:
+        width = len(self.columns.steps)
+        return tuple(values[at : at + width] for at in range(0, len(values), width))
+
     @func
     def starts(self) -> Any:
         """This item's first row and column."""
-        if not self.by_warps:
-            return divmod(item_in_group(), self.columns.teams)
-        warp, lane = divmod(item_in_group(), WARP)
-        down, across = divmod(warp, self.columns.teams)
-        return down * 16 + lane // 4, across * 8 + lane % 4 * 2
+        down, across = self.arrangement.seats()
+        return self.rows.start(*down), self.columns.start(*across)
 
     @func
-    def cells(self) -> Any:
-        """For each element that this item holds: its row, its column, and whether it lies in the tile."""
+    def is_owner(self) -> Number:
+        """Of several items that hold the same elements, one answers for them."""
+        down, across = self.arrangement.seats()
+        return self.rows.is_first_holder(*down) & self.columns.is_first_holder(*across)
+
+    @func
+    def cells(self, run: int = 1) -> Any:
+        """For each element that this item holds, or each run: its row, its column, and whether it exists."""
         row, column = self.starts()
+        columns = self.columns.places(column)[::run]
         return tuple(
-            (down[0], across[0], down[1] & across[1])
-            for down in self.rows.places(row)
-            for across in self.columns.places(column)
+            (down[0], across[0], down[1] & across[1]) for down in self.rows.places(row) for across in columns
         )
 
 
-def layout_for(context: Context, shape: Any) -> TileLayout:
-    if not isinstance(shape, tuple) or len(shape) != 2 or not all(type(size) is int for size in shape):
-        raise CompileError("a tile's shape must be two integers that are known while compiling")
-    if min(shape) < 1:
-        raise CompileError(f"{shape} is not a possible shape for a tile")
-    context.kernel.cooperative = context.kernel.has_tiles = True
-    items = _items_in_group(context)
-    if shape[0] * shape[1] > MOST_HELD * items:
-        raise LimitError(
-            f"a tile of {shape[0] * shape[1]:,} elements is too large for a group of {items}, "
-            f"which holds {MOST_HELD * items:,}",
-            hint="Use smaller tiles, or a larger group.",
-        )
-    return _best_layout(
-        shape, items, Feature.WARP_MATRIX in context.kernel.target.features and items % WARP == 0
-    )
-
-
-def _items_in_group(context: Context) -> int:
-    """A launch's last, smaller groups get a kernel compiled for their size."""
-    host, geometry, items = context.kernel.host, context.kernel.grid.geometry, 1
-    for axis, size in enumerate(geometry.group):
-        if geometry.edge:
-            dispatched = host.compute(f"grid[2][{axis}]")
-            size = int(dispatched.value)
-            host.is_within(dispatched, size, size)
-        items *= size
-    return items
-
-
-@cache
-def _best_layout(shape: tuple[int, int], items: int, by_warps: bool) -> TileLayout:
-    teams = items // WARP if by_warps else items
-    down, across = ((16, (0, 8)), (8, (0, 1))) if by_warps else ((1, (0,)), (1, (0,)))
-    layouts = [
-        TileLayout(Axis(shape[0], count, *down), Axis(shape[1], teams // count, *across))
-        for count in range(1, teams + 1)
-        if teams % count == 0
-    ]
-    return min(layouts, key=lambda each: (each.held, len(each.rows.steps) + len(each.columns.steps)))
+STAND_IN = Arrangement((1, 1)).layout((1, 1))  # of every tile in a survey

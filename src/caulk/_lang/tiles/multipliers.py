@@ -22,6 +22,9 @@ class Multiplier(ABC):
     Besides what is here, each has the kernel functions `init()`, giving accumulators;
     `issue(feeds, tiles, accumulators)`, giving them again; and
     `output(feeds, accumulators, sink, row, column)`.
+
+    One whose accumulators have a known layout also has `add_to_blocks(feeds, tiles, blocks)`, for which they
+    are lines of 16×16 blocks, each an item's eight elements. There A may be such blocks too, with no feed.
     """
 
     rows: int

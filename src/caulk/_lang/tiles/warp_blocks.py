@@ -7,7 +7,7 @@ columns 2t and 2t + 1 of the same two rows.
 
 from typing import Any
 
-from numpy import uint8, uint16, uint32
+from numpy import float32, uint8, uint16, uint32
 
 from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.bits import bitcast
@@ -44,10 +44,21 @@ def pack_word(elements: Any) -> Number:
 
 
 @func
+def as_words(block: Any) -> Any:
+    """A lane's eight 16-bit elements of a 16×16 block, as the first operand."""
+    return tuple(pack_word(block[at : at + 2]) for at in range(0, 8, 2))
+
+
+@func
+def _as_tf32(word: Number) -> Number:
+    return units.warp_round(bitcast(word, float32))
+
+
+@func
 def multiply_block(shape: MatrixShape, a: Any, b: Any, total: Number) -> Number:
     """`b` has a word for each i, and `a` two: the upper row's, then the lower's."""
     if shape.operand == "tf32":
-        a, b = tuple(units.warp_round(each) for each in a), tuple(units.warp_round(each) for each in b)
+        a, b = tuple(_as_tf32(each) for each in a), tuple(_as_tf32(each) for each in b)
     words = shape.k // elements_in_word(shape) // 4
     for at in unrolled(0, len(b), words):
         left, right = a[2 * at : 2 * (at + words)], b[at : at + words]

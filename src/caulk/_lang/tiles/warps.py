@@ -10,11 +10,12 @@ from caulk._lang.builtins.copy_engines import instruct
 from caulk._lang.builtins.memory import vector
 from caulk._lang.builtins.position import item_in_group
 from caulk._lang.builtins.python import unrolled
-from caulk._lang.builtins.subgroups import subgroup_shuffle
+from caulk._lang.library.arithmetic import split
 from caulk._lang.source import func
 from caulk._lang.tiles.feed import Feed
+from caulk._lang.tiles.layouts import BLOCK
 from caulk._lang.tiles.multipliers import Multiplier, add_outer_product
-from caulk._lang.tiles.warp_blocks import WARP, multiply_block
+from caulk._lang.tiles.warp_blocks import WARP, as_words, multiply_block
 from caulk._lang.values import Buffer, Number
 from caulk._target import MatrixShape
 
@@ -46,7 +47,7 @@ def _write_fragment(sink: Any, row: Number, column: Number, values: Any) -> None
 
 @dataclass(frozen=True)
 class WarpMultiplier(_OnWarps):
-    """Each warp loads blocks of 16 rows by 32 bytes. Only 16-bit operands may lie across the depth."""
+    """Warps take blocks of 16 rows or columns in turn. Only 16-bit operands may lie across the depth."""
 
     warp_rows: int
     warp_columns: int
@@ -64,18 +65,28 @@ class WarpMultiplier(_OnWarps):
             )
         )
 
+    @property
+    def chunk(self) -> tuple[Any, int]:
+        return (self.dtype, 2) if self.dtype.itemsize == 8 else super().chunk
+
     @func
-    def _corner(self) -> Any:
-        down, across = divmod(item_in_group() // WARP, self.columns // self.warp_columns)
-        return down * self.warp_rows, across * self.warp_columns
+    def _starts(self, side: int) -> Any:
+        """Of the warp's blocks of rows, or of columns."""
+        warps = self.rows // self.warp_rows, self.columns // self.warp_columns
+        first = split(item_in_group() // WARP, warps[1])[side] * BLOCK
+        return tuple(first + at for at in range(0, (self.rows, self.columns)[side], warps[side] * BLOCK))
 
     @func
     def _load(self, feed: Feed, tile: Buffer, outer: Number, chunk: int) -> Any:
-        """Four words: outer 0 and 8 in the first chunk of the depth, then both in the second."""
+        """Four words: outer 0 and 8 at a first depth, then both at a second."""
+        if self.dtype.itemsize == 8:  # reading whole chunks permutes the depth, but equally for both operands
+            line, word = divmod(item_in_group() % WARP, 4)
+            pair = tuple(feed.elements(tile, outer + at + line, chunk + word) for at in (0, 8))
+            return tuple(each for both in zip(*pair, strict=True) for each in both)
         quarter, line = divmod(item_in_group() % WARP, 8)
         outer, depth = outer + quarter % 2 * 8, quarter // 2 + chunk
         place = (outer + line, depth) if feed.by_depth else (depth * 8 + line, outer // 8)
-        return (*units.warp_load(tile, feed.position(*place), not feed.by_depth),)
+        return (*units.warp_load(tile, feed.address(tile, *place), not feed.by_depth),)
 
     @func
     def init(self) -> Any:
@@ -87,103 +98,29 @@ class WarpMultiplier(_OnWarps):
 
     @func
     def issue(self, feeds: Any, tiles: Any, totals: Any) -> Any:
-        row, column = self._corner()
-        for k in unrolled(0, self.depth // feeds[0].lanes, 2):
-            a = tuple(self._load(feeds[0], tiles[0], row + at, k) for at in range(0, self.warp_rows, 16))
-            b = tuple(
-                self._load(feeds[1], tiles[1], column + at, k) for at in range(0, self.warp_columns, 16)
-            )
+        chunks = 4 if self.dtype.itemsize == 8 else 2
+        for step, k in enumerate(range(0, self.depth // feeds[1].lanes, chunks)):
+            if feeds[0] is None:
+                a = tuple(as_words(line[step]) for line in tiles[0])
+            else:
+                a = tuple(self._load(feeds[0], tiles[0], at, k) for at in self._starts(0))
+            b = tuple(self._load(feeds[1], tiles[1], at, k) for at in self._starts(1))
             halves = tuple(words[half::2] for words in b for half in range(2))
             totals = add_outer_product(a, halves, totals, self._multiply_block)
         return totals
 
     @func
-    def output(self, feeds: Any, totals: Any, sink: Any, row: Number, column: Number) -> None:
-        corner = self._corner()
-        for down, line in enumerate(totals):
-            for across, total in enumerate(line):
-                _write_fragment(sink, row + corner[0] + down * 16, column + corner[1] + across * 8, (*total,))
-
-
-@dataclass(frozen=True)
-class WideWarpMultiplier(WarpMultiplier):
-    """For float64 and tf32, which have no instruction that loads a block.
-
-    Each lane reads whole chunks instead. That permutes the depth, equally for both operands; and it permutes
-    the outer axes, which `output` undoes.
-    """
-
-    # Whether B plays the instruction's first operand. That one wants neighbouring lines in neighbouring
-    # registers and the second wants neighbouring depths, so row-major operands then need no moves.
-    swapped: bool
-
-    @property
-    def chunk(self) -> tuple[Any, int]:
-        return self.dtype, 16 // self.dtype.itemsize
-
-    @func
-    def _lines(self, feed: Feed, tile: Buffer, outer: Number, count: int, chunk: int) -> Any:
-        """For each eight of `count` rows or columns, this lane's words of four chunks of the depth."""
-        line, word = divmod(item_in_group() % WARP, 4)
-        lanes = feed.lanes
-        if feed.by_depth:
-            return tuple(
-                (*tile[feed.position(outer + at + _spread(line), chunk + word)],) for at in range(0, count, 8)
-            )
-        found: Any = ()
-        for at in unrolled(0, count // lanes, 8):
-            depths = tuple((chunk + word) * lanes + each for each in range(lanes))
-            read = tuple(tile[feed.position(k, outer // lanes + at + line)] for k in depths)
-            found += tuple(tuple(each[lane] for each in read) for lane in range(lanes))
-        return found
-
-    @func
-    def _in_order(self, *pair: Any) -> Any:
-        return pair[::-1] if self.swapped else pair
-
-    @func
-    def init(self) -> Any:
-        first, second = self._in_order(self.warp_rows, self.warp_columns)
-        return ((vector(*(self.accumulator(0),) * 4),) * (second // 8),) * (first // 16)
-
-    @func
-    def issue(self, feeds: Any, tiles: Any, totals: Any) -> Any:
-        sides = zip(feeds, tiles, self._corner(), (self.warp_rows, self.warp_columns), strict=True)
-        first, second = self._in_order(*sides)
-        for k in unrolled(0, self.depth // feeds[0].lanes, 4):
-            lines = self._lines(*first, k)
-            a = tuple(
-                tuple(word for pair in zip(upper, lower, strict=True) for word in pair)
-                for upper, lower in zip(lines[::2], lines[1::2], strict=True)
-            )
-            totals = add_outer_product(a, self._lines(*second, k), totals, self._multiply_block)
-        return totals
+    def add_to_blocks(self, feeds: Any, tiles: Any, blocks: Any) -> Any:
+        totals = tuple(tuple(vector(*each[at : at + 4]) for each in line for at in (0, 4)) for line in blocks)
+        totals = self.issue(feeds, tiles, totals)
+        return tuple(tuple((*line[at], *line[at + 1]) for at in range(0, len(line), 2)) for line in totals)
 
     @func
     def output(self, feeds: Any, totals: Any, sink: Any, row: Number, column: Number) -> None:
-        corner, (down, across) = self._corner(), divmod(item_in_group() % WARP, 4)
-        run = 1 if feeds[1].by_depth else feeds[1].lanes
-        for half in unrolled(2):
-            lines = self._in_order(down, across * 2 + half)
-            for i in unrolled(self.warp_rows // 8):
-                line = row + corner[0] + _unpermuted(feeds[0], i, lines[0])
-                for first in unrolled(0, self.warp_columns // 8, run):
-                    eights = tuple(self._in_order(i, j) for j in range(first, first + run))
-                    values = tuple(totals[x // 2][y][x % 2 * 2 + half] for x, y in eights)
-                    sink.write(line, column + corner[1] + _unpermuted(feeds[1], first, lines[1]), values)
-
-
-@func
-def _spread(line: Number) -> Number:
-    """Neighbouring lines are read together, and swizzled rows are in different banks if four apart."""
-    return line // 2 + line % 2 * 4
-
-
-@func
-def _unpermuted(feed: Feed, eight: int, line: Number) -> Number:
-    if feed.by_depth:
-        return eight * 8 + _spread(line)
-    return (eight // feed.lanes * 8 + line) * feed.lanes + eight % feed.lanes
+        for top, line in zip(self._starts(0), totals, strict=True):
+            lefts = tuple(start + half for start in self._starts(1) for half in (0, 8))
+            for left, total in zip(lefts, line, strict=True):
+                _write_fragment(sink, row + top, column + left, (*total,))
 
 
 @dataclass(frozen=True)
@@ -202,27 +139,56 @@ class WarpgroupMultiplier(_OnWarps):
 
     @func
     def init(self) -> Any:
-        """The warpgroup's number comes along, in a form that the compiler knows to be the same for a warp."""
         total = units.warpgroup_settle(vector(*(self.accumulator(0),) * (self.columns // 2)))
-        return subgroup_shuffle(item_in_group() // WARPGROUP, 0), total
+        return units.warpgroup_index(), total
+
+    @func
+    def _operands(self, feed: Feed, tile: Buffer, outer: Number) -> Any:
+        """For each step of the depth."""
+        start = feed.address(tile, *((outer, 0) if feed.by_depth else (0, outer // 8)))
+        first = units.warpgroup_operand(tile, start, feed.rows * 128)
+        return tuple(
+            (first + (feed.position(0, k) if feed.by_depth else feed.position(8 * k, 0)), feed.by_depth)
+            for k in range(0, self.depth // feed.lanes, 2)
+        )
+
+    @func
+    def _start(self, lefts: Any, rights: Any, totals: Any) -> Any:
+        instruct("WarpgroupFence")
+        for step, b in enumerate(rights):
+            totals = tuple(
+                units.warpgroup_multiply(self.shape, a[step], b, total)
+                for a, total in zip(lefts, totals, strict=True)
+            )
+        instruct("WarpgroupCommit")
+        return totals
 
     @func
     def issue(self, feeds: Any, tiles: Any, totals: Any) -> Any:
         warpgroup, total = totals
-        starts = tuple(
-            units.warpgroup_operand(tile, start, feed.rows * 128)
-            for feed, tile, start in zip(feeds, tiles, (warpgroup * 64 * 8, 0), strict=True)
+        lefts, rights = (
+            self._operands(feeds[0], tiles[0], warpgroup * 64),
+            self._operands(feeds[1], tiles[1], 0),
         )
-        instruct("WarpgroupFence")
-        for k in unrolled(0, 8, 2):
-            a, b = (
-                (start + (k if feed.by_depth else k * 64), feed.by_depth)
-                for feed, start in zip(feeds, starts, strict=True)
-            )
-            total = units.warpgroup_multiply(self.shape, a, b, total)
-        instruct("WarpgroupCommit")
+        (total,) = self._start((lefts,), rights, (total,))
         instruct("WarpgroupWait", literals=(1,))
         return warpgroup, total
+
+    @func
+    def add_to_blocks(self, feeds: Any, tiles: Any, blocks: Any) -> Any:
+        """With several lines of blocks, the warpgroups take 64 rows each in turn."""
+        if feeds[0] is None:
+            lefts = tuple(
+                tuple(units.warpgroup_settle(vector(*as_words(each))) for each in line) for line in tiles[0]
+            )
+        else:
+            tops = tuple(units.warpgroup_index() * 64 + line * self.rows for line in range(len(blocks)))
+            lefts = tuple(self._operands(feeds[0], tiles[0], top) for top in tops)
+        totals = tuple(units.warpgroup_ready(vector(*(x for each in line for x in each))) for line in blocks)
+        totals = self._start(lefts, self._operands(feeds[1], tiles[1], 0), totals)
+        instruct("WarpgroupWait", literals=(0,))
+        lines = tuple((*units.warpgroup_settle(each),) for each in totals)
+        return tuple(tuple(line[at : at + 8] for at in range(0, len(line), 8)) for line in lines)
 
     @func
     def wait(self, totals: Any) -> Any:

@@ -1,13 +1,16 @@
 """Divides a launch into groups, and the groups into dispatches."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from math import prod
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from caulk._errors import InputError, LimitError
 from caulk._integers import ceil_div, power_of_two_below
+from caulk._lang.grid import Geometry
 from caulk._runtime.layout import MOST_ELEMENTS, Sizes, as_shape
 from caulk._target import Target
 
@@ -23,6 +26,41 @@ class Piece(NamedTuple):
     groups: tuple[int, int, int]
     items: int
     is_edge: bool
+
+
+@dataclass(frozen=True)
+class WholeGroups:
+    """Stands for the group of a launch whose size counts groups."""
+
+    items: int | None
+
+
+_OF_ANY_SIZE = WholeGroups(None)
+
+
+def whole_groups(items: Any) -> WholeGroups:
+    if items is None:
+        return _OF_ANY_SIZE
+    if isinstance(items, bool) or not isinstance(items, Integral):
+        raise TypeError(f"the items of a group must be one whole number, not {items!r}")
+    return WholeGroups(as_extent(items, "group", 1)[0])
+
+
+def along_last_axis(rank: int, items: int) -> Sizes:
+    return (*(1,) * (rank - 1), items)
+
+
+def in_items(counts: Sizes, items: int) -> Sizes:
+    if counts[-1] * items > MOST_ELEMENTS:
+        raise ValueError(
+            f"{counts[-1]:,} groups of {items} are more than the {MOST_ELEMENTS:,} items of an axis"
+        )
+    return (*counts[:-1], counts[-1] * items)
+
+
+def open_geometry(rank: int, target: Target) -> Geometry:
+    """For the translation that chooses the size of a group."""
+    return Geometry(along_last_axis(rank, choose_group((1,), None, target)[0]), is_open=True)
 
 
 def as_extent(given: Any, what: str, least: int) -> Sizes:
@@ -57,8 +95,6 @@ def require_whole_groups(name: str, size: Sizes, group: Sizes | None, axes: Sequ
     """Where each group takes its own tiles along `axes`, a size that counts tiles would skip some."""
     for axis in axes if all(size) else ():
         if size[axis] > 1 and (group is None or size[axis] % group[axis]):
-            items = group or (*(1,) * (len(size) - 1), 32)
-            meant = tuple(count * each for count, each in zip(size, items, strict=True))
             problem = (
                 "needs an explicit group"
                 if group is None
@@ -66,8 +102,7 @@ def require_whole_groups(name: str, size: Sizes, group: Sizes | None, axes: Sequ
             )
             raise InputError(
                 f"{name} picks its tiles by group_id({axis}), so it {problem}",
-                hint="A launch's size counts items, not groups. "
-                f"For {size} groups, write .over({meant}, group={items}).",
+                hint=f"A launch's size counts items, not groups. For {size} groups, write .over_groups({size}).",
             )
 
 

@@ -26,7 +26,18 @@ from caulk._runtime.launching import staging
 from caulk._runtime.launching.arguments import Arguments, Signature
 from caulk._runtime.launching.compiler import CompiledKernel, surplus_slots, translate_for_absent_device
 from caulk._runtime.launching.fingerprint import fingerprint
-from caulk._runtime.launching.grid import Piece, as_extent, choose_group, pieces_of, require_whole_groups
+from caulk._runtime.launching.grid import (
+    Piece,
+    WholeGroups,
+    along_last_axis,
+    as_extent,
+    choose_group,
+    in_items,
+    open_geometry,
+    pieces_of,
+    require_whole_groups,
+    whole_groups,
+)
 from caulk._runtime.launching.observers import announce_launched
 from caulk._runtime.launching.shortcut import Launch, Shortcut
 from caulk._runtime.launching.variants import Variant
@@ -47,9 +58,9 @@ class _Launcher:
     __slots__ = ("_chain", "_kernel", "_where", "launch")
 
     def __init__(self, kernel: "Kernel", size: Any, group: Any, device: Device | None, *_: Any) -> None:
-        sizes = as_extent(size, "size", 0)
-        groups = None if group is None else as_extent(group, "group", 1)
-        if groups is not None and len(groups) != len(sizes):
+        sizes = as_extent(size, "count" if isinstance(group, WholeGroups) else "size", 0)
+        groups = group if group is None or isinstance(group, WholeGroups) else as_extent(group, "group", 1)
+        if isinstance(groups, tuple) and len(groups) != len(sizes):
             raise ValueError(f"the size {sizes} and the group {groups} must have as many axes as each other")
         self._kernel, self._where = kernel, (sizes, groups, device)
         self._chain: list[Shortcut] = []
@@ -106,6 +117,18 @@ class Kernel:
 
     def over(self, size: Any, group: Any = None, device: Device | str | None = None) -> Callable[..., None]:
         """A function of the kernel's arguments that runs exactly `size` work items, in groups of `group`."""
+        return self._launcher(size, group, device)
+
+    def over_groups(
+        self, count: Any, items: int | None = None, device: Device | str | None = None
+    ) -> Callable[..., None]:
+        """A function of the kernel's arguments that runs `count` whole groups, of `items` items each.
+
+        Without `items`, the kernel's tiles and the device decide. The items lie along the last axis.
+        """
+        return self._launcher(count, whole_groups(items), device)
+
+    def _launcher(self, size: Any, group: Any, device: Device | str | None) -> Callable[..., None]:
         chosen = None if device is None else open_device(device)
         # The cache tells 4.0 from 4 only among its own arguments, so the numbers are given again as those.
         sizes = size if isinstance(size, tuple) else ()
@@ -135,9 +158,11 @@ class Kernel:
                 with self._first_use():
                     program = self._program(arguments)
                     program.captures.check()
-                    translation = translate_for_absent_device(
-                        program, self._named(arguments), values, geometry, target
-                    )
+                    given = program, self._named(arguments), values
+                    translation = translate_for_absent_device(*given, geometry, target)
+                    if not groups and translation.items:
+                        geometry = Geometry(along_last_axis(rank, translation.items))
+                        translation = translate_for_absent_device(*given, geometry, target)
                 return CompiledKernel(self._source.name, translation, geometry, target)
             except AxisError:
                 if groups or rank == 3:
@@ -221,20 +246,36 @@ class Kernel:
         assert scalars is not None, "a variant's guards hold for the launch that made it"
         return variant, scalars
 
+    def _suitable_items(self, device: Device, rank: int, arguments: Arguments) -> int:
+        geometry = open_geometry(rank, device.target)
+        with self._first_use():
+            kind, grid = (
+                self._kind(device, geometry, arguments),
+                (geometry.group, (0,) * rank, geometry.group),
+            )
+            kind.program.captures.check()
+            return (
+                self._variant(kind, device, geometry, arguments, grid)[0].translation.items
+                or geometry.group[-1]
+            )
+
     def _launch(
-        self, size: Sizes, group: Sizes | None, device: Device | None, args: tuple[Any, ...]
+        self, size: Sizes, group: Sizes | WholeGroups | None, device: Device | None, args: tuple[Any, ...]
     ) -> tuple[Shortcut, Piece] | None:
         """Gives the way to repeat the launch quickly, if there is one."""
         refuse_while_tracing("launching a kernel directly", "launch it through caulk.ops.call")
         arguments = Arguments(self._signature, args)
         device = _device_of(arguments.values, device)
-        requested, group = group, choose_group(size, group, device.target)
         originals = arguments.values
         if has_host_arrays := arguments.has_host_arrays:
             if not isinstance(device._queue.recording, recording.Capture):  # to a plan they are constants
                 device._queue.refuse_while_recording("a launch with NumPy arrays")
             args = staging.substitute(args, staging.upload_host_arrays(device, originals))
             arguments = Arguments(self._signature, args)
+        if isinstance(group, WholeGroups):
+            items = group.items or self._suitable_items(device, len(size), arguments)
+            size, group = in_items(size, items), along_last_axis(len(size), items)
+        requested, group = group, choose_group(size, group, device.target)
         geometry = Geometry(group)
         with self._first_use():
             kind = self._kind(device, geometry, arguments)

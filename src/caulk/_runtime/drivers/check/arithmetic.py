@@ -144,6 +144,9 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "GLSL.Trunc": np.trunc,
     "GLSL.RoundEven": np.rint,
     "GLSL.Sqrt": np.sqrt,
+    "GLSL.Exp2": np.exp2,
+    "GLSL.NMin": np.fmin,
+    "GLSL.NMax": np.fmax,
     "GLSL.UMin": np.minimum,
     "GLSL.UMax": np.maximum,
 }

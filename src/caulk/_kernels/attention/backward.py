@@ -1,0 +1,93 @@
+"""The backward pass. One kernel finds the queries' gradients and a second the rest, so neither needs atomics."""
+
+from typing import Any, NamedTuple
+
+from numpy import int32
+
+from caulk._kernels.arithmetic import count_blocks
+from caulk._kernels.attention.inputs import of_head
+from caulk._kernels.attention.tiling import LOG2_E, Tiling
+from caulk._lang.builtins.maths import fma
+from caulk._lang.builtins.memory import as_column
+from caulk._lang.dtypes import is_half
+from caulk._lang.library.arithmetic import split
+from caulk._lang.source import func
+from caulk._lang.tiles.builtins import load_tile, store_tile, zero_tile
+from caulk._lang.values import Buffer, Const
+from caulk._runtime.launching.kernel import kernel
+
+
+class Upstream(NamedTuple):
+    result: Buffer
+    gradient: Buffer  # of the result
+    # The first kernel writes these for the second. For each query: its result · the result's gradient;
+    alignments: Buffer
+    exponents: Buffer  # and minus the base-2 log of the sum of the exponentials of its scores
+
+
+@func
+def _is_rough(tiling: Tiling) -> bool:
+    """Whether the two parts of a log-sum-exp may be added up."""
+    return tiling.scales_late and is_half(tiling.dtype)
+
+
+@func
+def _weights(tiling: Tiling, scores: Any, scale: float, totals: Any) -> Any:
+    if _is_rough(tiling):
+        return tiling.exp2(fma(scores, scale * LOG2_E, totals[0]))
+    return tiling.exp2(((scores * scale if tiling.scales_late else scores) - totals[0] - totals[1]) * LOG2_E)
+
+
+@kernel
+def gradient_of_queries(inputs: Any, upstream: Any, found: Buffer, scale: float, tiling: Const) -> None:
+    batch, head, top = tiling.place(found, last_first=True)
+    inputs, upstream = inputs.of_head(batch, head), of_head(upstream, batch, head)
+    corner, shapes = (top, 0), tuple((tiling.rows, depth) for depth in tiling.depths)
+    queries, gradient = (
+        load_tile(inputs.queries, corner, shapes[0]),
+        load_tile(upstream.gradient, corner, shapes[1]),
+    )
+    alignment = (tiling.wide(gradient) * tiling.wide(load_tile(upstream.result, corner, shapes[1]))).sum(1)
+    totals = tuple(
+        load_tile(as_column(each), corner, (tiling.rows, 1)) for each in (inputs.shifts, inputs.log_totals)
+    )
+    store_tile(as_column(upstream.alignments), corner, alignment)
+    if _is_rough(tiling):
+        totals = ((totals[0] + totals[1]) * -LOG2_E,)
+        store_tile(as_column(upstream.exponents), corner, totals[0])
+    total = zero_tile(shapes[0], tiling.wide)
+    for first in range(*tiling.steps(tiling.masking.keys_of, inputs, top), tiling.step):
+        keys = load_tile(inputs.keys, (first, 0), (tiling.step, tiling.depths[0]))
+        values = load_tile(inputs.values, (first, 0), (tiling.step, tiling.depths[1]))
+        products, changes = queries @ keys.T, gradient @ values.T
+        weights = _weights(tiling, tiling.scores(inputs, products, scale, (top, int32(first))), scale, totals)
+        total += (weights * (changes - alignment)).astype(tiling.dtype) @ keys
+    store_tile(found[batch, head], corner, total * scale)
+
+
+@kernel
+def gradients_of_keys(inputs: Any, upstream: Any, found: Any, scale: float, tiling: Const) -> None:
+    """And of the values. One loop goes through the queries of all the heads that share them."""
+    batch, shared_head, top = tiling.place(found[0], last_first=False)
+    first_head, corner = shared_head * int32(inputs.sharers()), (top, 0)
+    own, shapes = inputs.of_head(batch, first_head), tuple((tiling.rows, depth) for depth in tiling.depths)
+    keys, values = load_tile(own.keys, corner, shapes[0]), load_tile(own.values, corner, shapes[1])
+    by_key, by_value = zero_tile(shapes[0], tiling.wide), zero_tile(shapes[1], tiling.wide)
+    start, end = tiling.steps(tiling.masking.queries_of, own, top)
+    steps = count_blocks(end - start, tiling.step) if top < own.keys.shape[0] else 0
+    for number in range(steps * int32(inputs.sharers())):
+        sharer, step = split(number, steps) if tiling.is_grouped else (0, int32(number))
+        head, first = first_head + sharer, start + step * tiling.step
+        theirs, above = inputs.of_head(batch, head), of_head(upstream, batch, head)
+        queries = load_tile(theirs.queries, (first, 0), (tiling.step, tiling.depths[0]))
+        gradient = load_tile(above.gradient, (first, 0), (tiling.step, tiling.depths[1]))
+        parts = (above.exponents,) if _is_rough(tiling) else (theirs.shifts, theirs.log_totals)
+        totals = tuple(load_tile(each, first, tiling.step) for each in parts)
+        alignment = load_tile(above.alignments, first, tiling.step)
+        products, changes = keys @ queries.T, values @ gradient.T
+        weights = _weights(tiling, tiling.scores(theirs, products, scale, (first, top), True), scale, totals)
+        by_score = weights * (changes - alignment)
+        by_value += weights.astype(tiling.dtype) @ gradient
+        by_key += by_score.astype(tiling.dtype) @ queries
+    store_tile(found[0][batch, shared_head], corner, by_key * scale)
+    store_tile(found[1][batch, shared_head], corner, by_value)

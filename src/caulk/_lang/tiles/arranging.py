@@ -1,0 +1,90 @@
+"""Chooses how a group's items share its tiles, and how many there are if the launch leaves that open."""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+from caulk._lang.builtins.subgroups import usable_subgroup_size
+from caulk._lang.tiles.layout_multipliers import choose_multiplier, suits_warps
+from caulk._lang.tiles.layouts import Arrangement
+from caulk._lang.tiles.placement import plain_arrangements
+from caulk._lang.tiles.survey import Site, Survey
+from caulk._lang.tiles.warp_blocks import WARP
+from caulk._target import Target
+
+PROCESSOR_REGISTERS, ITEM_REGISTERS = 65536, 255  # where warps have matrix units
+_OTHER_REGISTERS = 48  # for addresses and for operands on their way
+MOST_FOR_WARPS = 160  # they also hold their operands' fragments, which warpgroups do not
+_MOST_WITHOUT_PRODUCTS = 16
+_GROUP_SIZES = (16, 32, 64, 128, 256, 384, 512)
+
+
+def main_shapes(survey: Survey) -> list[tuple[int, int]]:
+    """Those that the arrangement is made for."""
+    return [each.shape for each in survey.products.values()] or [max(sorted(survey.shapes), key=prod)]
+
+
+def registers_held(survey: Survey, arrangement: Arrangement) -> int:
+    """By each item: the accumulators of the busiest loop, or else the largest tile."""
+    by_loop = Counter[tuple[Site, ...]]()
+    for product in survey.products.values():
+        if not product.continues:
+            by_loop[product.loops] += (
+                arrangement.layout(product.shape).held * product.accumulator.itemsize // 4
+            )
+    return max(by_loop.values(), default=arrangement.layout(main_shapes(survey)[0]).held)
+
+
+def _candidates(survey: Survey, target: Target, items: int, has_subgroups: bool) -> Iterator[Arrangement]:
+    if (
+        has_subgroups
+        and items % WARP == 0
+        and any(suits_warps(each, target) for each in survey.products.values())
+    ):
+        yield from (Arrangement.of_warps(*each.lanes) for each in plain_arrangements(items // WARP))
+    else:
+        yield from plain_arrangements(items, 8 if target._has_simd else 4)
+
+
+def _rank(survey: Survey, target: Target, arrangement: Arrangement) -> tuple[Any, ...]:
+    """The lower the better; earlier items count for more."""
+    policy, items, products = target._policy, arrangement.items, survey.products.values()
+    layouts = [arrangement.layout(shape) for shape in main_shapes(survey)]
+    multipliers = [choose_multiplier(*pair, target, False) for pair in zip(products, layouts, strict=False)]
+    is_warpgroups = bool(multipliers) and all(each.reads_asynchronously for each in multipliers)
+    if arrangement.by_warps:
+        room = min(PROCESSOR_REGISTERS // items, ITEM_REGISTERS) - _OTHER_REGISTERS
+        room = room if is_warpgroups else min(room, MOST_FOR_WARPS)
+        wants_whole_rows = survey.reduces_rows or any(each.origins[0] is None for each in products)
+        splits_rows = wants_whole_rows and arrangement.teams[1] > 1
+    else:
+        room = policy.tile_elements if products else min(policy.tile_elements, _MOST_WITHOUT_PRODUCTS)
+        splits_rows = survey.reduces_rows and arrangement.lanes[1] > usable_subgroup_size(target)
+    traffic = sum(
+        product.depth
+        * sum(len(axis.steps) * (axis.lanes if arrangement.by_warps else 1) for axis in layout.axes)
+        for product, layout in zip(products, layouts, strict=False)
+    )
+    return (
+        max(registers_held(survey, arrangement) - room, 0),
+        sum(each.held for each in layouts) * items,
+        not is_warpgroups,
+        splits_rows,
+        -items if is_warpgroups else -min(items, policy.tile_items),
+        items,
+        traffic,
+    )
+
+
+def choose_arrangement(survey: Survey, target: Target, items: int, has_subgroups: bool) -> Arrangement:
+    return min(
+        _candidates(survey, target, items, has_subgroups), key=lambda each: _rank(survey, target, each)
+    )
+
+
+def choose_items(survey: Survey, target: Target) -> int:
+    limits = target.limits
+    sizes = [each for each in _GROUP_SIZES if each <= limits.group_items and each % limits.subgroup_size == 0]
+    best = [choose_arrangement(survey, target, items, True) for items in sizes or [limits.group_items]]
+    return min(best, key=lambda each: (not each.by_warps, _rank(survey, target, each))).items
