@@ -5,6 +5,8 @@ Those with a result:
     WarpLoadMatrix      (shared pointer, transposed) four 8×8 matrices of 16-bit values, into registers
     WarpRound           (float32) the bits of the nearest tf32
     WarpUniform         (word) the same, marked as equal for the whole warp
+    WarpElect           () 1 for one lane of a whole warp, and 0 for the rest
+    TensorCount         (shared pointer, last) atomically counts up to that and round; gives the old count
     WarpMultiply        (m, k, operand type, words of a, a…, b…, accumulator) one m×8×k product
     WarpgroupOperand    (shared pointer, bytes between panels) the descriptor of a swizzled matrix
     WarpgroupMultiply   (k, operand type, a, transposed, b, transposed, accumulator) starts a product;
@@ -149,6 +151,11 @@ def inline_assembly(instruction: Instruction, text: Callable[[Any], str], type: 
             return assembly.giving(f"{name} {_registers(0, 4)}, [%4];", updates=False)
         case "WarpRound":
             return assembly.giving("cvt.rna.tf32.f32 %0, %1;", updates=False, ordered=False)
+        case "WarpElect":
+            elect = "{ .reg .pred chosen; elect.sync _|chosen, -1; selp.u32 %0, 1, 0, chosen; }"
+            return assembly.giving(elect, updates=False)
+        case "TensorCount":
+            return f"atomicInc(&{text(operands[0])}, {text(operands[1])})"
         case "WarpUniform":
             return f"__shfl_sync(0xffffffffu, {text(operands[0])}, 0)"
         case "WarpMultiply":

@@ -98,6 +98,22 @@ def warp_load(context: Context, array: ArrayRef, index: Any, transposed: bool) -
 
 
 @Builtin
+def warp_elect(context: Context) -> Typed:
+    """True for one lane of a warp, all of whose lanes have got here."""
+    return Typed(context.builder.test("INotEqual", context.builder.emit("WarpElect", U32), 0), dtypes.BOOL)
+
+
+@Builtin
+def is_last_to_arrive(context: Context, counts: ArrayRef, index: Any, expected: int) -> Typed:
+    """Counts an arrival in shared memory. After the last, the count is 0 again."""
+    pointer, last = arrays.pointer_to(context, counts, index, "atomic"), word(expected - 1)
+    return Typed(
+        context.builder.test("IEqual", context.builder.emit("TensorCount", U32, pointer, last), last),
+        dtypes.BOOL,
+    )
+
+
+@Builtin
 def warp_round(context: Context, x: Typed) -> Typed:
     """The bits of the nearest tf32."""
     return Typed(context.builder.emit("WarpRound", U32, x.value), UINT32)

@@ -11,7 +11,8 @@ from caulk._lang import dtypes
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import cast, checked_dtype
 from caulk._lang.dtypes import BOOL, DType
-from caulk._lang.tiles import movement, reductions, windows
+from caulk._lang.tiles import reductions, windows
+from caulk._lang.tiles.access import Access, choose_access
 from caulk._lang.tiles.arithmetic import choose, converted, elementwise, reshaped, transposed
 from caulk._lang.tiles.layouts import TileLayout
 from caulk._lang.tiles.placement import layout_for, make_tile
@@ -62,14 +63,6 @@ def zero_tile(context: Context, shape: Any, dtype: Any) -> Tile:
     return Tile(shape, layout, (cast(context, 0, checked_dtype(dtype)),) * layout.held)
 
 
-def _vector_lanes(context: Context, layout: TileLayout, window: Window) -> int:
-    """How many of an item's neighbouring elements it can read or write at once."""
-    dtype = window.matrix.dtype
-    lanes = min(layout.columns.run, CHUNK_BYTES // dtype.itemsize, 4)
-    is_whole = lanes > 1 and windows.has_vectors_of(context, dtype)
-    return lanes if is_whole and windows.is_aligned(context, window, layout.columns.size, lanes) else 1
-
-
 def _describe_load(context: Context, window: Window, shape: tuple[int, int]) -> Load:
     matrix, by_rows = window.matrix, windows.lies_by_rows(context, window.matrix)
     lying, lanes = window if by_rows else window.T, CHUNK_BYTES // matrix.dtype.itemsize
@@ -104,7 +97,7 @@ def load_tile(context: Context, array: Any, index: Any, shape: Any, fill: Any = 
     fill = cast(context, fill, array.dtype)
 
     def build(layout: TileLayout) -> Any:
-        return context.call(movement.load, layout, window, _vector_lanes(context, layout, window), fill)
+        return context.call(Access.load, choose_access(context, layout, window, stores=False), window, fill)
 
     tile = make_tile(context, shape, array.dtype, [Tile((1,), None, (fill,))], build)
     if len(shape) == 2 and array.argument is not None and is_all_zeros(fill.value):
@@ -126,16 +119,15 @@ def _open_target(context: Context, array: Any, index: Any, tile: Tile) -> Window
 def store_tile(context: Context, array: Any, index: Any, tile: Any) -> None:
     """store_tile(array, index, tile): writes a tile to an array from `index` on, up to the array's edges."""
     if window := _open_target(context, array, index, tile := _tile(tile, "what is stored")):
-        context.call(
-            movement.store, tile.layout, tile.values, window, _vector_lanes(context, tile.layout, window)
-        )
+        access = choose_access(context, tile.layout, window, stores=True)
+        context.call(Access.store, access, window, converted(context, tile, array.dtype).values)
 
 
 @Builtin
 def atomic_add_tile(context: Context, array: Any, index: Any, tile: Any) -> None:
     """atomic_add_tile(array, index, tile): adds a tile to that part of an array, each element atomically."""
     if window := _open_target(context, array, index, tile := _tile(tile, "what is added")):
-        context.call(movement.add_atomically, tile.layout, tile.values, window)
+        context.call(Access.add_atomically, Access(tile.layout), window, tile.values)
 
 
 @Builtin

@@ -18,8 +18,8 @@ from caulk._ir.nodes import Instruction, Node, Value, walk
 from caulk._ir.opcodes import opcode
 from caulk._ir.types import U32, vector_of
 from caulk._lang import dtypes, syntax
-from caulk._lang.builtins.atomics import atomic_add
 from caulk._lang.builtins.copy_engines import Box, instruct, tensor_copy
+from caulk._lang.builtins.matrix_units import is_last_to_arrive, warp_elect
 from caulk._lang.builtins.memory import shared, shared_barrier
 from caulk._lang.builtins.position import item_in_group
 from caulk._lang.builtins.python import unrolled
@@ -207,7 +207,7 @@ class _State(NamedTuple):
 
     sequence: Any  # a variable: the trips so far
     filled: Buffer  # for the engine, an mbarrier for each stage
-    releases: Buffer  # and how many warps have finished with it, in all
+    releases: Buffer  # and how many warps have finished with it
 
 
 def prepare(context: Context, placement: Placement) -> None:
@@ -295,7 +295,7 @@ def _start_stages(pipeline: Pipeline, state: _State, sequence: Number, trips: An
         stage = split(sequence + number, pipeline.stages)[1]
         if pipeline.copies == "async":
             _start_copies(stage, streams, exists)
-        elif exists & (item_in_group() == 0):
+        elif exists & (item_in_group() < WARP) and warp_elect():
             _start_engine(state, stage, streams)
     if pipeline.copies == "async":
         instruct("AsyncWait", literals=(pipeline.stages - 1,))
@@ -314,7 +314,5 @@ def _refill_asynchronously(
 @func
 def _refill_by_engine(pipeline: Pipeline, state: _State, stage: Number, streams: Any, exists: Number) -> None:
     """The last warp to finish with a stage refills it, so that none waits for another."""
-    warps = streams[0].feed.items // WARP
-    instruct("WarpSync")
-    if exists & (item_in_group() % WARP == 0) and atomic_add(state.releases, stage, 1) % warps == warps - 1:
+    if exists and warp_elect() and is_last_to_arrive(state.releases, stage, streams[0].feed.items // WARP):
         _start_engine(state, stage, streams)
