@@ -11,8 +11,8 @@ from math import prod
 import numpy as np
 
 import caulk as ck
-from caulk._lang import checks
 from caulk._ir.nodes import TRUE
+from caulk._lang import checks
 from caulk._runtime.array.device import Device
 from caulk._runtime.drivers.check import driver
 from caulk._runtime.drivers.check.interpreter import Interpreter

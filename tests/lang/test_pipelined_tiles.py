@@ -44,7 +44,9 @@ def product(a, b, out, rows: ck.Const, columns: ck.Const, depth: ck.Const, preci
     ck.store_tile(out, (i, j), acc)
 
 
-def check_product(device, sizes, tile, lying="rr", types=(np.float16, np.float16), items=None, precision=None):
+def check_product(
+    device, sizes, tile, lying="rr", types=(np.float16, np.float16), items=None, precision=None
+):
     (m, n, k), (dtype, result) = sizes, types
     a, b = whole_numbers(m, k, dtype=dtype), whole_numbers(k, n, dtype=dtype)
     left, right = (
@@ -52,7 +54,9 @@ def check_product(device, sizes, tile, lying="rr", types=(np.float16, np.float16
         for each, way in zip((a, b), lying, strict=True)
     )
     out = device.array(np.full((m + 1, n + 8), 7, result))
-    product.over_groups((-(-m // tile[0]), -(-n // tile[1])), items)(left, right, out[:m, :n], *tile, precision)
+    product.over_groups((-(-m // tile[0]), -(-n // tile[1])), items)(
+        left, right, out[:m, :n], *tile, precision
+    )
     assert_array_equal(out.numpy(), np.pad(exact(a, b), ((0, 1), (0, 8)), constant_values=7))
 
 
@@ -96,7 +100,9 @@ def test_other_tiles_and_groups(unit, sizes, tile, items):
 )
 def test_other_types(unit, types, lying, precision):
     small = "llvmpipe" in unit.name
-    check_product(unit, (72, 48, 144), (16, 16, 16) if small else (64, 32, 32), lying, types, precision=precision)
+    check_product(
+        unit, (72, 48, 144), (16, 16, 16) if small else (64, 32, 32), lying, types, precision=precision
+    )
 
 
 @ck.kernel
@@ -105,7 +111,10 @@ def nested(a, b, out, lengths):
     for batch in range(a.shape[0]):
         acc = ck.zero_tile((64, 32), ck.float32)
         for step in range(lengths[batch]):
-            acc += ck.load_tile(a[batch], (-8, step * 64), (64, 64)) @ ck.load_tile(b, (0, step * 64), (32, 64)).T
+            acc += (
+                ck.load_tile(a[batch], (-8, step * 64), (64, 64))
+                @ ck.load_tile(b, (0, step * 64), (32, 64)).T
+            )
         for k in range(64, -1, -64):
             acc += ck.load_tile(a[batch], (0, k), (64, 64)) @ ck.load_tile(b, (0, k), (32, 64)).T
         ck.store_tile(out[batch], (0, 0), acc)
@@ -118,7 +127,9 @@ def test_loops_within_and_after_loops(unit):
     nested.over_groups(1, device=unit)(a, b, out, lengths)
     for each, found, length in zip(a, out, lengths * 64, strict=True):
         shifted = np.pad(each, ((8, 0), (0, 0)))[:64]
-        assert_array_equal(found, exact(shifted[:, :length], b[:, :length].T) + exact(each[:, :128], b[:, :128].T))
+        assert_array_equal(
+            found, exact(shifted[:, :length], b[:, :length].T) + exact(each[:, :128], b[:, :128].T)
+        )
 
 
 @ck.kernel

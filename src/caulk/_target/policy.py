@@ -61,4 +61,6 @@ POLICIES["cpu"] = replace(
     has_matrix_units=False,
     group_width=64,
     row_team=1,
+    unrolled_products=512,
+    attention_tiles=((16, 8),),
 )

@@ -8,7 +8,7 @@ from typing import Any
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._lang.tiles.layout_multipliers import choose_multiplier, suits_warps
 from caulk._lang.tiles.layouts import Arrangement
-from caulk._lang.tiles.placement import plain_arrangements
+from caulk._lang.tiles.placement import MOST_HELD, plain_arrangements
 from caulk._lang.tiles.survey import Site, Survey
 from caulk._lang.tiles.warp_blocks import WARP
 from caulk._target import Target
@@ -53,6 +53,7 @@ def _rank(survey: Survey, target: Target, arrangement: Arrangement) -> tuple[Any
     layouts = [arrangement.layout(shape) for shape in main_shapes(survey)]
     multipliers = [choose_multiplier(*pair, target, False) for pair in zip(products, layouts, strict=False)]
     is_warpgroups = bool(multipliers) and all(each.reads_asynchronously for each in multipliers)
+    together = usable_subgroup_size(target) if policy.in_lockstep else 1
     if arrangement.by_warps:
         room = min(PROCESSOR_REGISTERS // items, ITEM_REGISTERS) - _OTHER_REGISTERS
         room = room if is_warpgroups else min(room, MOST_FOR_WARPS)
@@ -60,14 +61,22 @@ def _rank(survey: Survey, target: Target, arrangement: Arrangement) -> tuple[Any
         splits_rows = wants_whole_rows and arrangement.teams[1] > 1
     else:
         room = policy.tile_elements if products else min(policy.tile_elements, _MOST_WITHOUT_PRODUCTS)
-        splits_rows = survey.reduces_rows and arrangement.lanes[1] > usable_subgroup_size(target)
+        splits_rows = survey.reduces_rows and arrangement.lanes[1] > together
     traffic = sum(
         product.depth
         * sum(len(axis.steps) * (axis.lanes if arrangement.by_warps else 1) for axis in layout.axes)
         for product, layout in zip(products, layouts, strict=False)
     )
+    held = registers_held(survey, arrangement)
+    # Without shuffles, each step of a row would take barriers.
+    is_slow = (
+        bool(products)
+        and not policy.has_fast_shared_memory
+        and (held > MOST_HELD or (splits_rows and together == 1))
+    )
     return (
-        max(registers_held(survey, arrangement) - room, 0),
+        is_slow,
+        max(held - room, 0),
         sum(each.held for each in layouts) * items,
         not is_warpgroups,
         splits_rows,

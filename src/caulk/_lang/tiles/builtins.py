@@ -69,8 +69,11 @@ def _describe_load(context: Context, window: Window, shape: tuple[int, int]) -> 
     is_aligned = windows.is_aligned(context, lying, shape[by_rows], lanes)
     suits_engine = is_aligned and windows.suits_copy_engine(context, lying)
     assert matrix.argument is not None
+    is_empty = not all(
+        windows.is_within(context, each, 1, 2**31) for each in context.kernel.arrays[matrix.argument].shape
+    )
     loops = tuple(each.site for each in context.loops)
-    return Load(shape, matrix.dtype, matrix.argument, by_rows, is_aligned, suits_engine, loops)
+    return Load(shape, matrix.dtype, matrix.argument, by_rows, is_aligned, suits_engine, is_empty, loops)
 
 
 def _origin(context: Context, window: Window, shape: tuple[int, int]) -> Origin:
@@ -81,12 +84,13 @@ def _origin(context: Context, window: Window, shape: tuple[int, int]) -> Origin:
         if context.loops:
             context.loops[-1].note(tiles.loads[site], window)
         return Origin((site,))
+    if site in tiles.operands:
+        _describe_load(context, window, shape)  # for its guards
     staged = {}
     for staging, area in tiles.areas.get(site, {}).items():
-        _describe_load(context, window, shape)  # for its guards
         stage = context.loops[-1].take if site in tiles.pipelined else partial(stage_now, context)
         staged[staging] = stage(staging.feed, area, window.T if staging.is_transposed else window)
-    return Origin((site,), staged=staged)
+    return Origin((site,), window=window, staged=staged)
 
 
 @Builtin

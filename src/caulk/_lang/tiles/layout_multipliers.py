@@ -1,5 +1,6 @@
 """Multipliers as tiles use them: they add to an accumulator that has a tile's layout."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,11 @@ from caulk._lang.builtins import matrix_units as units
 from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.memory import private, shared_barrier, vector
 from caulk._lang.builtins.python import unrolled
+from caulk._lang.context import Builtin, Context
+from caulk._lang.convert import split_lanes
 from caulk._lang.dtypes import FLOAT64, DType, is_half
 from caulk._lang.library.arithmetic import split
+from caulk._lang.library.groups import doublings
 from caulk._lang.source import func
 from caulk._lang.tiles.cooperative import CooperativeMultiplier
 from caulk._lang.tiles.feed import TileFeed
@@ -40,7 +44,8 @@ class LayoutMultiplier:
     @property
     def step(self) -> int:
         """What the depth is padded to."""
-        return min(CHUNK_BYTES // self.dtype.itemsize, 4)
+        lanes = min(CHUNK_BYTES // self.dtype.itemsize, 4) * (2 if self.target._has_simd else 1)
+        return lanes if self.target._policy.has_fast_shared_memory else math.gcd(lanes, self.depth)
 
     @property
     def padded_depth(self) -> int:
@@ -49,15 +54,19 @@ class LayoutMultiplier:
     @property
     def takes_registers(self) -> bool:
         """Whether A may stay where its layout has it."""
-        return False
+        return self.layout.columns.lanes == 1 and not self.target._policy.has_fast_shared_memory
+
+    @property
+    def reads_in_place(self) -> bool:
+        return not self.target._policy.has_fast_shared_memory
 
     @property
     def reads_asynchronously(self) -> bool:
         return False
 
     def feed(self, side: int, by_depth: bool) -> TileFeed:
-        """For an operand that would rather lie so. A CPU's vectors run along the rows of B."""
-        by_depth = side == 0 or (by_depth and not self.target._has_simd)
+        """For an operand that would rather lie so."""
+        by_depth = side == 0 or by_depth
         lanes = self.step if by_depth else min(self.step, self.layout.columns.run)
         outer = self.layout.shape[side] if by_depth else round_up(self.layout.shape[side], lanes)
         return self._feed(side, outer, by_depth, (self.dtype, lanes), skewed=self.target._policy.in_lockstep)
@@ -89,21 +98,75 @@ class LayoutMultiplier:
         )
 
     @func
-    def _in_runs(self, line: Any) -> Any:
-        run = self.layout.columns.run
-        return tuple(vector(*line[at : at + run]) for at in range(0, len(line), run))
+    def _chunks_of_a(self, feed: Any, tile: Any, chunk: Number) -> Any:
+        """For each of this item's rows."""
+        if feed is not None:
+            return tuple(
+                feed.elements(tile, row, chunk) for row in self.layout.rows.clamped(self.layout.starts()[0])
+            )
+        rows = range(len(self.layout.rows.steps))
+        return tuple(
+            tuple(tile[row * self.depth + chunk * self.step + k] for k in range(self.step)) for row in rows
+        )
+
+    @func
+    def _add_outer_products(self, feed: Any, tile: Any, chunk: Number, lefts: Any, totals: Any) -> Any:
+        for a, b in zip(zip(*lefts, strict=True), self._lines_of_b(feed, tile, chunk), strict=True):
+            totals = add_outer_product(a, _in_runs(b, self.layout.columns.run), totals)
+        return totals
+
+    @func
+    def _add_inner_products(self, feed: Any, tile: Any, chunk: Number, lefts: Any, totals: Any) -> Any:
+        columns = self.layout.columns.clamped(self.layout.starts()[1])
+        rights = tuple(vector(*feed.elements(tile, column, chunk)) for column in columns)
+        return add_outer_product(tuple(vector(*each) for each in lefts), rights, totals)
 
     @func
     def accumulate(self, feeds: Any, tiles: Any, values: Any) -> Any:
-        rows, steps = self.layout.rows.clamped(self.layout.starts()[0]), self.padded_depth // self.step
-        totals = tuple(self._in_runs(line) for line in self.layout.by_rows(values))
-        for first in (0,) if steps == self._unrolled_steps else range(0, steps, self._unrolled_steps):
+        """A CPU's vectors run whichever way B lies. Along the depth, each holds parts of one result."""
+        steps, lines, a = self.padded_depth // self.step, self.layout.by_rows(values), tiles[0]
+        is_inner, is_rolled = self.target._has_simd and feeds[1].by_depth, steps > self._unrolled_steps
+        if is_inner:
+            totals = tuple((vector(*(self.dtype(0),) * self.step),) * len(line) for line in lines)
+        else:
+            totals = tuple(_in_runs(line, self.layout.columns.run) for line in lines)
+        if feeds[0] is None:
+            a = tuple(self.dtype(each) for each in a)
+            a = _in_memory(a) if is_rolled else a
+        add = self._add_inner_products if is_inner else self._add_outer_products
+        for first in range(0, steps, self._unrolled_steps) if is_rolled else (0,):
             for at in unrolled(self._unrolled_steps):
-                lefts = zip(*(feeds[0].elements(tiles[0], row, first + at) for row in rows), strict=True)
-                for a, b in zip(lefts, self._lines_of_b(feeds[1], tiles[1], first + at), strict=True):
-                    totals = add_outer_product(a, self._in_runs(b), totals)
-        runs = tuple(run for line in totals for run in line)
-        return runs if self.layout.columns.run == 1 else tuple(value for run in runs for value in run)
+                totals = add(
+                    feeds[1], tiles[1], first + at, self._chunks_of_a(feeds[0], a, first + at), totals
+                )
+        found = _out_of_runs(tuple(run for line in totals for run in line))
+        if not is_inner:
+            return found
+        for _ in doublings(self.step):
+            halves = tuple(
+                _in_runs(found[half::2], math.gcd(len(found) // 2, self.step)) for half in range(2)
+            )
+            found = _out_of_runs(tuple(even + odd for even, odd in zip(*halves, strict=True)))
+        return tuple(value + more for value, more in zip(values, found, strict=True))
+
+
+@func
+def _in_runs(values: Any, run: int) -> Any:
+    return tuple(vector(*values[at : at + run]) for at in range(0, len(values), run))
+
+
+@Builtin
+def _out_of_runs(context: Context, runs: Any) -> Any:
+    return tuple(value for run in runs for value in split_lanes(context, run))
+
+
+@func
+def _in_memory(values: Any) -> Any:
+    """Where an index may vary."""
+    held = private(len(values), values[0].dtype)
+    for at, value in enumerate(values):
+        held[at] = value
+    return held
 
 
 @dataclass(frozen=True)
@@ -114,14 +177,16 @@ class _Rolled(LayoutMultiplier):
     def step(self) -> int:
         return 1
 
+    @property
+    def takes_registers(self) -> bool:
+        return False
+
     def feed(self, side: int, by_depth: bool) -> TileFeed:
         return super().feed(side, True)
 
     @func
     def accumulate(self, feeds: Any, tiles: Any, values: Any) -> Any:
-        held, axes = private(len(values), self.dtype), self.layout.axes
-        for at, value in enumerate(values):
-            held[at] = value
+        held, axes = _in_memory(values), self.layout.axes
         for at in range(len(values)):
             numbers = zip(axes, self.layout.starts(), split(at, len(axes[1].steps)), strict=True)
             lines = tuple(min(start + axis.step(number), axis.size - 1) for axis, start, number in numbers)
@@ -138,6 +203,12 @@ class _OnUnits(LayoutMultiplier):
     @property
     def unit(self) -> Any:
         raise NotImplementedError
+
+    @property
+    def takes_registers(self) -> bool:
+        return False
+
+    reads_in_place = takes_registers
 
     @property
     def step(self) -> int:

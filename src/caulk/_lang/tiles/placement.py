@@ -10,6 +10,7 @@ from caulk._lang.context import Context
 from caulk._lang.convert import cast
 from caulk._lang.dtypes import DType
 from caulk._lang.tiles.feed import TileFeed
+from caulk._lang.tiles.in_place import InPlace
 from caulk._lang.tiles.layout_multipliers import LayoutMultiplier
 from caulk._lang.tiles.layouts import STAND_IN, Arrangement, TileLayout
 from caulk._lang.tiles.survey import Site, Survey, site_of
@@ -48,7 +49,7 @@ class Pipeline(NamedTuple):
 @dataclass(frozen=True)
 class ProductPlan:
     multiplier: LayoutMultiplier
-    feeds: tuple[TileFeed | None, ...]  # A has none if the multiplier takes it from registers
+    feeds: tuple[TileFeed | InPlace | None, ...]  # A has none if the multiplier takes it from registers
     stagings: tuple[
         Staging | None, ...
     ]  # an operand that has a feed but none of these passes through scratch
@@ -57,7 +58,10 @@ class ProductPlan:
     def scratch_sizes(self) -> tuple[int, ...]:
         """In elements, for each operand."""
         pairs = zip(self.feeds, self.stagings, strict=True)
-        return tuple(feed.tile_chunks * feed.lanes if feed and not staging else 0 for feed, staging in pairs)
+        return tuple(
+            feed.tile_chunks * feed.lanes if isinstance(feed, TileFeed) and not staging else 0
+            for feed, staging in pairs
+        )
 
 
 @dataclass
@@ -66,6 +70,7 @@ class Placement:
     most_held: int  # a shape that would take more in that arrangement gets one of its own
     live: set[Site]
     products: dict[Site, ProductPlan] = field(default_factory=dict)
+    operands: set[Site] = field(default_factory=set)  # loads that products take
     areas: dict[Site, dict[Staging, Area]] = field(default_factory=dict)  # each load's shared memory
     pipelined: set[Site] = field(default_factory=set)  # loads
     pipelines: dict[Site, Pipeline] = field(default_factory=dict)  # by loop

@@ -7,10 +7,13 @@ from itertools import count
 
 from caulk._lang.grid import Geometry
 from caulk._lang.tiles import arranging
+from caulk._lang.tiles.feed import TileFeed
+from caulk._lang.tiles.in_place import InPlace
 from caulk._lang.tiles.layout_multipliers import LayoutMultiplier, choose_multiplier
 from caulk._lang.tiles.placement import Area, Pipeline, Placement, ProductPlan, Staging
 from caulk._lang.tiles.scratch import room_for
-from caulk._lang.tiles.survey import Load, Product, Site, Survey
+from caulk._lang.tiles.survey import Load, Origin, Product, Site, Survey
+from caulk._lang.tiles.windows import CHUNK_BYTES
 from caulk._target import Feature, Target
 
 _MOST_STAGES = 4
@@ -59,10 +62,11 @@ class _Planner:
         stagings: dict[Site, dict[Staging, None]] = defaultdict(dict)
         for site, product in survey.products.items():
             plan = placement.products[site] = self._plan_product(product, placement, is_staged)
-            for origin, staging in zip(product.origins, plan.stagings, strict=True):
+            placement.operands.update(origin.load for origin in product.origins if origin)
+            for origin, feed, staging in zip(product.origins, plan.feeds, plan.stagings, strict=True):
                 if origin and staging:
                     stagings[origin.load][staging] = None
-                elif origin:
+                elif origin and not isinstance(feed, InPlace):
                     placement.live.update(origin.sites)
         by_loop: dict[Site, list[Site]] = defaultdict(list)
         for site in stagings:
@@ -85,28 +89,31 @@ class _Planner:
         multiplier = choose_multiplier(product, layout, self._target, self._has_subgroups)
         left = placement.layout((product.shape[0], product.depth))
         takes_registers = multiplier.takes_registers and left.arrangement == layout.arrangement
-        feeds, stagings = [], []
+        has_room = self._registers + left.held // 2 <= arranging.MOST_FOR_WARPS
+        operands: list[tuple[TileFeed | InPlace | None, Staging | None]] = []
         for side, origin in enumerate(product.origins):
-            load = origin and self._survey.loads[origin.load]
-            is_hoisted = load and len(load.loops) < len(product.loops) and not multiplier.reads_asynchronously
-            has_room = self._registers + left.held // 2 <= arranging.MOST_FOR_WARPS
-            stays = side == 0 and takes_registers
-            if not origin or not load or not is_staged(load) or (stays and is_hoisted and has_room):
-                feeds.append(None if stays else multiplier.feed(side, side == 0))
-                stagings.append(None)
-                continue
-            lies_by_depth = (load.by_rows != origin.is_transposed) == (side == 0)
-            feed = multiplier.feed(side, lies_by_depth)
-            is_readable = (
-                feed.dtype is None or load.dtype.itemsize == 4 or load.dtype.name in self._target.features
-            )
-            is_aligned = load.is_aligned and feed.by_depth == lies_by_depth and is_readable
-            feeds.append(feed)
-            stagings.append(
-                Staging(feed.as_stored(is_aligned), (feed.by_depth == bool(side)) != origin.is_transposed)
-            )
-        plan = ProductPlan(multiplier, tuple(feeds), tuple(stagings))
+            load, stays = origin and self._survey.loads[origin.load], side == 0 and takes_registers
+            is_kept = load and len(load.loops) < len(product.loops) and not multiplier.reads_asynchronously
+            if origin and load and is_staged(load) and not (stays and is_kept and has_room):
+                operands.append(self._from_array(multiplier, side, origin, load))
+            else:
+                operands.append((None if stays else multiplier.feed(side, side == 0), None))
+        plan = ProductPlan(multiplier, *zip(*operands, strict=True))
         return self._in_windows(plan) if all(plan.scratch_sizes) else plan
+
+    def _from_array(
+        self, multiplier: LayoutMultiplier, side: int, origin: Origin, load: Load
+    ) -> tuple[TileFeed | InPlace, Staging | None]:
+        lies_by_depth = (load.by_rows != origin.is_transposed) == (side == 0)
+        feed = multiplier.feed(side, lies_by_depth)
+        if multiplier.reads_in_place and not load.is_empty and load.argument not in self._survey.written:
+            return InPlace(feed.by_depth, feed.lanes, feed.dtype), None
+        is_readable = (
+            feed.dtype is None or load.dtype.itemsize == 4 or load.dtype.name in self._target.features
+        )
+        is_aligned = load.is_aligned and feed.lanes * load.dtype.itemsize <= CHUNK_BYTES
+        stored = feed.as_stored(is_aligned and is_readable and feed.by_depth == lies_by_depth)
+        return feed, Staging(stored, origin.is_flipped(side, feed.by_depth))
 
     def _in_windows(self, plan: ProductPlan) -> ProductPlan:
         """With as much of the depth at a time as scratch has room for."""

@@ -12,6 +12,7 @@ from caulk._lang.context import Builtin, Context
 from caulk._lang.library.arithmetic import split
 from caulk._lang.source import func
 from caulk._lang.tiles.feed import TileFeed
+from caulk._lang.tiles.in_place import InPlace
 from caulk._lang.tiles.layouts import TileLayout
 from caulk._lang.tiles.placement import ProductPlan, make_tile
 from caulk._lang.tiles.scratch import scratch
@@ -31,14 +32,20 @@ def add_product(context: Context, a: Tile, b: Tile, totals: Tile, precision: str
 
     def build(layout: TileLayout) -> Any:
         plan, context.kernel.unsettled = tiles.products[site], None
-        operands = tuple(
-            (tile.layout, tile.values) if staging is None else tile.origin.staged[staging]
-            for tile, staging in zip((a, b), plan.stagings, strict=True)
-        )
-        return context.call(_multiply, plan, a.shape[1], operands, totals.values)
+        feeds, operands = zip(*(_operand(context, plan, *each) for each in enumerate((a, b))), strict=True)
+        return context.call(_multiply, replace(plan, feeds=feeds), a.shape[1], operands, totals.values)
 
     inputs = [totals, *(each for each in (a, b) if each.origin is None)]
     return make_tile(context, totals.shape, totals.dtype, inputs, build)
+
+
+def _operand(context: Context, plan: ProductPlan, side: int, tile: Tile) -> tuple[Any, Any]:
+    """Its feed, and what that reads."""
+    feed, staging = plan.feeds[side], plan.stagings[side]
+    if isinstance(feed, InPlace):
+        window = tile.origin.window.T if tile.origin.is_flipped(side, feed.by_depth) else tile.origin.window
+        return feed.fitted(context, window, tile.shape[feed.by_depth != bool(side)]), window
+    return feed, (tile.layout, tile.values) if staging is None else tile.origin.staged[staging]
 
 
 @Builtin

@@ -18,11 +18,16 @@ class Origin(NamedTuple):
 
     sites: tuple[Site, ...]
     is_transposed: bool = False
+    window: Any = None
     staged: Any = None  # the shared memory of each of its stagings
 
     @property
     def load(self) -> Site:
         return self.sites[0]
+
+    def is_flipped(self, side: int, by_depth: bool) -> bool:
+        """Whether the load's columns are the rows of an operand that lies so."""
+        return (by_depth == bool(side)) != self.is_transposed
 
 
 @dataclass
@@ -33,6 +38,7 @@ class Load:
     by_rows: bool  # how it lies in memory
     is_aligned: bool
     suits_engine: bool
+    is_empty: bool  # the whole argument
     loops: tuple[Site, ...]  # that it stands in, the innermost last
     is_predictable: bool = False  # whether the innermost one can tell where it will read in later trips
 
