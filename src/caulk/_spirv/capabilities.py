@@ -4,7 +4,7 @@ from caulk._ir.contents import Contents
 from caulk._ir.needs import FLOAT_MODES, float_atomic_feature, needs_of
 from caulk._ir.nodes import Instruction, Module
 from caulk._ir.opcodes import FLOAT_ATOMICS
-from caulk._ir.types import BF16, Opaque, Pointer, width_of
+from caulk._ir.types import BF16, Opaque, Pointer, lanes_of, width_of
 from caulk._spirv import grammar
 from caulk._target import Feature
 
@@ -84,6 +84,8 @@ def _derived(module: Module, contents: Contents) -> set[str]:
         for each in contents.instructions
         if each.op in FLOAT_ATOMICS
     }
+    if any(each.op == "SDot" and lanes_of(each.operands[0].type) == 1 for each in contents.instructions):
+        found |= {"DotProduct", "DotProductInput4x8BitPacked"}
     if any(isinstance(type, Opaque) and BF16 in type.parts() for type in contents.types):
         found.add("BFloat16CooperativeMatrixKHR")
     return found

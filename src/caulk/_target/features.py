@@ -49,6 +49,7 @@ class Feature(StrEnum):
     COOPERATIVE_MATRIX = auto()  # matrix units whose fragments are opaque
     WARP_MATRIX = auto()  # matrix units whose fragments have a documented layout in registers
     WARPGROUP_MATRIX = auto()  # matrix units that four warps drive together, reading shared memory
+    BYTE_DOT_PRODUCT = auto()  # a fast instruction for the dot product of two words of four int8s
     ASYNC_COPY = auto()  # copies from a buffer to shared memory that bypass registers
     TENSOR_COPY = auto()  # an engine that copies whole tiles, to one group or to a cluster of them
 

@@ -13,8 +13,6 @@ from caulk._kernels.attention.inputs import Masking
 
 __all__ = ["attention", "gelu", "layer_norm", "log_softmax", "softmax"]
 
-_WIDEST_WINDOW = 1 << 30  # which keeps sums of positions within 32 bits
-
 
 def softmax(x: Any, /, axis: int = -1) -> Any:
     """exp(x) / sum(exp(x)) along an axis, computed after subtracting the maximum."""
@@ -62,7 +60,7 @@ def attention(
     """
     if window is not None and (window := index(window)) < 1:
         raise ValueError(f"a window must be at least 1, not {window}")
-    masking = Masking(bool(causal), window=window and min(window, _WIDEST_WINDOW))
+    masking = Masking(bool(causal), window=window)
 
     def build(q: Tensor, k: Tensor, v: Tensor, added: Tensor | None, lengths: Tensor | None) -> Tensor:
         grouped = (

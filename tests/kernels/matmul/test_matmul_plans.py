@@ -9,8 +9,13 @@ import support
 import caulk as ck
 from caulk._kernels.matmul.blocked import blocked_plan
 from caulk._kernels.matmul.candidates import candidate_plans
+from caulk._kernels.matmul.mainloop import staged_product
+from caulk._kernels.matmul.planner import ranked_plans
 from caulk._kernels.matmul.problem import Operand, Problem
 from caulk._kernels.matmul.sink import Plain
+from caulk._runtime.array.device import Device
+from caulk._runtime.layout import Layout
+from caulk._target import Feature, MatrixShape
 
 # The operands' dtype, the accumulators', the precision, and the relative error allowed.
 KINDS = {
@@ -78,6 +83,31 @@ def test_each_kind_of_plan(native, kind, case):
 )
 def test_a_large_gpus_plans_on_any_device(any_device, kind, case):
     check_plans(ck.device(any_device, "rx6600"), kind, case, one_of_each_kind)
+
+
+def test_integer_dot_products():
+    """lavapipe has them, though it does not call them fast."""
+    device = ck.device(support.require_device(support.SOFTWARE["lavapipe"]))
+    target = replace(device.target, features=device.features | {Feature.BYTE_DOT_PRODUCT}, matrices=())
+
+    def dots(plans):
+        return [each for each in one_of_each_kind(plans) if "ByteDot" in repr(each)]
+
+    check_plans(Device(device, device._queue, target, None), "int8", "odd", dots)
+
+
+@pytest.mark.parametrize(("gpu", "instruction"), [("rx6600", "SDot"), ("rx7900", "CooperativeMatrixMulAdd")])
+def test_int8_takes_a_radeons_own_instructions(gpu, instruction, tmp_path):
+    rows, out = Operand(np.dtype(ck.int8), Layout.packed((4096, 4096))), np.zeros((128, 128), ck.int32)
+    problem = Problem(rows, rows.transposed, rows._replace(dtype=out.dtype), out.dtype)
+    units = (MatrixShape(16, 16, 16, "int8", "int32"),) * (gpu == "rx7900")  # which its profile does not list
+    target = replace(ck.target(gpu), matrices=units)
+    plan, a = ranked_plans(problem, target)[0], out.astype(ck.int8)
+    compiled = staged_product.compile(target, a, a, out, (), plan, Plain(), group=(1, plan.multiplier.items))
+    assert instruction in compiled.ir
+    (tmp_path / "product.spv").write_bytes(compiled.code)
+    support.validate_spirv(tmp_path / "product.spv")
+    support.vendor_compile(gpu, tmp_path / "product.spv")
 
 
 @pytest.mark.parametrize(("lanes", "shared_bytes"), [(8, 1 << 15), (16, 1 << 20)])

@@ -43,8 +43,7 @@ def attention(
 
     `lengths` and `starts` are integers that broadcast with the leading axes. Keys past the length are never
     read, and a causal query i sees keys 0 to start + i: by default the queries are the last keys.
-    If `grouped`, the axis before the positions counts heads, and neighbouring ones share keys and values;
-    the bounds must then be the same for those.
+    If `grouped`, the axis before the positions counts heads, and neighbouring ones share keys and values.
     """
     shapes = [each.shape for each in (queries, keys, values)]
     if min(map(len, shapes)) < 2 or queries.shape[-1] != keys.shape[-1] or keys.shape[-2] != values.shape[-2]:
@@ -74,6 +73,8 @@ def attention(
         bounds.append(by_head(lengths := _as_positions(lengths, keys.shape[-2]), ()))
         if masking.needs_positions:
             bounds.append(by_head(lengths - length if starts is None else starts, ()))
+    if any(each.layout.strides[1] for each in bounds):  # heads that share their keys must see as many of them
+        operands[1:3] = (_for_every_head(each, operands[0].shape[1]) for each in operands[1:3])
     if planner.has_kernels(depth, values.shape[-1]):
         result = _fused(operands, bounds, masking, scale)
     else:
@@ -96,18 +97,20 @@ def _as_positions(lengths: Tensor, keys: int) -> Tensor:
     return ops.astype(ops.clip(lengths, 0, keys), dtypes.INT32)
 
 
+def _for_every_head(x: Tensor, heads: int) -> Tensor:
+    batch, own, *matrix = x.shape
+    return ops.reshape(
+        ops.broadcast_to(x[:, :, None], (batch, own, heads // own, *matrix)), (batch, heads, *matrix)
+    )
+
+
 def _spelt_out(
     operands: list[Tensor], bounds: list[Tensor], masking: Masking
 ) -> tuple[list[Tensor], Masking]:
     """Operands that mean the same with no shared heads, and with the bounds in the mask."""
     queries, keys, values, *mask = operands
     batch, heads, length, _ = queries.shape
-
-    def repeated(x: Tensor) -> Tensor:
-        copies = ops.broadcast_to(x[:, :, None], (batch, x.shape[1], heads // x.shape[1], *x.shape[2:]))
-        return ops.reshape(copies, (batch, heads, *x.shape[2:]))
-
-    keys, values, at = repeated(keys), repeated(values), ops.arange(keys.shape[2])
+    keys, values, at = _for_every_head(keys, heads), _for_every_head(values, heads), ops.arange(keys.shape[2])
     if not bounds:
         return [queries, keys, values, *mask], masking
     counts = at < bounds[0][..., None]

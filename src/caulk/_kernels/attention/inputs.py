@@ -13,6 +13,7 @@ from caulk._lang.tiles.builtins import where
 from caulk._lang.values import Buffer, Number, rebuild_tuple
 
 OVERWHELMING = -1e30  # adding an ordinary score to this leaves it as it is
+_WIDEST_WINDOW = 1 << 30  # which keeps sums of positions within 32 bits
 
 
 class Inputs(NamedTuple):
@@ -82,7 +83,7 @@ class Masking:
     @property
     def reach(self) -> tuple[int | None, int | None]:
         """How far before and after its own position a query sees."""
-        furthest = None if self.window is None else self.window - 1
+        furthest = None if self.window is None else min(self.window, _WIDEST_WINDOW) - 1
         return furthest, 0 if self.is_causal else furthest
 
     @func

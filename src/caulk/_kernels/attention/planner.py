@@ -47,15 +47,11 @@ def backward(
     tiling.over(gradients_of_keys, found[1])(inputs, upstream, tuple(found[1:]), scale, tiling)
 
 
-def choose_tiling(
-    inputs: Inputs, masking: Masking, scale: float, kernel: str, target: Target | None = None
-) -> Tiling:
+def choose_tiling(inputs: Inputs, masking: Masking, scale: float, kernel: str) -> Tiling:
     queries, keys, mask = inputs.queries, inputs.keys, inputs.mask
     depths = keys.shape[-1], inputs.values.shape[-1]
     own, other = (keys, queries) if kernel == "keys" else (queries, keys)
-    rows, step = _tile_sizes(
-        target or keys.device.target, keys.dtype, depths, kernel, own.shape[:3], other.shape[2]
-    )
+    rows, step = _tile_sizes(keys.device.target, keys.dtype, depths, kernel, own.shape[:3], other.shape[2])
     is_grouped, has_key_mask = queries.shape[1] != keys.shape[1], mask is not None and not mask._strides[-2]
     scales_late = mask is None and 1e-30 < scale < 1e30
     return Tiling(keys.dtype, depths, masking, rows, step, is_grouped, has_key_mask, scales_late)
@@ -106,7 +102,10 @@ def _tile_sizes(
 def _split(inputs: Inputs, masking: Masking) -> tuple[SplitPlan, int] | None:
     """Where the queries are too few to fill a tile. It comes with the parts to cut the keys into."""
     target, dtype = inputs.keys.device.target, inputs.log_totals.dtype
-    length, keys = inputs.queries.shape[2], min(inputs.keys.shape[2], 2 * (masking.window or 1 << 31))
+    length, keys = (
+        inputs.queries.shape[2],
+        min(inputs.keys.shape[2], 2 * (masking.window or 1 << 31) + _FEWEST_KEYS_TO_SPLIT),
+    )
     if length > _FEWEST_FOR_ROWS or keys < _FEWEST_KEYS_TO_SPLIT:
         return None
     depths, policy, subgroup = (

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from caulk._kernels.matmul.blocked import blocked_plan
+from caulk._kernels.matmul.byte_dots import ByteDotMultiplier
 from caulk._kernels.matmul.direct import direct_plan
 from caulk._kernels.matmul.dot_plans import dot_plan
 from caulk._kernels.matmul.mainloop import StagedPlan
@@ -23,6 +24,7 @@ from caulk._target import Feature, MatrixShape, Target
 _SHALLOWEST_PART = 128
 _MOST_STAGES = 8
 _THIN_ROWS = 16
+_BYTE_DOT = MatrixShape(1, 1, 4, "int8", "int32")
 
 
 def candidate_plans(problem: Problem, target: Target) -> Iterator[Plan]:
@@ -56,7 +58,12 @@ def staged_plans(problem: Problem, target: Target) -> list[StagedPlan]:
 def _unit_shape(problem: Problem, target: Target) -> MatrixShape | None:
     if problem.a.dtype != problem.b.dtype:
         return None
-    return best_shape(target, problem.a.dtype, problem.accumulator, problem.precision)
+    has_dots = Feature.BYTE_DOT_PRODUCT in target.features and _BYTE_DOT[3:] == (
+        problem.a.dtype.name,
+        problem.accumulator.name,
+    )
+    found = best_shape(target, problem.a.dtype, problem.accumulator, problem.precision)
+    return found or (_BYTE_DOT if has_dots else None)
 
 
 def _whole(problem: Problem, target: Target) -> list[Plan]:
@@ -79,6 +86,8 @@ def _on_units(problem: Problem, target: Target, shape: MatrixShape) -> list[Plan
 
 
 def _staged_on_units(problem: Problem, target: Target, shape: MatrixShape) -> list[StagedPlan]:
+    if shape == _BYTE_DOT:
+        return list(_staged(problem, target, _with_byte_dots(problem, target)))
     choices = *_with_warps(problem, target, shape), *_with_cooperative_matrices(problem, target, shape)
     return list(_staged(problem, target, choices))
 
@@ -192,7 +201,10 @@ def _with_cooperative_matrices(
     problem: Problem, target: Target, shape: MatrixShape
 ) -> Iterator[tuple[Multiplier, int]]:
     dtype = problem.a.dtype
-    is_usable = dtypes.is_half(dtype) and not any(size % 8 for size in shape[:3])
+    is_bytes = dtype.name == "int8" and dtype.name in target.features and problem.lies_by_depth
+    is_usable = (dtypes.is_half(dtype) or is_bytes) and not any(
+        size * dtype.itemsize % 16 for size in shape[:3]
+    )
     if Feature.COOPERATIVE_MATRIX not in target.features or not is_usable:
         return
     # One stage only: where a second fits, it measures a third slower.
@@ -201,9 +213,17 @@ def _with_cooperative_matrices(
         *(large if target._policy.has_many_registers else ()),
         (4, 4, 32, 2, 2),
     ):
-        sizes = down * shape.m, across * shape.n, max(depth, shape.k), dtype
+        sizes = down * shape.m, across * shape.n, max(depth * 2 // dtype.itemsize, shape.k), dtype
         each_subgroup = each_down * shape.m, each_across * shape.n
         yield CooperativeMultiplier(*sizes, *each_subgroup, shape, target.limits.subgroup_size), 1
+
+
+def _with_byte_dots(problem: Problem, target: Target) -> Iterator[tuple[Multiplier, int]]:
+    if problem.lies_by_depth:
+        if target._policy.has_many_registers:
+            yield ByteDotMultiplier(128, 128, 32, problem.accumulator, 2, 2), 2
+        yield ByteDotMultiplier(64, 64, 64, problem.accumulator, 1, 1), 2
+        yield ByteDotMultiplier(32, 32, 64, problem.accumulator, 1, 1), 2
 
 
 def _with_arithmetic(problem: Problem, target: Target) -> Iterator[tuple[Multiplier, int]]:

@@ -18,6 +18,7 @@ from caulk._target import MatrixShape
 
 _USES = {"a": 0, "b": 1, "accumulator": 2}
 _ALL_SIGNED = 0xF
+_PACKED_BYTES = 0
 
 
 def _fragment_type(dtype: DType, shape: tuple[int, int], use: str) -> Opaque:
@@ -82,6 +83,12 @@ def multiply_fragments(
 ) -> Fragment:
     operands = a.value, b.value, total.value, *[_ALL_SIGNED] * signed
     return Fragment(context.builder.emit("CooperativeMatrixMulAddKHR", total.value.type, *operands))
+
+
+@Builtin
+def byte_dot_product(context: Context, a: Typed, b: Typed) -> Typed:
+    """Of two words of four int8s."""
+    return Typed(context.builder.emit("SDot", U32, a.value, b.value, _PACKED_BYTES), dtypes.INT32)
 
 
 @Builtin

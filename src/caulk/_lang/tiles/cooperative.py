@@ -36,7 +36,7 @@ class CooperativeMultiplier(Multiplier):
 
     @property
     def products_per_clock(self) -> float:
-        return 32 / (1 / self.subgroup_rows + 1 / self.subgroup_columns)
+        return 64 / self.dtype.itemsize / (1 / self.subgroup_rows + 1 / self.subgroup_columns)
 
     @property
     def scratch_bytes(self) -> int:

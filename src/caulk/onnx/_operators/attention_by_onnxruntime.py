@@ -267,19 +267,12 @@ def grouped_attention(
             raise ValueError("the bias has fewer columns than the total length")
         bias = _by_key(call, bias, total)
         seen, bias = [each[:, :, : bias.shape[-1]] for each in seen], bias[..., : seen[0].shape[2]]
-    if local_window_size >= 0:
-        room = seen[0].shape[2]
-
-        def window() -> Tensor:
-            return ops.where(own[:, None, :, None] - ops.arange(room) < local_window_size, 0.0, -math.inf)
-
-        bias = plus(call.trace.shared((own, room, local_window_size), window), bias)
     result = attention(
         queries,
         seen[0],
         seen[1],
         bias,
-        masking=Masking(is_causal=True),
+        masking=Masking(is_causal=True, window=local_window_size if local_window_size >= 0 else None),
         scale=scale or None,
         lengths=lengths[:, None],
         starts=starts[:, None],

@@ -33,7 +33,12 @@ _FAMILIES = [
     ),
 ]
 # Names, their parameters, and the x86 extension that has their instructions.
-_INSTRUCTIONS = [("fabs sqrt", "x", "SSE2"), ("floor ceil trunc rint", "x", "SSE4_1"), ("fma", "xyz", "FMA")]
+_INSTRUCTIONS = [
+    ("fabs sqrt", "x", "SSE2"),
+    ("floor ceil trunc rint", "x", "SSE4_1"),
+    ("fma", "xyz", "FMA"),
+    ("fmin fmax", "xy", "SSE2"),
+]
 
 
 def with_declarations(source: str) -> str:

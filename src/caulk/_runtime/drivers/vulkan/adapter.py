@@ -28,7 +28,11 @@ class _Option(NamedTuple):
 _CONTROLS = _Option("VK_KHR_shader_float_controls", (1, 2))
 _SPIRV_1_4 = _Option("VK_KHR_spirv_1_4", (1, 2))
 _SIZE_CONTROL = _Option("VK_EXT_subgroup_size_control", (1, 3), vk.PhysicalDeviceSubgroupSizeControlFeatures)
+_DOT_PRODUCTS = _Option(
+    "VK_KHR_shader_integer_dot_product", (1, 3), vk.PhysicalDeviceShaderIntegerDotProductFeatures
+)
 _OPTIONS = (
+    _DOT_PRODUCTS,
     _CONTROLS,
     _SPIRV_1_4,
     _SIZE_CONTROL,
@@ -95,6 +99,7 @@ _WANTED_SWITCHES = {
     "computeFullSubgroups",
     "maintenance4",
     "shaderBFloat16CooperativeMatrix",
+    "shaderIntegerDotProduct",
     "subgroupSizeControl",
     "vulkanMemoryModelDeviceScope",
 }
@@ -126,6 +131,7 @@ class Adapter:
         self.subgroups = self._query(vk.PhysicalDeviceSubgroupProperties)
         self.size_control = self._query(vk.PhysicalDeviceSubgroupSizeControlProperties, _SIZE_CONTROL)
         self.float_controls = self._query(vk.PhysicalDeviceFloatControlsProperties, _CONTROLS)
+        self.dot_products = self._query(vk.PhysicalDeviceShaderIntegerDotProductProperties, _DOT_PRODUCTS)
         self.driver = self._query(
             vk.PhysicalDeviceDriverProperties, _Option("VK_KHR_driver_properties", (1, 2))
         )

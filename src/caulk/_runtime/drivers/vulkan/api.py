@@ -848,6 +848,49 @@ class PhysicalDeviceShaderFloat16Int8Features(Tagged):
     )
 
 
+class PhysicalDeviceShaderIntegerDotProductFeatures(Tagged):
+    TAG = 1000280000
+    _fields_ = (("sType", c.c_int32), ("pNext", c.c_void_p), ("shaderIntegerDotProduct", c.c_uint32))
+
+
+class PhysicalDeviceShaderIntegerDotProductProperties(Tagged):
+    TAG = 1000280001
+    _fields_ = (
+        ("sType", c.c_int32),
+        ("pNext", c.c_void_p),
+        ("integerDotProduct8BitUnsignedAccelerated", c.c_uint32),
+        ("integerDotProduct8BitSignedAccelerated", c.c_uint32),
+        ("integerDotProduct8BitMixedSignednessAccelerated", c.c_uint32),
+        ("integerDotProduct4x8BitPackedUnsignedAccelerated", c.c_uint32),
+        ("integerDotProduct4x8BitPackedSignedAccelerated", c.c_uint32),
+        ("integerDotProduct4x8BitPackedMixedSignednessAccelerated", c.c_uint32),
+        ("integerDotProduct16BitUnsignedAccelerated", c.c_uint32),
+        ("integerDotProduct16BitSignedAccelerated", c.c_uint32),
+        ("integerDotProduct16BitMixedSignednessAccelerated", c.c_uint32),
+        ("integerDotProduct32BitUnsignedAccelerated", c.c_uint32),
+        ("integerDotProduct32BitSignedAccelerated", c.c_uint32),
+        ("integerDotProduct32BitMixedSignednessAccelerated", c.c_uint32),
+        ("integerDotProduct64BitUnsignedAccelerated", c.c_uint32),
+        ("integerDotProduct64BitSignedAccelerated", c.c_uint32),
+        ("integerDotProduct64BitMixedSignednessAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating8BitUnsignedAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating8BitSignedAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating8BitMixedSignednessAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating4x8BitPackedUnsignedAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating4x8BitPackedSignedAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating4x8BitPackedMixedSignednessAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating16BitUnsignedAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating16BitSignedAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating16BitMixedSignednessAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating32BitUnsignedAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating32BitSignedAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating32BitMixedSignednessAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating64BitUnsignedAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating64BitSignedAccelerated", c.c_uint32),
+        ("integerDotProductAccumulatingSaturating64BitMixedSignednessAccelerated", c.c_uint32),
+    )
+
+
 class PhysicalDeviceShaderSubgroupExtendedTypesFeatures(Tagged):
     TAG = 1000175000
     _fields_ = (("sType", c.c_int32), ("pNext", c.c_void_p), ("shaderSubgroupExtendedTypes", c.c_uint32))

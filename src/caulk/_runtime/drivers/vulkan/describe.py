@@ -136,6 +136,8 @@ def _features(adapter: Adapter) -> frozenset[Feature]:
         }
     offered |= {
         Feature.MULTIPLY_HIGH: True,
+        Feature.BYTE_DOT_PRODUCT: "shaderIntegerDotProduct" in adapter.switches
+        and adapter.dot_products.integerDotProduct4x8BitPackedSignedAccelerated,
         Feature.FLOAT_CONTROLS: controls.shaderSignedZeroInfNanPreserveFloat32,
         Feature.FLOAT64_CONTROLS: controls.shaderSignedZeroInfNanPreserveFloat64,
         Feature.FLOAT16_ROUNDING: controls.shaderRoundingModeRTEFloat16,
