@@ -5,12 +5,15 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
+import nvidia_model
 import pytest
 import support
 
 import caulk as ck
+from caulk._runtime.array.device import Device
 
 gc.set_threshold(50_000)  # compiling makes many objects that last, and each collection visits them again
 support.expose_installed_drivers()
@@ -23,6 +26,10 @@ if "CAULK_CACHE_DIR" not in os.environ:
 
 
 def pytest_generate_tests(metafunc):
+    if "unit" in metafunc.fixturenames:
+        chosen = metafunc.definition.get_closest_marker("units")
+        units = chosen.args if chosen else ("check", "cooperative", "sm_75", "sm_80", "sm_90a")
+        metafunc.parametrize("unit", [*units, *support.gpu_specs()], indirect=True)
     if "spec" in metafunc.fixturenames:
         specs = support.SOFTWARE | support.gpu_specs()
         if "device" in metafunc.fixturenames:
@@ -46,6 +53,17 @@ def device(spec, request):
 def native(spec):
     """Each driver as it is."""
     return ck.device(spec)
+
+
+@pytest.fixture
+def unit(request, monkeypatch):
+    """A device for each way of feeding and multiplying tiles."""
+    if request.param.startswith("sm_"):
+        return nvidia_model.modelled(monkeypatch, request.param)
+    if request.param != "cooperative":
+        return ck.device(request.param)
+    lavapipe = ck.device(support.require_device(support.SOFTWARE["lavapipe"]))
+    return Device(lavapipe, lavapipe._queue, replace(lavapipe.target, schedule="large"), None)
 
 
 @pytest.fixture

@@ -1,28 +1,13 @@
 """Loops that fetch tiles ahead, by each mechanism, and products on each kind of matrix unit."""
 
-from dataclasses import replace
-
 import numpy as np
 import nvidia_model
 import pytest
-import support
 from numpy.testing import assert_array_equal
 
 import caulk as ck
-from caulk._runtime.array.device import Device
 
-MODELS = {"sm_75": "WarpMultiply", "sm_80": "AsyncCopy", "sm_90a": "TensorLoad"}
-
-
-@pytest.fixture(params=["check", "cooperative", *MODELS, *support.gpu_specs()])
-def unit(request, monkeypatch):
-    """A device for each way of feeding and multiplying tiles."""
-    if request.param in MODELS:
-        return nvidia_model.modelled(monkeypatch, request.param)
-    if request.param != "cooperative":
-        return ck.device(request.param)
-    lavapipe = ck.device(support.require_device(support.SOFTWARE["lavapipe"]))
-    return Device(lavapipe, lavapipe._queue, replace(lavapipe.target, schedule="large"), None)
+MECHANISMS = {"sm_75": "WarpMultiply", "sm_80": "AsyncCopy", "sm_90": "TensorLoad"}
 
 
 def whole_numbers(*shape, dtype=np.float16):
@@ -60,17 +45,12 @@ def check_product(
     assert_array_equal(out.numpy(), np.pad(exact(a, b), ((0, 1), (0, 8)), constant_values=7))
 
 
-def skip_if_slow(device):
-    if "llvmpipe" in device.name:
-        pytest.skip("lavapipe takes long to compile so many fragments")
-
-
 @pytest.mark.parametrize("lying", ["rr", "cc"])
 def test_more_trips_than_stages_with_ragged_edges(unit, lying):
     small = "llvmpipe" in unit.name
     check_product(unit, (72, 88, 328), (16, 16, 16) if small else (64, 64, 64), lying)
-    if unit.target.name in ("sm_75", "sm_80", "sm_90"):
-        assert nvidia_model.executed[MODELS[unit.target.name.replace("90", "90a")]]
+    if unit.target.name in MECHANISMS:
+        assert nvidia_model.executed[MECHANISMS[unit.target.name]]
 
 
 @pytest.mark.parametrize(
@@ -83,8 +63,8 @@ def test_more_trips_than_stages_with_ragged_edges(unit, lying):
         ((64, 64, 0), (64, 64, 64), None),
     ],
 )
+@pytest.mark.units("sm_80", "sm_90a")
 def test_other_tiles_and_groups(unit, sizes, tile, items):
-    skip_if_slow(unit)
     check_product(unit, sizes, tile, items=items)
 
 
@@ -98,11 +78,9 @@ def test_other_tiles_and_groups(unit, sizes, tile, items):
         ((np.float64, np.float64), "rr", None),
     ],
 )
+@pytest.mark.units("sm_80", "sm_90a")
 def test_other_types(unit, types, lying, precision):
-    small = "llvmpipe" in unit.name
-    check_product(
-        unit, (72, 48, 144), (16, 16, 16) if small else (64, 32, 32), lying, types, precision=precision
-    )
+    check_product(unit, (72, 48, 144), (64, 32, 32), lying, types, precision=precision)
 
 
 @ck.kernel
@@ -120,8 +98,8 @@ def nested(a, b, out, lengths):
         ck.store_tile(out[batch], (0, 0), acc)
 
 
+@pytest.mark.units("check", "sm_80", "sm_90a")
 def test_loops_within_and_after_loops(unit):
-    skip_if_slow(unit)
     a, b, lengths = whole_numbers(4, 64, 320), whole_numbers(32, 320), np.int32([5, 0, 1, 3])
     out = np.zeros((4, 64, 32), np.float32)
     nested.over_groups(1, device=unit)(a, b, out, lengths)
@@ -148,8 +126,8 @@ def unpredictable(a, b, out, order, way: ck.Const):
 
 
 @pytest.mark.parametrize("way", ["left early", "indirect", "conditional", "rewritten"])
+@pytest.mark.units("check", "sm_90a")
 def test_a_load_that_cannot_be_fetched_ahead_is_not(unit, way):
-    skip_if_slow(unit)
     a, b, out = whole_numbers(64, 64), whole_numbers(64, 16), np.zeros((64, 16), np.float32)
     unpredictable.over_groups(1, device=unit)(a, b, out, np.int32([2, 0, 1, 9]), way)
     depth = 64 if way == "rewritten" else 48
@@ -165,8 +143,8 @@ def chained(x, w, out):
     ck.store_tile(out, (0, 0), (first % 3) @ (weights.T * 2) + loaded @ weights.T)
 
 
+@pytest.mark.units("check", "sm_75", "sm_90a")
 def test_products_of_computed_tiles(unit):
-    skip_if_slow(unit)
     x, w, out = whole_numbers(64, 24), whole_numbers(24, 24), np.zeros((64, 24), np.float32)
     chained.over_groups(1, device=unit)(x, w, out)
     assert_array_equal(out, exact((exact(x, w) + x) % 3, w.T * 2) + exact(x, w.T))

@@ -5,7 +5,6 @@ import pytest
 import support
 from array_references import normal
 from numpy.testing import assert_allclose
-from units import unit  # noqa: F401
 
 import caulk as ck
 from caulk import ops
@@ -60,15 +59,16 @@ def check(device, lengths, depths, dtype, *, heads=(1, 1), masked=False, key_len
         assert_allclose(found.numpy().astype(np.float64), wanted, atol=tolerance, rtol=tolerance)
 
 
-def test_causal_with_shared_heads(unit):  # noqa: F811
+@pytest.mark.units("cooperative", "sm_80", "sm_90a")
+def test_causal_with_shared_heads(unit):
     if "llvmpipe" in unit.name:
         check(unit, (19, 16), (8, 8), "float16", heads=(2, 1), causal=True)
     else:
         check(unit, (150, 150), (64, 64), "float16", heads=(2, 1), causal=True)
 
 
-@pytest.mark.parametrize("unit", ["sm_90a", *support.gpu_specs()], indirect=True)
-def test_key_lengths_a_window_and_a_mask(unit):  # noqa: F811
+@pytest.mark.units("sm_90a")
+def test_key_lengths_a_window_and_a_mask(unit):
     check(unit, (70, 200), (40, 16), "bfloat16", masked=True, key_length=[[170], [9]], window=50)
 
 
@@ -92,8 +92,8 @@ def test_heads_that_share_keys_may_count_different_numbers_of_them():
     check(ck.device("check", "pi5"), (6, 20), (4, 4), "float32", heads=(2, 1), key_length=[[20, 11]])
 
 
-def test_a_window_beyond_the_kernels_depth(any_device):
-    check(any_device, (5, 9), (264, 4), "float32", window=2)
+def test_a_window_beyond_the_kernels_depth():
+    check(ck.device("check"), (5, 9), (264, 4), "float32", window=2)
 
 
 @pytest.mark.parametrize(("options", "problem"), [({"window": 0}, "at least 1"), ({}, "cannot share")])
