@@ -13,6 +13,7 @@ from caulk._ir.contents import contents_of
 from caulk._ir.dead_code import remove_dead_code
 from caulk._ir.nodes import EntryPoint, Function, Global, Instruction, Module, Value, Variable, root_of
 from caulk._ir.opcodes import opcode
+from caulk._ir.sinking import sink
 from caulk._ir.types import U32, Member, Pointer, Struct, Vector, natural_size
 from caulk._lang import arrays
 from caulk._lang.captures import Captures
@@ -184,6 +185,8 @@ def _finish(context: Context, function: Function, buffers: dict[int, Storage]) -
     scalar_bytes = sum(each.size for each in words)
     scalars_in_buffer = scalar_bytes > target.limits.push_constant_bytes
     _place_scalars(function, words, len(used) if scalars_in_buffer else None)
+    if scalars_in_buffer and not target._policy.has_many_registers:  # a Pi holds those in registers
+        sink(function.body, {each.placeholder for each in words})
     translation = Translation(
         _module(function, state.grid.geometry),
         list(used),

@@ -4,13 +4,11 @@ from typing import Any, NamedTuple
 
 from numpy import int32
 
-from caulk._kernels.arithmetic import count_blocks
 from caulk._kernels.attention.inputs import of_head
 from caulk._kernels.attention.tiling import LOG2_E, Tiling
 from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.memory import as_column
 from caulk._lang.dtypes import is_half
-from caulk._lang.library.arithmetic import split
 from caulk._lang.source import func
 from caulk._lang.tiles.builtins import load_tile, store_tile, zero_tile
 from caulk._lang.values import Buffer, Const
@@ -67,27 +65,27 @@ def gradient_of_queries(inputs: Any, upstream: Any, found: Buffer, scale: float,
 
 @kernel
 def gradients_of_keys(inputs: Any, upstream: Any, found: Any, scale: float, tiling: Const) -> None:
-    """And of the values. One loop goes through the queries of all the heads that share them."""
+    """And of the values, from all the heads that share them."""
     batch, shared_head, top = tiling.place(found[0], last_first=False)
     first_head, corner = shared_head * int32(inputs.sharers()), (top, 0)
     own, shapes = inputs.of_head(batch, first_head), tuple((tiling.rows, depth) for depth in tiling.depths)
     keys, values = load_tile(own.keys, corner, shapes[0]), load_tile(own.values, corner, shapes[1])
     by_key, by_value = zero_tile(shapes[0], tiling.wide), zero_tile(shapes[1], tiling.wide)
     start, end = tiling.steps(tiling.masking.queries_of, own, top)
-    steps = count_blocks(end - start, tiling.step) if top < own.keys.shape[0] else 0
-    for number in range(steps * int32(inputs.sharers())):
-        sharer, step = split(number, steps) if tiling.is_grouped else (0, int32(number))
-        head, first = first_head + sharer, start + step * tiling.step
+    for head in range(first_head, first_head + int32(inputs.sharers())) if tiling.is_grouped else (first_head,):
         theirs, above = inputs.of_head(batch, head), of_head(upstream, batch, head)
-        queries = load_tile(theirs.queries, (first, 0), (tiling.step, tiling.depths[0]))
-        gradient = load_tile(above.gradient, (first, 0), (tiling.step, tiling.depths[1]))
-        parts = (above.exponents,) if _is_rough(tiling) else (theirs.shifts, theirs.log_totals)
-        totals = tuple(load_tile(each, first, tiling.step) for each in parts)
-        alignment = load_tile(above.alignments, first, tiling.step)
-        products, changes = keys @ queries.T, values @ gradient.T
-        weights = _weights(tiling, tiling.scores(theirs, products, scale, (first, top), True), scale, totals)
-        by_score = weights * (changes - alignment)
-        by_value += weights.astype(tiling.dtype) @ gradient
-        by_key += by_score.astype(tiling.dtype) @ queries
+        for first in range(start, end if top < own.keys.shape[0] else start, tiling.step):
+            queries = load_tile(theirs.queries, (first, 0), (tiling.step, tiling.depths[0]))
+            gradient = load_tile(above.gradient, (first, 0), (tiling.step, tiling.depths[1]))
+            parts = (above.exponents,) if _is_rough(tiling) else (theirs.shifts, theirs.log_totals)
+            totals = tuple(load_tile(each, first, tiling.step) for each in parts)
+            alignment = load_tile(above.alignments, first, tiling.step)
+            products, changes = keys @ queries.T, values @ gradient.T
+            weights = _weights(
+                tiling, tiling.scores(theirs, products, scale, (int32(first), top), True), scale, totals
+            )
+            by_score = weights * (changes - alignment)
+            by_value += weights.astype(tiling.dtype) @ gradient
+            by_key += by_score.astype(tiling.dtype) @ queries
     store_tile(found[0][batch, shared_head], corner, by_key * scale)
     store_tile(found[1][batch, shared_head], corner, by_value)

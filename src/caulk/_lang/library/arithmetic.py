@@ -11,7 +11,7 @@ from caulk._lang.values import Const, Number
 @func
 def split(index: Number, size: Number) -> Any:
     """`divmod` for numbers that are not negative, which is much cheaper."""
-    quotient, remainder = divmod(uint32(index), size)
+    quotient, remainder = divmod(uint32(index), uint32(size))
     return int32(quotient), int32(remainder)
 
 
