@@ -13,7 +13,6 @@ import pytest
 import support
 
 import caulk as ck
-from caulk._runtime.array.device import Device
 
 gc.set_threshold(50_000)  # compiling makes many objects that last, and each collection visits them again
 support.expose_installed_drivers()
@@ -28,7 +27,7 @@ if "CAULK_CACHE_DIR" not in os.environ:
 def pytest_generate_tests(metafunc):
     if "unit" in metafunc.fixturenames:
         chosen = metafunc.definition.get_closest_marker("units")
-        units = chosen.args if chosen else ("check", "cooperative", "sm_75", "sm_80", "sm_90a")
+        units = chosen.args if chosen else ("check", "cooperative", "opaque", "sm_75", "sm_80", "sm_90a")
         metafunc.parametrize("unit", [*units, *support.gpu_specs()], indirect=True)
     if "spec" in metafunc.fixturenames:
         specs = support.SOFTWARE | support.gpu_specs()
@@ -60,10 +59,12 @@ def unit(request, monkeypatch):
     """A device for each way of feeding and multiplying tiles."""
     if request.param.startswith("sm_"):
         return nvidia_model.modelled(monkeypatch, request.param)
-    if request.param != "cooperative":
+    if request.param == "opaque":  # as if the fragments had no layout that a tile can take
+        monkeypatch.setattr("caulk._runtime.launching.probing._layout", lambda *_: None)
+    elif request.param != "cooperative":
         return ck.device(request.param)
     lavapipe = ck.device(support.require_device(support.SOFTWARE["lavapipe"]))
-    return Device(lavapipe, lavapipe._queue, replace(lavapipe.target, schedule="large"), None)
+    return support.with_target(lavapipe, replace(lavapipe.target, name=request.param, schedule="large"))
 
 
 @pytest.fixture

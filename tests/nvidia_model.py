@@ -9,11 +9,11 @@ from dataclasses import replace
 from math import prod
 
 import numpy as np
+import support
 
 import caulk as ck
 from caulk._ir.nodes import TRUE
 from caulk._lang import checks
-from caulk._runtime.array.device import Device
 from caulk._runtime.drivers.check import driver
 from caulk._runtime.drivers.check.interpreter import Interpreter
 from caulk._runtime.drivers.check.program import Program
@@ -224,4 +224,4 @@ def modelled(monkeypatch, architecture):
     executed.clear()
     check = ck.device("check")
     target = replace(ck.target(architecture), language="spirv", interpreted=True, _processors=1)
-    return Device(check, check._queue, target, None)
+    return support.with_target(check, target)

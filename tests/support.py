@@ -1,5 +1,6 @@
 """Finds the drivers and tools that the tests use."""
 
+import copy
 import functools
 import hashlib
 import importlib.util
@@ -60,6 +61,13 @@ def require_device(spec):
     except DeviceError:
         require(False, f"no {spec} device is installed; tools/drivers/setup provides it")
     return spec
+
+
+def with_target(device, target):
+    """The device, compiling for a target that no profile could give it."""
+    other = copy.copy(device)
+    other.target, other.features, other.limits = target, target.features, target.limits
+    return other
 
 
 def define(source, **names):

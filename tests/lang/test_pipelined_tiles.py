@@ -6,6 +6,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import caulk as ck
+from caulk._lang.tiles import fragments
+from caulk._lang.tiles.warp_blocks import best_shape
+from caulk._runtime.launching import probing
+from caulk._runtime.launching.kernel import _fragment_probe
+from caulk._target import MatrixShape
 
 MECHANISMS = {"sm_75": "WarpMultiply", "sm_80": "AsyncCopy", "sm_90": "TensorLoad"}
 
@@ -148,3 +153,38 @@ def test_products_of_computed_tiles(unit):
     x, w, out = whole_numbers(64, 24), whole_numbers(24, 24), np.zeros((64, 24), np.float32)
     chained.over_groups(1, device=unit)(x, w, out)
     assert_array_equal(out, exact((exact(x, w) + x) % 3, w.T * 2) + exact(x, w.T))
+
+
+@pytest.mark.units("cooperative")
+def test_a_driver_is_asked_about_its_fragments_even_while_recording(unit):
+    a, out = unit.array(whole_numbers(24, 24)), unit.empty((24, 24))
+    with unit.record() as recording:
+        product.over_groups((1, 1))(a, a, out, 24, 24, 8)
+    recording.replay()
+    assert_array_equal(out.numpy(), exact(a.numpy(), a.numpy()))
+    if unit.backend == "vulkan" and unit.target.matrices:
+        assert probing._layout(_fragment_probe, unit, best_shape(unit.target, a.dtype, out.dtype, None))
+
+
+@pytest.mark.parametrize(
+    ("lanes", "place", "found"),
+    [
+        (
+            32,
+            lambda lane, at: (lane // 4 + at // 4 * 8, lane % 4 * 2 + at % 2 + at // 2 % 2 * 8),
+            ((8, 4), (1, 2)),
+        ),
+        (64, lambda lane, at: (lane // 16 + 4 * at, lane % 16), ((4, 16), (1, 1))),
+        (32, lambda lane, at: (lane // 16 * 8 + at, lane % 16), ((2, 16), (8, 1))),
+        (32, lambda lane, at: (lane % 16, lane // 16 + 2 * at), None),
+        (32, lambda lane, at: (lane // 16 * 8 + (at + lane) % 8, lane % 16), None),
+    ],
+)
+def test_which_layouts_of_fragments_a_tile_can_take(lanes, place, found):
+    places = [[place(lane, at) for at in range(256 // lanes)] for lane in range(lanes)]
+    report = [[len(own), *(16 * row + column for row, column in own)] for own in places]
+    layout = fragments.layout_of(MatrixShape(16, 16, 16, "float16", "float32"), report, report)
+    assert (layout and (layout.lanes, layout.runs)) == found
+    assert not layout or layout.order == layout.operand_order == tuple(
+        map(sorted(places[0]).index, places[0])
+    )

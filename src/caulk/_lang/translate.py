@@ -1,6 +1,6 @@
 """Turns a kernel and the types of its arguments into an IR module, with the way to call it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
@@ -34,9 +34,10 @@ from caulk._lang.tiles.overlap import defer_waits
 from caulk._lang.tiles.placement import Placement
 from caulk._lang.tiles.planning import placements
 from caulk._lang.tiles.survey import Survey
+from caulk._lang.tiles.unit_multipliers import unit_shape
 from caulk._lang.values import ArrayRef, Storage
 from caulk._lang.weak_ops import INT32_RANGE
-from caulk._target import Feature, Target
+from caulk._target import Feature, MatrixShape, Target
 
 FAULT_SLOT = -1
 
@@ -96,10 +97,12 @@ def translate(
     target: Target,
     *,
     debug: bool = False,
+    ask_device: Callable[[set[MatrixShape]], Target] | None = None,
 ) -> Translation:
     """`parameters` gives each name a parameter as above, which indexes `arguments`.
 
     That of a tuple is a plain tuple: its class as a constant, and then its items' parameters.
+    `ask_device` gives the target with the layouts of some cooperative matrices.
     """
     source, captures = program
     debug = debug or target.interpreted
@@ -130,11 +133,15 @@ def translate(
         with deep_stack():
             found = with_inference(partial(attempt, None), inference)
             survey = found.state.tiles
-            items = choose_items(survey, target) if survey.shapes else None
+            shapes = {shape for each in survey.products.values() if (shape := unit_shape(each, target))}
+            known = (
+                ask_device(shapes) if ask_device and Feature.COOPERATIVE_MATRIX in target.features else target
+            )
+            items = choose_items(survey, known) if survey.shapes else None
             if geometry.is_open:
                 return replace(found.translation, module=None, items=items)
             if survey.shapes:
-                for placement in placements(survey, target, geometry, _items_in_group(found.state)):
+                for placement in placements(survey, known, geometry, _items_in_group(found.state)):
                     found = with_inference(partial(attempt, placement), inference)
                     if found.shared_bytes <= target.limits.shared_bytes:
                         break

@@ -6,11 +6,12 @@ files of every released format keep loading.
 
 from caulk._target.catalogue import cuda_target, named_target, profile_names
 from caulk._target.features import Feature
-from caulk._target.model import Language, Limits, MatrixShape, Target
+from caulk._target.model import FragmentLayout, Language, Limits, MatrixShape, Target
 from caulk._target.profile_file import dump_profile
 
 __all__ = [
     "Feature",
+    "FragmentLayout",
     "Language",
     "Limits",
     "MatrixShape",

@@ -35,6 +35,16 @@ class MatrixShape(NamedTuple):
     accumulator: str
 
 
+class FragmentLayout(NamedTuple):
+    """How a subgroup holds an accumulator: its lanes are a grid, which takes runs of rows and columns in turn."""
+
+    shape: MatrixShape
+    lanes: tuple[int, int]
+    runs: tuple[int, int]
+    order: tuple[int, ...]  # where each of a lane's elements comes among them, counting along the rows
+    operand_order: tuple[int, ...] | None  # likewise for the first operand, if a lane has the same part of it
+
+
 @dataclass(frozen=True, repr=False)
 class Target:
     """Hardware to compile for, present or not."""
@@ -49,7 +59,7 @@ class Target:
     _processors: int = 128  # how many run groups side by side: a guess, unless the driver says
     _vector_lanes: int = 8  # the floats that a CPU's item takes at once
     _assumes_finite: bool = False  # the driver makes 0 of x - x and 0 * x, whatever the module asks for
-    _fragments_are_blocks: bool = False  # its 16×16 cooperative matrices lie in registers as `mma.sync`'s do
+    _fragments: tuple[FragmentLayout, ...] = ()  # of cooperative matrices, once the device has been asked
     interpreted: bool = False  # run by the `check` device, for which the front end adds checks
 
     def __repr__(self) -> str:

@@ -13,7 +13,6 @@ from caulk._kernels.matmul.mainloop import staged_product
 from caulk._kernels.matmul.planner import ranked_plans
 from caulk._kernels.matmul.problem import Operand, Problem
 from caulk._kernels.matmul.sink import Plain
-from caulk._runtime.array.device import Device
 from caulk._runtime.layout import Layout
 from caulk._target import Feature, MatrixShape
 
@@ -93,7 +92,7 @@ def test_integer_dot_products():
     def dots(plans):
         return [each for each in one_of_each_kind(plans) if "ByteDot" in repr(each)]
 
-    check_plans(Device(device, device._queue, target, None), "int8", "odd", dots)
+    check_plans(support.with_target(device, target), "int8", "odd", dots)
 
 
 @pytest.mark.parametrize(("gpu", "instruction"), [("rx6600", "SDot"), ("rx7900", "CooperativeMatrixMulAdd")])

@@ -72,7 +72,9 @@ def gradients_of_keys(inputs: Any, upstream: Any, found: Any, scale: float, tili
     keys, values = load_tile(own.keys, corner, shapes[0]), load_tile(own.values, corner, shapes[1])
     by_key, by_value = zero_tile(shapes[0], tiling.wide), zero_tile(shapes[1], tiling.wide)
     start, end = tiling.steps(tiling.masking.queries_of, own, top)
-    for head in range(first_head, first_head + int32(inputs.sharers())) if tiling.is_grouped else (first_head,):
+    for head in (
+        range(first_head, first_head + int32(inputs.sharers())) if tiling.is_grouped else (first_head,)
+    ):
         theirs, above = inputs.of_head(batch, head), of_head(upstream, batch, head)
         for first in range(start, end if top < own.keys.shape[0] else start, tiling.step):
             queries = load_tile(theirs.queries, (first, 0), (tiling.step, tiling.depths[0]))

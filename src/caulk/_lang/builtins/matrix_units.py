@@ -45,6 +45,12 @@ def make_fragment(context: Context, elements: Any, shape: tuple[int, int], use: 
 
 
 @Builtin
+def fragment_length(context: Context, fragment: Fragment) -> Typed:
+    """How many of its elements this item holds."""
+    return Typed(context.builder.emit("CooperativeMatrixLengthKHR", U32, fragment.value.type), UINT32)
+
+
+@Builtin
 def fragment_elements(context: Context, fragment: Fragment, dtype: DType, count: int) -> tuple[Typed, ...]:
     type = dtypes.IR_TYPES[dtype]
     return tuple(

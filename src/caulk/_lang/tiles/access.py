@@ -14,7 +14,7 @@ from caulk._lang.context import Context
 from caulk._lang.dtypes import is_half
 from caulk._lang.source import func
 from caulk._lang.tiles import windows
-from caulk._lang.tiles.layouts import BLOCK, TileLayout
+from caulk._lang.tiles.layouts import BLOCK, WARP_BLOCK, TileLayout
 from caulk._lang.tiles.warp_blocks import pack_word
 from caulk._lang.tiles.windows import CHUNK_BYTES, Window
 from caulk._lang.values import Number
@@ -119,7 +119,7 @@ def choose_access(context: Context, layout: TileLayout, window: Window, *, store
         is_half(dtype) and target._policy.in_lockstep,
         [min(columns.run, CHUNK_BYTES // dtype.itemsize, 4)],
     )
-    if stores and in_words and layout.arrangement.by_warps and columns.size % BLOCK == 0:
+    if stores and in_words and layout.arrangement.block == WARP_BLOCK and columns.size % BLOCK == 0:
         widths.insert(0, 4)
     skips_tests = target._policy.has_many_registers and layout.held > _FEW
     for lanes in widths if in_words or windows.has_vectors_of(context, dtype) else ():

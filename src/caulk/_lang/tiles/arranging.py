@@ -6,11 +6,10 @@ from math import prod
 from typing import Any
 
 from caulk._lang.builtins.subgroups import usable_subgroup_size
-from caulk._lang.tiles.layout_multipliers import choose_multiplier, suits_warps
 from caulk._lang.tiles.layouts import Arrangement
 from caulk._lang.tiles.placement import MOST_HELD, plain_arrangements
 from caulk._lang.tiles.survey import Site, Survey
-from caulk._lang.tiles.warp_blocks import WARP
+from caulk._lang.tiles.unit_multipliers import block_for, choose_multiplier
 from caulk._target import Target
 
 PROCESSOR_REGISTERS, ITEM_REGISTERS = 65536, 255  # where warps have matrix units
@@ -37,12 +36,10 @@ def registers_held(survey: Survey, arrangement: Arrangement) -> int:
 
 
 def _candidates(survey: Survey, target: Target, items: int, has_subgroups: bool) -> Iterator[Arrangement]:
-    if (
-        has_subgroups
-        and items % WARP == 0
-        and any(suits_warps(each, target) for each in survey.products.values())
-    ):
-        yield from (Arrangement.of_warps(*each.lanes) for each in plain_arrangements(items // WARP))
+    block = next(filter(None, (block_for(each, target) for each in survey.products.values())), None)
+    if block and has_subgroups:
+        grids = plain_arrangements(items // prod(block.lanes))
+        yield from (Arrangement.of_blocks(block, each.lanes) for each in grids)
     else:
         yield from plain_arrangements(items, 8 if target._has_simd else 4)
 
@@ -54,7 +51,7 @@ def _rank(survey: Survey, target: Target, arrangement: Arrangement) -> tuple[Any
     multipliers = [choose_multiplier(*pair, target, False) for pair in zip(products, layouts, strict=False)]
     is_warpgroups = bool(multipliers) and all(each.reads_asynchronously for each in multipliers)
     together = usable_subgroup_size(target) if policy.in_lockstep else 1
-    if arrangement.by_warps:
+    if arrangement.block:
         room = min(PROCESSOR_REGISTERS // items, ITEM_REGISTERS) - _OTHER_REGISTERS
         room = room if is_warpgroups else min(room, MOST_FOR_WARPS)
         wants_whole_rows = survey.reduces_rows or any(each.origins[0] is None for each in products)
@@ -64,7 +61,7 @@ def _rank(survey: Survey, target: Target, arrangement: Arrangement) -> tuple[Any
         splits_rows = survey.reduces_rows and arrangement.lanes[1] > together
     traffic = sum(
         product.depth
-        * sum(len(axis.steps) * (axis.lanes if arrangement.by_warps else 1) for axis in layout.axes)
+        * sum(len(axis.steps) * (axis.lanes if arrangement.block else 1) for axis in layout.axes)
         for product, layout in zip(products, layouts, strict=False)
     )
     held = registers_held(survey, arrangement)
@@ -95,5 +92,5 @@ def choose_arrangement(survey: Survey, target: Target, items: int, has_subgroups
 def choose_items(survey: Survey, target: Target) -> int:
     limits = target.limits
     sizes = [each for each in _GROUP_SIZES if each <= limits.group_items and each % limits.subgroup_size == 0]
-    best = [choose_arrangement(survey, target, items, True) for items in sizes or [limits.group_items]]
-    return min(best, key=lambda each: (not each.by_warps, _rank(survey, target, each))).items
+    best = [choose_arrangement(survey, target, items, True) for items in sizes or [limits.subgroup_size]]
+    return min(best, key=lambda each: (not each.block, _rank(survey, target, each))).items

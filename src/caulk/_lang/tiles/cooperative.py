@@ -84,13 +84,13 @@ class CooperativeMultiplier(Multiplier):
 
     @func
     def add_to_blocks(self, feeds: Any, tiles: Any, blocks: Any) -> Any:
-        """Only for a target whose fragments have the layout of warps' blocks."""
+        """Only for a target whose fragments have a known layout."""
         totals = tuple(
             tuple(units.make_fragment(each, self.shape[:2], "accumulator") for each in line)
             for line in blocks
         )
         return tuple(
-            tuple(units.fragment_elements(each, self.accumulator, 8) for each in line)
+            tuple(units.fragment_elements(each, self.accumulator, len(blocks[0][0])) for each in line)
             for line in self.issue(feeds, tiles, totals)
         )
 

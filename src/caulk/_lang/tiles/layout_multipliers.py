@@ -1,35 +1,25 @@
-"""Multipliers as tiles use them: they add to an accumulator that has a tile's layout."""
+"""A multiplier as tiles use it: one that adds to an accumulator with a tile's layout."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
-from numpy import int32, uint32
-
-from caulk._integers import ceil_div, round_up
-from caulk._lang.builtins import matrix_units as units
+from caulk._integers import round_up
 from caulk._lang.builtins.maths import fma
-from caulk._lang.builtins.memory import private, shared_barrier, vector
+from caulk._lang.builtins.memory import private, vector
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import split_lanes
-from caulk._lang.dtypes import FLOAT64, DType, is_half
+from caulk._lang.dtypes import DType
 from caulk._lang.library.arithmetic import split
 from caulk._lang.library.groups import doublings
 from caulk._lang.source import func
-from caulk._lang.tiles.cooperative import CooperativeMultiplier
 from caulk._lang.tiles.feed import TileFeed
-from caulk._lang.tiles.layouts import BLOCK, TileLayout
+from caulk._lang.tiles.layouts import TileLayout
 from caulk._lang.tiles.multipliers import add_outer_product
-from caulk._lang.tiles.scratch import scratch
-from caulk._lang.tiles.survey import Product
-from caulk._lang.tiles.warp_blocks import best_shape
-from caulk._lang.tiles.warps import WarpgroupMultiplier, WarpMultiplier
 from caulk._lang.tiles.windows import CHUNK_BYTES
 from caulk._lang.values import Number
-from caulk._target import Feature, MatrixShape, Target
-
-_WIDEST_FOR_WARPGROUPS = 256
+from caulk._target import Target
 
 
 @dataclass(frozen=True)
@@ -170,7 +160,7 @@ def _in_memory(values: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class _Rolled(LayoutMultiplier):
+class RolledMultiplier(LayoutMultiplier):
     """For emulated float64, where each `fma` in the code is hundreds of instructions for the driver."""
 
     @property
@@ -194,179 +184,3 @@ class _Rolled(LayoutMultiplier):
                 a, b = (feeds[side].elements(tiles[side], lines[side], k)[0] for side in range(2))
                 held[at] = fma(a, b, held[at])
         return tuple(held[at] for at in range(len(values)))
-
-
-@dataclass(frozen=True)
-class _OnUnits(LayoutMultiplier):
-    shape: MatrixShape
-
-    @property
-    def unit(self) -> Any:
-        raise NotImplementedError
-
-    @property
-    def takes_registers(self) -> bool:
-        return False
-
-    reads_in_place = takes_registers
-
-    @property
-    def step(self) -> int:
-        return max(self.shape.k, 8 if self.dtype.itemsize == 8 else 2 * CHUNK_BYTES // self.dtype.itemsize)
-
-    def feed(self, side: int, by_depth: bool) -> TileFeed:
-        unit, by_depth = self.unit, by_depth or not is_half(self.dtype)
-        outer = self._padded(side)
-        is_whole_panels = (self.padded_depth if by_depth else outer) * self.dtype.itemsize % 128 == 0
-        swizzled = self.reads_asynchronously or (unit.needs_swizzle and is_whole_panels)
-        return self._feed(side, outer, by_depth, unit.chunk, swizzled)
-
-    def _padded(self, side: int) -> int:
-        return int((self.unit.rows, self.unit.columns)[side])
-
-
-@dataclass(frozen=True)
-class _OnWarps(_OnUnits):
-    """The layout is the accumulators' own, so they never leave their registers."""
-
-    @property
-    def unit(self) -> Any:
-        (rows, columns), target = self.layout.axes, self.target
-        sizes = rows.padded, columns.padded, self.padded_depth, self.dtype
-        each = rows.padded // rows.teams, columns.padded // columns.teams
-        if Feature.WARP_MATRIX in target.features:
-            return WarpMultiplier(*sizes, self.shape, *each)
-        return CooperativeMultiplier(*sizes, *each, self.shape, target.limits.subgroup_size)
-
-    @property
-    def takes_registers(self) -> bool:
-        return is_half(self.dtype) and self.layout.columns.teams == 1 and self.depth > 1
-
-    @func
-    def accumulate(self, feeds: Any, tiles: Any, values: Any) -> Any:
-        if feeds[0] is None:
-            tiles = _as_blocks(tiles[0], self.layout), tiles[1]
-        blocks = self.unit.add_to_blocks(feeds, tiles, _as_blocks(values, self.layout))
-        return tuple(
-            each[at + half] for line in blocks for half in (0, 2) for each in line for at in (0, 1, 4, 5)
-        )
-
-
-def _as_blocks(values: tuple[Any, ...], layout: TileLayout) -> Any:
-    """For a tile with that layout's rows."""
-    width = len(values) // len(layout.rows.steps)
-    lines = [values[at : at + width] for at in range(0, len(values), width)]
-    return tuple(
-        tuple(
-            (*upper[at : at + 2], *lower[at : at + 2], *upper[at + 2 : at + 4], *lower[at + 2 : at + 4])
-            for at in range(0, width, 4)
-        )
-        for upper, lower in zip(lines[::2], lines[1::2], strict=True)
-    )
-
-
-@dataclass(frozen=True)
-class _OnWarpgroups(_OnWarps):
-    @property
-    def unit(self) -> Any:
-        rows, columns = self.layout.axes
-        return WarpgroupMultiplier(rows.period, columns.padded, self.padded_depth, self.dtype, self.shape)
-
-    @property
-    def reads_asynchronously(self) -> bool:
-        return True
-
-    def _padded(self, side: int) -> int:
-        return self.layout.axes[side].padded
-
-
-@dataclass(frozen=True)
-class _OnOpaqueFragments(_OnUnits):
-    """Fragments hide their coordinates, so the product passes through shared memory, a line of them at a time."""
-
-    @property
-    def unit(self) -> Any:
-        size, (rows, columns), (m, n) = self.target.limits.subgroup_size, self.layout.shape, self.shape[:2]
-        count = self.layout.arrangement.items // size
-
-        def shares(down: int) -> tuple[int, int]:
-            return ceil_div(rows, down * m) * m, ceil_div(columns, count // down * n) * n
-
-        downs = (each for each in range(1, count + 1) if count % each == 0)
-        down = min(downs, key=lambda each: shares(each)[0] * shares(each)[1])
-        each = shares(down)
-        sizes = each[0] * down, each[1] * (count // down), self.padded_depth, self.dtype
-        return CooperativeMultiplier(*sizes, *each, self.shape, size)
-
-    @property
-    def height(self) -> int:
-        """Of a line of every subgroup's fragments."""
-        return int(self.unit.rows // self.unit.subgroup_rows * self.shape.m)
-
-    @func
-    def accumulate(self, feeds: Any, tiles: Any, values: Any) -> Any:
-        unit, (rows, columns), (row, column) = self.unit, self.layout.axes, self.layout.starts()
-        totals, pitch = unit.issue(feeds, tiles, unit.init()), unit.columns + 4
-        results, lines = scratch(self.height * pitch, unit.accumulator), self.layout.by_rows(values)
-        for number, fragments in enumerate(totals):
-            for left, fragment in zip(unit.starts(1), fragments, strict=True):
-                units.store_fragment(results, unit.starts(0)[0] * pitch + left, pitch, fragment)
-            shared_barrier()
-            top = number * self.height
-            lines = tuple(
-                _with_results(line, results, int32(down - top), (self.height, pitch), columns.clamped(column))
-                if step < top + self.height and step + rows.period > top
-                else line
-                for line, step, down in zip(lines, rows.steps, rows.clamped(row), strict=True)
-            )
-            shared_barrier()
-        return tuple(value for line in lines for value in line)
-
-
-@func
-def _with_results(line: Any, results: Any, row: Number, shape: Any, columns: Any) -> Any:
-    if uint32(row) < shape[0]:
-        line = tuple(value + results[row * shape[1] + at] for value, at in zip(line, columns, strict=True))
-    return line
-
-
-def unit_shape(product: Product, target: Target) -> MatrixShape | None:
-    """The matrix instruction that can do a product."""
-    operand = product.operand
-    shape = best_shape(target, operand, product.accumulator, product.precision)
-    if shape is None or not target._policy.has_matrix_units or min(product.shape) == 1:
-        return None
-    if Feature.WARP_MATRIX in target.features:
-        return shape
-    is_aligned = not any(size * operand.itemsize % CHUNK_BYTES for size in shape[:3])
-    is_usable = Feature.COOPERATIVE_MATRIX in target.features and operand.name in target.features
-    return shape if is_usable and is_aligned and operand.itemsize < 4 else None
-
-
-def suits_warps(product: Product, target: Target) -> bool:
-    """Whether its accumulators have the layout of an arrangement by warps."""
-    shape = unit_shape(product, target)
-    if shape is None or Feature.WARP_MATRIX in target.features:
-        return shape is not None
-    return target._fragments_are_blocks and shape[:2] == (BLOCK, BLOCK)
-
-
-def choose_multiplier(
-    product: Product, layout: TileLayout, target: Target, has_subgroups: bool
-) -> LayoutMultiplier:
-    """`has_subgroups` says whether the group is whole subgroups."""
-    shape, sizes = unit_shape(product, target), (layout, product.depth)
-    if shape is not None and layout.arrangement.by_warps and suits_warps(product, target):
-        is_warpgroups = (
-            Feature.WARPGROUP_MATRIX in target.features
-            and product.operand.itemsize < 4
-            and (layout.rows.teams % 4, layout.columns.teams) == (0, 1)
-            and layout.columns.size <= _WIDEST_FOR_WARPGROUPS
-        )
-        return (_OnWarpgroups if is_warpgroups else _OnWarps)(*sizes, product.operand, target, shape)
-    if shape is not None and has_subgroups and Feature.COOPERATIVE_MATRIX in target.features:
-        opaque = _OnOpaqueFragments(*sizes, product.operand, target, shape)
-        if opaque.height * (opaque.unit.columns + 4) * 4 <= target.limits.shared_bytes // 2:
-            return opaque
-    is_emulated = product.accumulator == FLOAT64 and Feature.FLOAT64 not in target.features
-    return (_Rolled if is_emulated else LayoutMultiplier)(*sizes, product.accumulator, target)

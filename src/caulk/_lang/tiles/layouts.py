@@ -7,7 +7,7 @@ they combine and broadcast without moving.
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from caulk._integers import round_up
 from caulk._lang.builtins.position import item_in_group
@@ -15,8 +15,17 @@ from caulk._lang.library.arithmetic import split
 from caulk._lang.source import func
 from caulk._lang.values import Number
 
-BLOCK = 16  # the side of what a warp's matrix unit takes at once
-_WARP_LANES = (8, 4)
+
+class Block(NamedTuple):
+    """What a team holds before the next takes its turn. Each field is (down, across)."""
+
+    shape: tuple[int, int]
+    lanes: tuple[int, int]
+    runs: tuple[int, int]
+
+
+BLOCK = 16
+WARP_BLOCK = Block((BLOCK, BLOCK), (8, 4), (1, 2))  # two of `mma.sync`'s accumulators, side by side
 
 
 @dataclass(frozen=True)
@@ -85,17 +94,17 @@ class Axis:
 class Arrangement:
     """A group as a grid of teams, each a grid of lanes; both are (down, across).
 
-    A team is either a warp, holding blocks as its matrix unit does, or the whole group.
+    A team is either a subgroup, holding blocks as its matrix unit does, or the whole group.
     """
 
     lanes: tuple[int, int]
     teams: tuple[int, int] = (1, 1)
     longest_run: int = 4
-    by_warps: bool = False
+    block: Block | None = None
 
     @staticmethod
-    def of_warps(down: int, across: int) -> "Arrangement":
-        return Arrangement(_WARP_LANES, (down, across), 2, True)
+    def of_blocks(block: Block, teams: tuple[int, int]) -> "Arrangement":
+        return Arrangement(block.lanes, teams, block=block)
 
     @property
     def items(self) -> int:
@@ -103,16 +112,12 @@ class Arrangement:
 
     def layout(self, shape: tuple[int, ...]) -> "TileLayout":
         """A vector is held as one row."""
-        rows, columns = (1, *shape)[-2:]
-        (down, across), run = self.lanes, self.longest_run
-        while not self.by_warps and round_up(columns, across * run) > round_up(columns, across):
+        sizes, (down, across), run = (1, *shape)[-2:], self.lanes, self.longest_run
+        while round_up(sizes[1], across * run) > round_up(sizes[1], across):
             run //= 2
-        blocks = (BLOCK, BLOCK) if self.by_warps else (down, across * run)
-        return TileLayout(
-            self,
-            Axis(rows, down, self.teams[0], 1, blocks[0]),
-            Axis(columns, across, self.teams[1], run if columns > 1 else 1, blocks[1]),
-        )
+        block = self.block or Block((down, across * run), self.lanes, (1, run))
+        runs = (each if size > 1 else 1 for each, size in zip(block.runs, sizes, strict=True))
+        return TileLayout(self, *map(Axis, sizes, self.lanes, self.teams, runs, block.shape))
 
     @func
     def seats(self) -> Any:

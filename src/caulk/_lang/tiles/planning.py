@@ -9,10 +9,11 @@ from caulk._lang.grid import Geometry
 from caulk._lang.tiles import arranging
 from caulk._lang.tiles.feed import TileFeed
 from caulk._lang.tiles.in_place import InPlace
-from caulk._lang.tiles.layout_multipliers import LayoutMultiplier, choose_multiplier
+from caulk._lang.tiles.layout_multipliers import LayoutMultiplier
 from caulk._lang.tiles.placement import Area, Pipeline, Placement, ProductPlan, Staging
 from caulk._lang.tiles.scratch import room_for
 from caulk._lang.tiles.survey import Load, Origin, Product, Site, Survey
+from caulk._lang.tiles.unit_multipliers import choose_multiplier
 from caulk._lang.tiles.windows import CHUNK_BYTES
 from caulk._target import Feature, Target
 

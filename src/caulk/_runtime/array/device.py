@@ -67,7 +67,7 @@ class Device:
         self.features: frozenset[Feature] = target.features
         self.limits: Limits = target.limits
         self.target = target
-        self._queue = queue
+        self._queue, self._driver = queue, info.driver
 
     def __repr__(self) -> str:
         return f"<Device {self.spec} {self.target.name}>"

@@ -16,6 +16,7 @@ from caulk._lang.captures import Capture, Captures
 from caulk._lang.enclosed import Watch
 from caulk._lang.grid import Geometry
 from caulk._lang.source import Source
+from caulk._lang.tiles.fragments import report_elements
 from caulk._lang.translate import FAULT_SLOT, ConstParameter, Program, translate
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
@@ -39,6 +40,7 @@ from caulk._runtime.launching.grid import (
     whole_groups,
 )
 from caulk._runtime.launching.observers import announce_launched
+from caulk._runtime.launching.probing import with_fragment_layouts
 from caulk._runtime.launching.shortcut import Launch, Shortcut
 from caulk._runtime.launching.variants import Variant
 from caulk._runtime.layout import Sizes
@@ -205,7 +207,7 @@ class Kernel:
         if (kind := self._variants.get(key)) is None:
             program, target = self._program(arguments), device.target
             described = self._source, program.captures.contents, arguments.parameters, geometry, target
-            digest = None if target.interpreted else fingerprint(*described, is_debugging())
+            digest = None if target.interpreted else fingerprint(*described, device._driver, is_debugging())
             stored = Variant.stored(self._source.name, geometry, device, digest) if digest else ()
             kind = self._variants[key] = _Kind(program, digest, list(stored))
         return kind
@@ -237,6 +239,7 @@ class Kernel:
             grid,
             device.target,
             debug=is_debugging(),
+            ask_device=functools.partial(with_fragment_layouts, _fragment_probe, device),
         )
         timeline.note_compile(f"translate {name}", started)
         variant = Variant(name, translation, geometry, device, (digest, number) if digest else None)
@@ -337,6 +340,9 @@ class Kernel:
         for step in steps:  # only once all have compiled, so that a refusal leaves nothing half done
             queue.submit(step)
         return pieces
+
+
+_fragment_probe = Kernel(report_elements)
 
 
 def _device_of(values: list[Any], requested: Device | None) -> Device:

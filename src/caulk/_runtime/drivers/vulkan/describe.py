@@ -110,7 +110,6 @@ def _describe(adapter: Adapter, index: int) -> DeviceInfo:
         SCHEDULES[kind],
         matrices,
         _assumes_finite="llvmpipe" in name,
-        _fragments_are_blocks=adapter.driver.driverName == b"NVIDIA",
     )
     address = format_pci_address(pci.pciDomain, pci.pciBus, pci.pciDevice, pci.pciFunction) if pci else None
     return DeviceInfo(
