@@ -24,6 +24,8 @@ class Benchmark(NamedTuple):
 BENCHMARKS = {
     "matmul": Benchmark("matmul"),
     "shapes": Benchmark("matmul", "measure_shapes"),
+    "tiles": Benchmark("tiles"),
+    "attention": Benchmark("attention"),
     "launch": Benchmark("launch"),
     "eager": Benchmark("eager"),
     "memory": Benchmark("memory"),

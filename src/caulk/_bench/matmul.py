@@ -49,6 +49,8 @@ def measure(device: Device) -> Iterator[Measurement]:
         if "16" in kind and Feature.WARPGROUP_MATRIX in device.features:
             yield _product(device, peer, kind, 2 * size, 2 * size, 2 * size)
     yield _with_epilogue(device, peer, "bfloat16" if "bfloat16" in _kinds(device) else "float32", size)
+    if device.target._multiplies_in_hardware("float16") or Feature.BYTE_DOT_PRODUCT in device.features:
+        yield _in_bytes(device, size)
 
 
 def measure_shapes(device: Device) -> Iterator[Measurement]:
@@ -104,6 +106,21 @@ def _product(
     if peer is not None:
         peer.torch.backends.cuda.matmul.allow_tf32 = False
     return measured
+
+
+def _in_bytes(device: Device, size: int) -> Measurement:
+    """Beside Caulk's own float16. B lies by columns, as a linear layer's weights do."""
+    a, b = np.random.default_rng(0).integers(-128, 128, (2, size, size), np.int8)
+    left, right, out = device.array(a), device.array(b).T, device.empty((size, size), np.int32)
+    name = f"matmul int8 {size}³"
+    check(
+        name, matmul(left, right, out).numpy()[::61], a[::61].astype(np.float64) @ b.T.astype(np.float64), 0
+    )
+    x, y, z = (device.array(_normal((size, size), "float16", seed)) for seed in range(3))
+    peers = {"Caulk's float16": device_clock(device, lambda: matmul(x, y.T, z))}
+    return race(
+        name, device_clock(device, lambda: matmul(left, right, out)), peers, 2 * size**3 / 1e9, "GOP/s"
+    )
 
 
 def _with_epilogue(device: Device, peer: Torch | None, kind: str, size: int) -> Measurement:

@@ -6,7 +6,7 @@ from caulk._ir.nodes import Block, Instruction, Node, blocks_of, mentioned_in, o
 
 
 def sink(block: Block, instructions: Collection[Instruction]) -> None:
-    """Puts each in the innermost block that has all of its uses. It may be evaluated anywhere, at any time."""
+    """Puts each in the innermost block that has all of its uses. Its value must not depend on where."""
     block[:] = [node for node in block if node not in instructions]
     users: dict[Instruction, list[Node]] = {}
     for node in block:

@@ -101,7 +101,7 @@ class Counter:
         return self._below(count, self._limit, UINT32 if self._counts_trips else None)
 
     def later(self, trips: int, *, from_start: bool) -> tuple[Value, Value]:
-        """The count so many trips after this one or the first, if there is such a trip; and whether there is."""
+        """The count so many trips after this one or the first, or else that one's; and whether it is run."""
         builder, count = self._builder, self._first if from_start else self.count
         exists = builder.test("UGreaterThan", builder.apply("ISub", self._limit, count), trips)
         if from_start:

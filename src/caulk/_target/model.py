@@ -36,7 +36,7 @@ class MatrixShape(NamedTuple):
 
 
 class FragmentLayout(NamedTuple):
-    """How a subgroup holds an accumulator: its lanes are a grid, which takes runs of rows and columns in turn."""
+    """How a subgroup holds an accumulator: a grid of lanes takes runs of rows and of columns in turn."""
 
     shape: MatrixShape
     lanes: tuple[int, int]

@@ -52,7 +52,7 @@ POLICIES: dict[Schedule, Policy] = {
         unrolled_products=1,
         row_team=16,
         dot_rows=4,
-        attention_tiles=((16, 16), (8, 16), (8, 8), (4, 8)),
+        attention_tiles=((16, 8), (8, 8), (4, 16)),
     ),
 }
 POLICIES["cpu"] = replace(

@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose
 
 import caulk as ck
 from caulk import ops
-from caulk._kernels.attention import backward, forward, planner
+from caulk._kernels.attention import backward, forward
 from caulk._kernels.attention.inputs import Inputs, Masking
+from caulk._kernels.attention.sizes import Work
 from caulk._kernels.attention.tiling import Tiling
 
 
@@ -105,16 +106,18 @@ def test_bad_arguments(options, problem):
 
 def compiled_for(gpu, kernel, depth, dtype):
     target, dtype = ck.target(gpu), np.dtype(dtype)
-    sizes = planner._tile_sizes(target, dtype, (depth, depth), kernel, (4, 16, 4096), 4096)
+    sizes = Work(target, dtype, (depth, depth), kernel).sizes((4, 16, 4096), 4096)
     tiling = Tiling(dtype, (depth, depth), Masking(True), *sizes, False, False, True)
     q, k, v, *others = np.zeros((7, 1, 1, 256, depth), dtype)
     shifts, log_totals, *numbers = np.zeros((4, 1, 1, 256), np.float32)
     inputs, upstream = Inputs(q, k, v, None, shifts, log_totals), backward.Upstream(*others[:2], *numbers)
-    if kernel == "forward":
+    if kernel == "result":
         return forward.attend.compile(target, inputs, others[0], 1.0, tiling)
     if kernel == "queries":
         return backward.gradient_of_queries.compile(target, inputs, upstream, others[2], 1.0, tiling)
-    return backward.gradients_of_keys.compile(target, inputs, upstream, tuple(others[2:]), 1.0, tiling)
+    return backward.gradients_of_keys.compile(
+        target, inputs, upstream, (others[2], others[3] if "values" in kernel else None), 1.0, tiling
+    )
 
 
 def statistics(gpu, kernel, depth, dtype, path):

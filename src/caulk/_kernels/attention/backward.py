@@ -1,4 +1,4 @@
-"""The backward pass. One kernel finds the queries' gradients and a second the rest, so neither needs atomics."""
+"""The backward pass. One kernel finds the queries' gradients and a second the rest, without atomics."""
 
 from typing import Any, NamedTuple
 
@@ -54,7 +54,8 @@ def gradient_of_queries(inputs: Any, upstream: Any, found: Buffer, scale: float,
         totals = ((totals[0] + totals[1]) * -LOG2_E,)
         store_tile(as_column(upstream.exponents), corner, totals[0])
     total = zero_tile(shapes[0], tiling.wide)
-    for first in range(*tiling.steps(tiling.masking.keys_of, inputs, top), tiling.step):
+    start, end = tiling.steps(tiling.masking.keys_of, inputs, top)
+    for first in range(start, end, tiling.step):
         keys = load_tile(inputs.keys, (first, 0), (tiling.step, tiling.depths[0]))
         values = load_tile(inputs.values, (first, 0), (tiling.step, tiling.depths[1]))
         products, changes = queries @ keys.T, gradient @ values.T
@@ -65,8 +66,8 @@ def gradient_of_queries(inputs: Any, upstream: Any, found: Buffer, scale: float,
 
 @kernel
 def gradients_of_keys(inputs: Any, upstream: Any, found: Any, scale: float, tiling: Const) -> None:
-    """And of the values, from all the heads that share them."""
-    batch, shared_head, top = tiling.place(found[0], last_first=False)
+    """And of the values, from all the heads that share them. One that `found` lacks is skipped."""
+    batch, shared_head, top = tiling.place(inputs.keys, last_first=False)
     first_head, corner = shared_head * int32(inputs.sharers()), (top, 0)
     own, shapes = inputs.of_head(batch, first_head), tuple((tiling.rows, depth) for depth in tiling.depths)
     keys, values = load_tile(own.keys, corner, shapes[0]), load_tile(own.values, corner, shapes[1])
@@ -89,5 +90,6 @@ def gradients_of_keys(inputs: Any, upstream: Any, found: Any, scale: float, tili
             by_score = weights * (changes - alignment)
             by_value += weights.astype(tiling.dtype) @ gradient
             by_key += by_score.astype(tiling.dtype) @ queries
-    store_tile(found[0][batch, shared_head], corner, by_key * scale)
-    store_tile(found[1][batch, shared_head], corner, by_value)
+    for array, total in zip(found, (by_key * scale, by_value), strict=True):
+        if array is not None:
+            store_tile(array[batch, shared_head], corner, total)

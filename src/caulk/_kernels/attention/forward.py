@@ -24,7 +24,8 @@ def attend(inputs: Any, out: Buffer, scale: float, tiling: Const) -> None:
         zero_tile((tiling.rows, 1), tiling.wide),
     )
     highest = total - math.inf
-    for first in range(*tiling.steps(tiling.masking.keys_of, inputs, top), tiling.step):
+    start, end = tiling.steps(tiling.masking.keys_of, inputs, top)
+    for first in range(start, end, tiling.step):
         keys = load_tile(inputs.keys, (first, 0), (tiling.step, tiling.depths[0]))
         values = load_tile(inputs.values, (first, 0), (tiling.step, tiling.depths[1]))
         scores, before = tiling.scores(inputs, queries @ keys.T, scale, (top, int32(first))), highest

@@ -107,7 +107,7 @@ class Access:
 
 @func
 def _traded(left: Number, right: Number) -> Number:
-    """A lane's two words of a block's row are 8 columns apart. It trades one, so that a row fills a sector."""
+    """A lane's two words of a block's row are 8 columns apart. It trades one, to fill a sector at once."""
     is_odd = item_in_group() % 2 == 1
     taken = subgroup_swap(left if is_odd else right, 1)
     return vector(taken if is_odd else left, right if is_odd else taken)

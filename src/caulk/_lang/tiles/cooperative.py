@@ -19,7 +19,7 @@ from caulk._target import MatrixShape
 
 @dataclass(frozen=True)
 class CooperativeMultiplier(Multiplier):
-    """Subgroups take fragments in turn. Those hide their coordinates, so results pass through shared memory."""
+    """Subgroups take fragments in turn. `output` finds their coordinates by way of shared memory."""
 
     subgroup_rows: int
     subgroup_columns: int
@@ -36,7 +36,7 @@ class CooperativeMultiplier(Multiplier):
 
     @property
     def products_per_clock(self) -> float:
-        return 64 / self.dtype.itemsize / (1 / self.subgroup_rows + 1 / self.subgroup_columns)
+        return float(64 / self.dtype.itemsize / (1 / self.subgroup_rows + 1 / self.subgroup_columns))
 
     @property
     def scratch_bytes(self) -> int:
@@ -50,7 +50,7 @@ class CooperativeMultiplier(Multiplier):
     def starts(self, side: int) -> Any:
         """Of the subgroup's fragments, down or across."""
         grid = self.rows // self.subgroup_rows, self.columns // self.subgroup_columns
-        first, size = split(subgroup_index(), grid[1])[side], self.shape[side]
+        first, size = split(subgroup_index(), grid[1])[side], (self.shape.m, self.shape.n)[side]
         return tuple(first * size + at for at in range(0, (self.rows, self.columns)[side], grid[side] * size))
 
     @func

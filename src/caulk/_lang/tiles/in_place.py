@@ -1,4 +1,4 @@
-"""Stands for a feed where shared memory does not pay: the multiplier reads the array itself, through the cache."""
+"""Stands for a feed where shared memory does not pay: the multiplier reads the array, through the cache."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,7 +38,7 @@ class InPlace:
 
     @func
     def _read(self, window: Window, row: Number, column: Number, lanes: int) -> Number:
-        """Outside the matrix it reads the first element instead of branching, unless that would be reported."""
+        """Outside the matrix it reads the first element rather than branch, but not on `check`."""
         matrix, row, column = window.matrix, window.corner[0] + row, window.corner[1] + column
         inside = (
             uint32(row) < uint32(matrix.shape[0]) if self.spans_width else has_element(matrix, row, column)

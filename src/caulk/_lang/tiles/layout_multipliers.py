@@ -10,7 +10,6 @@ from caulk._lang.builtins.memory import private, vector
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import split_lanes
-from caulk._lang.dtypes import DType
 from caulk._lang.library.arithmetic import split
 from caulk._lang.library.groups import doublings
 from caulk._lang.source import func
@@ -28,7 +27,7 @@ class LayoutMultiplier:
 
     layout: TileLayout  # of the result
     depth: int  # of the operands in shared memory, before it is padded
-    dtype: DType  # that they have there
+    dtype: Any  # that they have there
     target: Target
 
     @property
@@ -67,7 +66,7 @@ class LayoutMultiplier:
         real = self.layout.shape[side]
         extent = (real, self.depth) if by_depth else (self.depth, real)
         sizes = outer, self.padded_depth, self.layout.arrangement.items
-        return TileFeed(*sizes, by_depth, False, *chunk, swizzled, False, extent, skewed)
+        return TileFeed(*sizes, by_depth, False, chunk[0], chunk[1], swizzled, False, extent, skewed)
 
     @property
     def _unrolled_steps(self) -> int:

@@ -30,7 +30,7 @@ WARP_BLOCK = Block((BLOCK, BLOCK), (8, 4), (1, 2))  # two of `mma.sync`'s accumu
 
 @dataclass(frozen=True)
 class Axis:
-    """An axis is cut into blocks, which `teams` take in turn. In a block, a team's `lanes` take runs in turn."""
+    """`teams` take its blocks in turn, and in a block a team's `lanes` take runs in turn."""
 
     size: int
     lanes: int

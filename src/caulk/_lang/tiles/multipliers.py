@@ -24,7 +24,7 @@ class Multiplier(ABC):
     `output(feeds, accumulators, sink, row, column)`.
 
     One whose accumulators have a known layout also has `add_to_blocks(feeds, tiles, blocks)`, for which they
-    are lines of blocks, each an item's elements in the unit's order. There A may be such blocks too, with no feed.
+    are lines of blocks, each an item's elements in the unit's order. A may be too, with no feed.
     """
 
     rows: int

@@ -1,4 +1,4 @@
-"""Moves the wait for a warpgroup's product down to the first use of its result, so that other work overlaps it."""
+"""Moves the wait for a warpgroup's product down to its result's first use, so that other work overlaps it."""
 
 from typing import NamedTuple
 

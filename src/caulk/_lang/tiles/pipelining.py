@@ -1,7 +1,7 @@
 """Loops that fetch the tiles of later trips while they multiply.
 
-A load's place in a later trip is found by copying the instructions that made it, with another count. The first
-stages are filled before the loop, and the end of each trip refills the one that it has used.
+A load's place in a later trip is found by copying the instructions that made it, with another count. The
+first stages are filled before the loop, and the end of each trip refills the one that it has used.
 """
 
 import ast
@@ -57,6 +57,12 @@ def _mapped(value: Any, change: Callable[[Value], Value]) -> Any:
     return replace(value, value=change(value.value)) if isinstance(value, Typed) else value
 
 
+def _values_in(window: Window) -> list[Value]:
+    found: dict[Value, Value] = {}
+    _mapped(window, lambda value: found.setdefault(value, value))
+    return list(found)
+
+
 class Loop:
     """What tiles know of a loop. One that has no `counter`, or may be left early, fetches nothing ahead."""
 
@@ -98,9 +104,7 @@ class Loop:
             return
         self._body: set[Node] = set(walk(self._context.builder.block))
         for load, window in self._loads:
-            values: list[Value] = []
-            _mapped(window, lambda value, found=values: found.append(value) or value)  # type: ignore[misc, func-returns-value]
-            load.is_predictable = all(map(self._predicts(), values))
+            load.is_predictable = all(map(self._predicts(), _values_in(window)))
         if self._pipeline:
             self._refill(self._pipeline)
             self._context.builder.store(

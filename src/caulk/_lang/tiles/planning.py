@@ -1,4 +1,4 @@
-"""Works out placements from a survey, from the one that is fastest to the one that needs least shared memory."""
+"""Works out placements from a survey, from the fastest to the one that needs least shared memory."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -44,7 +44,7 @@ class _Planner:
         yield self._place(lambda _: False, 1)
 
     def _depths(self) -> Iterator[tuple[int, int]]:
-        """Groups on a processor, and stages for each. Groups hide more of each other's waits than stages do."""
+        """Groups on a processor, and stages for each. More groups hide more waits than more stages."""
         if Feature.ASYNC_COPY in self._target.features:
             registers = self._arrangement.items * (self._registers + _SPARE_REGISTERS)
             most = min(max(arranging.PROCESSOR_REGISTERS // registers, 1), _MOST_RESIDENT)

@@ -1,4 +1,4 @@
-"""The product of two tiles. An operand that was not staged as it was loaded goes from registers to scratch."""
+"""The product of two tiles. An operand that was not staged as it was loaded passes through scratch."""
 
 from dataclasses import replace
 from typing import Any
@@ -56,7 +56,8 @@ def _in_chunks(context: Context, cells: ArrayRef, start: int, feed: TileFeed) ->
 @func
 def _multiply(plan: ProductPlan, depth: int, operands: Any, totals: Any) -> Any:
     """The multiplier's depth is less than the whole where scratch has room only for a window of it."""
-    multiplier, feeds = plan.multiplier, plan.feeds
+    multiplier = plan.multiplier
+    feeds: Any = plan.feeds
     if feeds[0] is None:
         operands = _without_overhang(*operands[0]), operands[1]
     sizes = plan.scratch_sizes

@@ -49,7 +49,7 @@ def _in_item(values: Any, combine: Any) -> Number:
 
 @func
 def _reduce(layout: TileLayout, values: Any, axis: int, combine: Any, identity: Number, together: int) -> Any:
-    """Each item combines what it has of a line; then `together` neighbouring lanes do; then all the holders."""
+    """Each item combines its part of a line; then `together` neighbouring lanes do; then all the holders."""
     along, kept, starts = layout.axes[axis], layout.axes[1 - axis], layout.starts()
     rows, places = layout.by_rows(values), along.places(starts[axis])
     lines = rows if axis == 1 else zip(*rows, strict=True)

@@ -78,7 +78,7 @@ class _InRegisters(_OnUnits):
         return bool(self.fragments.operand_order) and self.layout.columns.teams == 1 and self.depth > 1
 
     def _places(self, count: int, order: tuple[int, ...]) -> Any:
-        """For a tile with this layout's rows, and `count` values: lines of blocks, each as its values' indexes."""
+        """Lines of blocks, each as indexes into the `count` values of a tile with this layout's rows."""
         rows, width = self.layout.rows, count // len(self.layout.rows.steps)
         high = rows.block // rows.lanes
         wide = len(order) // high
@@ -90,7 +90,7 @@ class _InRegisters(_OnUnits):
             for top in range(0, len(rows.steps), high)
         )
 
-    def _as_blocks(self, values: tuple[Any, ...], order: tuple[int, ...]) -> Any:
+    def _as_blocks(self, values: tuple[Any, ...], order: Any) -> Any:
         lines = self._places(len(values), order)
         return tuple(tuple(tuple(values[at] for at in block) for block in line) for line in lines)
 
@@ -123,7 +123,7 @@ class _OnWarpgroups(_InRegisters):
 
 @dataclass(frozen=True)
 class _OnOpaqueFragments(_OnUnits):
-    """Fragments hide their coordinates, so the product passes through shared memory, a line of them at a time."""
+    """For fragments of unknown layout, which pass through shared memory, a line of them at a time."""
 
     @property
     def unit(self) -> Any:

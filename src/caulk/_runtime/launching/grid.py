@@ -102,7 +102,7 @@ def require_whole_groups(name: str, size: Sizes, group: Sizes | None, axes: Sequ
             )
             raise InputError(
                 f"{name} picks its tiles by group_id({axis}), so it {problem}",
-                hint=f"A launch's size counts items, not groups. For {size} groups, write .over_groups({size}).",
+                hint=f"A launch's size counts items, not groups. For groups, write .over_groups({size}).",
             )
 
 
