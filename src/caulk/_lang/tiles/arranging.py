@@ -47,40 +47,34 @@ def _candidates(survey: Survey, target: Target, items: int, has_subgroups: bool)
 def _rank(survey: Survey, target: Target, arrangement: Arrangement) -> tuple[Any, ...]:
     """The lower the better; earlier items count for more."""
     policy, items, products = target._policy, arrangement.items, survey.products.values()
-    layouts = [arrangement.layout(shape) for shape in main_shapes(survey)]
-    multipliers = [choose_multiplier(*pair, target, False) for pair in zip(products, layouts, strict=False)]
-    is_warpgroups = bool(multipliers) and all(each.reads_asynchronously for each in multipliers)
-    together = usable_subgroup_size(target) if policy.in_lockstep else 1
-    if arrangement.block:
-        room = min(PROCESSOR_REGISTERS // items, ITEM_REGISTERS) - _OTHER_REGISTERS
-        room = room if is_warpgroups else min(room, MOST_FOR_WARPS)
-        wants_whole_rows = survey.reduces_rows or any(each.origins[0] is None for each in products)
-        splits_rows = wants_whole_rows and arrangement.teams[1] > 1
-    else:
-        room = policy.tile_elements if products else min(policy.tile_elements, _MOST_WITHOUT_PRODUCTS)
-        splits_rows = survey.reduces_rows and arrangement.lanes[1] > together
+    layouts, held = (
+        [arrangement.layout(shape) for shape in main_shapes(survey)],
+        registers_held(survey, arrangement),
+    )
+    work, size = sum(each.held for each in layouts) * items, (-min(items, policy.tile_items), items)
+    wants_whole_rows = survey.reduces_rows or any(each.origins[0] is None for each in products)
     traffic = sum(
         product.depth
         * sum(len(axis.steps) * (axis.lanes if arrangement.block else 1) for axis in layout.axes)
         for product, layout in zip(products, layouts, strict=False)
     )
-    held = registers_held(survey, arrangement)
-    # Without shuffles, each step of a row would take barriers.
-    is_slow = (
-        bool(products)
-        and not policy.has_fast_shared_memory
-        and (held > MOST_HELD or (splits_rows and together == 1))
-    )
-    return (
-        is_slow,
-        max(held - room, 0),
-        sum(each.held for each in layouts) * items,
-        not is_warpgroups,
-        splits_rows,
-        -items if is_warpgroups else -min(items, policy.tile_items),
-        items,
-        traffic,
-    )
+    if arrangement.block:
+        multipliers = (
+            choose_multiplier(*pair, target, False) for pair in zip(products, layouts, strict=True)
+        )
+        room, splits_rows = (
+            min(PROCESSOR_REGISTERS // items, ITEM_REGISTERS) - _OTHER_REGISTERS,
+            arrangement.teams[1] > 1,
+        )
+        if all(each.reads_asynchronously for each in multipliers):  # warpgroups, of which more are better
+            return max(held - room, 0), work, -items
+        return max(held - min(room, MOST_FOR_WARPS), 0), work, wants_whole_rows and splits_rows, size, traffic
+    room = policy.tile_elements if products else min(policy.tile_elements, _MOST_WITHOUT_PRODUCTS)
+    together = usable_subgroup_size(target) if policy.in_lockstep else 1
+    splits_rows = wants_whole_rows and arrangement.lanes[1] > together
+    # Where items cannot shuffle and barriers are dear, a row is better kept by one item at almost any cost.
+    is_slow = bool(products) and not policy.has_fast_shared_memory and splits_rows and together == 1
+    return is_slow or held > MOST_HELD, max(held - room, 0), work, size, splits_rows, traffic
 
 
 def choose_arrangement(survey: Survey, target: Target, items: int, has_subgroups: bool) -> Arrangement:
@@ -93,4 +87,4 @@ def choose_items(survey: Survey, target: Target) -> int:
     limits = target.limits
     sizes = [each for each in _GROUP_SIZES if each <= limits.group_items and each % limits.subgroup_size == 0]
     best = [choose_arrangement(survey, target, items, True) for items in sizes or [limits.subgroup_size]]
-    return min(best, key=lambda each: (not each.block, _rank(survey, target, each))).items
+    return min(best, key=lambda each: _rank(survey, target, each)).items
