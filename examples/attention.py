@@ -27,17 +27,19 @@ def attend(q, k, v, out, rows: ck.Const, step: ck.Const, depth: ck.Const):
 
 def attention(q, k, v):
     """softmax(q @ k.mT / √depth) @ v, for arrays of (head, position, depth) on one device."""
-    (heads, length, depth), room = q.shape, q.device.limits.shared_bytes
-    rows, step = (128, 128 if room > 200_000 else 64) if q.device.target.schedule == "large" else (16, 16)
+    (heads, length, depth), target = q.shape, q.device.target
+    rows, step = (64, 32) if target.schedule == "large" else (16, 8)
+    if target.schedule == "large" and target.matrices and q.dtype.itemsize == 2:
+        rows, step = 128, 128 if target.limits.shared_bytes > 200_000 else 64
     out = q.device.empty(q.shape, q.dtype)
     attend.over_groups((heads, -(-length // rows)))(q, k, v, out, rows, step, depth)
     return out
 
 
 if __name__ == "__main__":
-    q, k, v = np.random.default_rng(0).standard_normal((3, 2, 200, 64)).astype(np.float16)
+    q, k, v = np.random.default_rng(0).standard_normal((3, 2, 100, 32)).astype(np.float16)
     found = attention(*map(ck.device().array, (q, k, v))).numpy()
-    weights = np.exp(q.astype(np.float64) @ k.astype(np.float64).mT / 8)
+    weights = np.exp(q.astype(np.float64) @ k.astype(np.float64).mT / math.sqrt(32))
     error = np.abs(found - weights @ v / weights.sum(-1, keepdims=True)).max()
     assert error < 2e-3
     print(f"the largest error is {error:.1e}")

@@ -207,6 +207,14 @@ def misuse(a, case: ck.Const):
         ck.store_tile(a, (0, 0), tile if a[0, 0] else half)
     elif case == "not a 4×8 tile":
         a[0, 0] = tile
+    elif case == "cannot be reshaped":
+        tile.reshape((5, -1))
+    elif case == "each side of @":
+        tile @ 2
+    elif case == "must be 0 or 1":
+        tile.cumsum(2)
+    elif case == "unexpected keyword":
+        tile.argmax(dim=1)
 
 
 @pytest.mark.parametrize(
@@ -222,6 +230,10 @@ def misuse(a, case: ck.Const):
         "too large for a group",
         "on different paths",
         "not a 4×8 tile",
+        "cannot be reshaped",
+        "each side of @",
+        "must be 0 or 1",
+        "unexpected keyword",
     ],
 )
 def test_misuse_is_a_compile_error_at_the_users_line(case):

@@ -22,7 +22,7 @@ class Geometry:
     # Whether this variant runs the smaller groups at the end of a launch, whose size each dispatch gives.
     # Only cooperative kernels have one. In others, the surplus items of a full group return at once.
     edge: bool = False
-    is_open: bool = False  # whether the translation only serves to choose the group's size
+    is_open: bool = False  # whether a kernel with tiles is only to say what group would suit it
 
 
 class Grid:

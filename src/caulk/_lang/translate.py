@@ -85,7 +85,7 @@ class Translation:
     cooperative: bool
     faults: dict[int, Any] = field(default_factory=dict)
     tiled_axes: list[int] = field(default_factory=list)  # along which each group takes tiles of its own
-    items: int | None = None  # the size of group that suits the kernel's tiles
+    items: int | None = None  # for an open geometry, in place of a module: the group that suits the tiles
 
 
 def translate(
@@ -137,15 +137,14 @@ def translate(
             known = (
                 ask_device(shapes) if ask_device and Feature.COOPERATIVE_MATRIX in target.features else target
             )
-            items = choose_items(survey, known) if survey.shapes else None
-            if geometry.is_open:
-                return replace(found.translation, module=None, items=items)
+            if survey.shapes and geometry.is_open:
+                return replace(found.translation, module=None, items=choose_items(survey, known))
             if survey.shapes:
                 for placement in placements(survey, known, geometry, _items_in_group(found.state)):
                     found = with_inference(partial(attempt, placement), inference)
                     if found.shared_bytes <= target.limits.shared_bytes:
                         break
-            return replace(found.translation, items=items)
+            return found.translation
     except RecursionError:  # the syntax is within its limit, so it is the values
         raise too_deep(f"the values of {source.name}", DEEPEST_SYNTAX) from None
 

@@ -66,7 +66,9 @@ def _rank(survey: Survey, target: Target, arrangement: Arrangement) -> tuple[Any
             min(PROCESSOR_REGISTERS // items, ITEM_REGISTERS) - _OTHER_REGISTERS,
             arrangement.teams[1] > 1,
         )
-        if all(each.reads_asynchronously for each in multipliers):  # warpgroups, of which more are better
+        if all(
+            each.reads_asynchronously for each in multipliers
+        ):  # warpgroups come first, and more are better
             return max(held - room, 0), work, -items
         return max(held - min(room, MOST_FOR_WARPS), 0), work, wants_whole_rows and splits_rows, size, traffic
     room = policy.tile_elements if products else min(policy.tile_elements, _MOST_WITHOUT_PRODUCTS)

@@ -155,14 +155,14 @@ class Kernel:
         groups = None if group is None else as_extent(group, "group", 1)
         rank = len(groups) if groups else 1
         while True:  # without a group, the launch has as many axes as the kernel asks about
-            geometry = Geometry(choose_group((1024,) * rank, groups, target))
+            geometry = Geometry(choose_group((1024,) * rank, groups, target), is_open=not groups)
             try:
                 with self._first_use():
                     program = self._program(arguments)
                     program.captures.check()
                     given = program, self._named(arguments), values
                     translation = translate_for_absent_device(*given, geometry, target)
-                    if not groups and translation.items:
+                    if translation.items:
                         geometry = Geometry(along_last_axis(rank, translation.items))
                         translation = translate_for_absent_device(*given, geometry, target)
                 return CompiledKernel(self._source.name, translation, geometry, target)
