@@ -1,6 +1,5 @@
 """Finds the drivers and tools that the tests use."""
 
-import copy
 import functools
 import hashlib
 import importlib.util
@@ -65,8 +64,8 @@ def require_device(spec):
 
 def with_target(device, target):
     """The device, compiling for a target that no profile could give it."""
-    other = copy.copy(device)
-    other.target, other.features, other.limits = target, target.features, target.limits
+    other = object.__new__(type(device))
+    vars(other).update(vars(device), target=target, features=target.features, limits=target.limits)
     return other
 
 

@@ -68,9 +68,10 @@ class LayoutMultiplier:
         sizes = outer, self.padded_depth, self.layout.arrangement.items
         return TileFeed(*sizes, by_depth, False, chunk[0], chunk[1], swizzled, False, extent, skewed)
 
-    @property
-    def _unrolled_steps(self) -> int:
-        """As many as suit the instruction cache, and divide the depth."""
+    def _unrolled_steps(self, feeds: Any) -> int:
+        """As many as suit the instruction cache. A CPU gains only if that lets both operands stay where they are."""
+        if self.reads_in_place and (feeds[0] is not None or isinstance(feeds[1], TileFeed)):
+            return 1
         most = max(self.target._policy.unrolled_products // (self.layout.held * self.step), 1)
         return max(each for each in range(1, most + 1) if self.padded_depth // self.step % each == 0)
 
@@ -114,17 +115,17 @@ class LayoutMultiplier:
     def accumulate(self, feeds: Any, tiles: Any, values: Any) -> Any:
         """A CPU's vectors run whichever way B lies. Along the depth, each holds parts of one result."""
         steps, lines, a = self.padded_depth // self.step, self.layout.by_rows(values), tiles[0]
-        is_inner, is_rolled = self.target._has_simd and feeds[1].by_depth, steps > self._unrolled_steps
+        is_inner, unroll = self.target._has_simd and feeds[1].by_depth, self._unrolled_steps(feeds)
         if is_inner:
             totals = tuple((vector(*(self.dtype(0),) * self.step),) * len(line) for line in lines)
         else:
             totals = tuple(_in_runs(line, self.layout.columns.run) for line in lines)
         if feeds[0] is None:
             a = tuple(self.dtype(each) for each in a)
-            a = _in_memory(a) if is_rolled else a
+            a = _in_memory(a) if unroll < steps else a
         add = self._add_inner_products if is_inner else self._add_outer_products
-        for first in range(0, steps, self._unrolled_steps) if is_rolled else (0,):
-            for at in unrolled(self._unrolled_steps):
+        for first in range(0, steps, unroll) if unroll < steps else (0,):
+            for at in unrolled(unroll):
                 totals = add(
                     feeds[1], tiles[1], first + at, self._chunks_of_a(feeds[0], a, first + at), totals
                 )

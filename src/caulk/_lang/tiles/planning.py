@@ -107,11 +107,13 @@ class _Planner:
     ) -> tuple[TileFeed | InPlace, Staging | None]:
         lies_by_depth = (load.by_rows != origin.is_transposed) == (side == 0)
         feed = multiplier.feed(side, lies_by_depth)
-        if multiplier.reads_in_place and not load.is_empty and load.argument not in self._survey.written:
-            return InPlace(feed.by_depth, feed.lanes, feed.dtype), None
-        is_readable = (
-            feed.dtype is None or load.dtype.itemsize == 4 or load.dtype.name in self._target.features
-        )
+        is_native = load.dtype.itemsize == 4 or load.dtype.name in self._target.features
+        is_steady = not load.is_empty and load.argument not in self._survey.written
+        if multiplier.reads_in_place and is_steady and (is_native or load.dtype.itemsize > 4):
+            return InPlace(
+                feed.by_depth, feed.lanes, feed.dtype
+            ), None  # what is emulated is better converted once
+        is_readable = feed.dtype is None or is_native
         is_aligned = load.is_aligned and feed.lanes * load.dtype.itemsize <= CHUNK_BYTES
         stored = feed.as_stored(is_aligned and is_readable and feed.by_depth == lies_by_depth)
         return feed, Staging(stored, origin.is_flipped(side, feed.by_depth))

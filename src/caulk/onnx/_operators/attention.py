@@ -14,6 +14,7 @@ from caulk.onnx._patterns import Origins, matches
 from caulk.onnx._values import Value, on_host
 
 _MOST_STEPS = 6  # masks and casts, or factors, that are looked through
+_FASTER_UNFUSED = range(1 << 15, 1 << 23)  # scores, on a CPU, whose blocked product beats its fused kernel
 _CHOICE = "Where", "condition", "yes", "no"
 
 
@@ -44,6 +45,8 @@ def recognised_attention(
 ) -> Tensor | None:
     """`weights @ values`, if the weights are the softmax of a product. Only `length` keys may count."""
     if not isinstance(weights, Tensor) or min(weights.ndim, len(values.shape)) < 2:
+        return None
+    if call.trace.target._has_simd and length is None and weights.size in _FASTER_UNFUSED:
         return None
     origins = call.trace.origins
     is_blanked, masking = None, Masking(zeroes="nothing")

@@ -18,6 +18,7 @@ from onnx import defs, helper
 from caulk._graph.builder import Tensor
 from caulk._lang.dtypes import FLOAT32, DType, is_half
 from caulk._runtime.layout import Layout
+from caulk._target import Target
 from caulk.onnx._lengths import Growth
 from caulk.onnx._structure import Graph, Node
 from caulk.onnx._values import Coded, Host, Value, on_host
@@ -30,7 +31,7 @@ _Shared = TypeVar("_Shared")
 
 class Tracer(Protocol):
     precision: str | None
-    largest_buffer: int
+    target: Target
     origins: dict[Tensor, tuple[Node, Sequence[Value]]]
     growth: Growth
     ends_are_checked: bool
@@ -98,9 +99,9 @@ class Call:
 
     def pieces(self, value: Value, axis: int) -> list[Value]:
         """A constant that is too large for one of the device's buffers, cut along an axis."""
-        if not isinstance(value, np.ndarray) or value.nbytes <= self.trace.largest_buffer:
+        if not isinstance(value, np.ndarray) or value.nbytes <= self.trace.target.limits.buffer_bytes:
             return [value]
-        most = max(self.trace.largest_buffer // (value.nbytes // value.shape[axis]), 1)
+        most = max(self.trace.target.limits.buffer_bytes // (value.nbytes // value.shape[axis]), 1)
         step = most - most % _ALIGNMENT or most
         return np.split(value, range(step, value.shape[axis], step), axis)
 

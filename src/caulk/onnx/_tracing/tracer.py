@@ -59,7 +59,7 @@ class ModelTracer:
         fetch: Callable[[int], Array],
     ) -> None:
         self.precision, self.ends_are_checked = precision, feeds.ends_are_checked
-        self.largest_buffer = weights.device.limits.buffer_bytes
+        self.target = weights.device.target
         self.origins: dict[Tensor, tuple[Node, Sequence[Value]]] = {}
         self.read_feeds: set[int] = set()
         self.chain = Chain()
