@@ -28,6 +28,7 @@ SWEEPS = {
     "pi-math": "pi_math",
     "programs": "random_programs",
     "sorts": "random_sorts",
+    "tiles": "random_tiles",
     "weak-numbers": "random_weak_numbers",
 }
 

@@ -120,3 +120,34 @@ def test_a_launch_of_whole_groups(check, items):
 def test_bad_counts_of_groups(check, count, items, error, problem):
     with pytest.raises(error, match=problem):
         count_items.over_groups(count, items)(check.zeros((1, 1, 1), np.int32))
+
+
+@ck.kernel
+def in_place(x, scales):
+    """Every item holds the row of scales, and the product takes `x` from shared memory."""
+    for _ in range(2):
+        tile, row = ck.load_tile(x, (0, 0), (16, 16)), ck.load_tile(scales, (0, 0), (1, 16))
+        ck.store_tile(scales, (0, 0), row + 1)
+        ck.store_tile(x, (0, 0), tile @ tile * row)
+
+
+def test_a_tile_may_be_stored_where_it_was_loaded(check):
+    x, scales = numbers(16, 16) % 2, numbers(1, 16)
+    expected = x @ x * scales
+    expected = expected @ expected * (scales + 1)
+    in_place.over_groups(1, 64, check)(x, scales)
+    assert_array_equal(x, expected)
+
+
+@ck.kernel
+def from_the_greatest(x, out):
+    kept = ck.private(2, ck.int32)
+    kept[1] = ck.load_tile(x, 0, 40).argmin(0, keepdims=False)
+    ck.store_tile(out, 0, ck.load_tile(x, ck.load_tile(x, 0, 40).argmax(0, keepdims=False), 3))
+    ck.store_tile(out, 3, ck.load_tile(kept, 1, 1))
+
+
+def test_a_number_from_a_tile_may_place_another(check):
+    x, out = np.roll(np.arange(40, dtype=np.float32), 9), np.zeros(4, np.float32)
+    from_the_greatest.over_groups(1, device=check)(x, out)
+    assert out.tolist() == [39, 0, 1, 9]

@@ -17,7 +17,8 @@ from caulk._lang.context import Context
 from caulk._lang.convert import negation
 from caulk._lang.merge import UNASSIGNED, FixedKind, Kind, Slot
 from caulk._lang.nesting import DEEPEST_BRANCH, too_deep
-from caulk._lang.values import Fragment, Host, Unusable, WeakInt, is_weak_float
+from caulk._lang.records import fields_of
+from caulk._lang.values import Fragment, Host, Tile, Unusable, WeakInt, is_weak_float
 
 Names = dict[str, Any]
 RESULT = "<result>"
@@ -306,9 +307,23 @@ def _is_unchanged(value: Any, original: Any) -> bool:
     return value is original
 
 
+def _is_spread(value: Any) -> bool:
+    """Over many items. Its code has another length in a survey, which must branch alike."""
+    return (
+        any(map(_is_spread, fields_of(value)))
+        if isinstance(value, tuple)
+        else isinstance(value, Fragment | Tile)
+    )
+
+
 def _can_speculate(nodes: Block, yes: Names, no: Names) -> bool:
     return (
         len(nodes) <= _MOST_SPECULATED
         and all(isinstance(node, Instruction) and opcode(node.op).cheap for node in nodes)
-        and not any(isinstance(value, Fragment) and value is not no.get(name) for name, value in yes.items())
+        and not any(
+            _is_spread(each)
+            for name in yes | no
+            if yes.get(name) is not no.get(name)
+            for each in (yes.get(name), no.get(name))
+        )
     )

@@ -23,7 +23,7 @@ from caulk._lang.dtypes import BOOL
 from caulk._lang.tiles import movement
 from caulk._lang.tiles.layouts import TileLayout
 from caulk._lang.tiles.placement import layout_for, make_tile
-from caulk._lang.tiles.survey import site_of
+from caulk._lang.tiles.survey import keep_live, site_of
 from caulk._lang.values import Tile, WeakFloat, is_weak_float
 
 
@@ -104,6 +104,12 @@ def gathered(context: Context, tile: Tile, shape: Any, strides: tuple[int, int],
         shape,
         lambda values, layout: _rearrange(context, tile, values, layout, strides, offset),
     )
+
+
+def as_number_of(context: Context, tile: Tile) -> Any:
+    """The one element of a tile, which every item holds."""
+    keep_live(context, tile.values[0].value)
+    return tile.values[0]
 
 
 def converted(context: Context, tile: Tile, dtype: Any) -> Tile:

@@ -6,20 +6,18 @@ from operator import add
 from typing import Any
 
 from caulk._errors import CompileError
-from caulk._ir.nodes import is_all_zeros
 from caulk._lang import dtypes
 from caulk._lang.context import Builtin, Context
 from caulk._lang.convert import cast, checked_dtype
 from caulk._lang.dtypes import BOOL, DType
-from caulk._lang.tiles import reductions, windows
+from caulk._lang.tiles import reductions
 from caulk._lang.tiles.access import Access, choose_access
-from caulk._lang.tiles.arithmetic import choose, converted, elementwise, reshaped, transposed
-from caulk._lang.tiles.layouts import TileLayout
-from caulk._lang.tiles.placement import layout_for, make_tile
+from caulk._lang.tiles.arithmetic import as_number_of, choose, converted, elementwise, reshaped, transposed
+from caulk._lang.tiles.loading import load
+from caulk._lang.tiles.placement import layout_for
 from caulk._lang.tiles.products import add_product
-from caulk._lang.tiles.staging import stage_now
-from caulk._lang.tiles.survey import Load, Origin, Survey, site_of
-from caulk._lang.tiles.windows import CHUNK_BYTES, Window, open_window
+from caulk._lang.tiles.survey import Survey, keep_live
+from caulk._lang.tiles.windows import Window, open_window
 from caulk._lang.values import Tile, Typed, describe
 
 _METHODS: dict[str, Callable[..., Any]] = {
@@ -63,50 +61,12 @@ def zero_tile(context: Context, shape: Any, dtype: Any) -> Tile:
     return Tile(shape, layout, (cast(context, 0, checked_dtype(dtype)),) * layout.held)
 
 
-def _describe_load(context: Context, window: Window, shape: tuple[int, int]) -> Load:
-    matrix, by_rows = window.matrix, windows.lies_by_rows(context, window.matrix)
-    lying, lanes = window if by_rows else window.T, CHUNK_BYTES // matrix.dtype.itemsize
-    is_aligned = windows.is_aligned(context, lying, shape[by_rows], lanes)
-    suits_engine = is_aligned and windows.suits_copy_engine(context, lying)
-    assert matrix.argument is not None
-    is_empty = not all(
-        windows.is_within(context, each, 1, 2**31) for each in context.kernel.arrays[matrix.argument].shape
-    )
-    loops = tuple(each.site for each in context.loops)
-    return Load(shape, matrix.dtype, matrix.argument, by_rows, is_aligned, suits_engine, is_empty, loops)
-
-
-def _origin(context: Context, window: Window, shape: tuple[int, int]) -> Origin:
-    """Notes a load that a product could take from shared memory, or puts it there for those that do."""
-    tiles, site = context.kernel.tiles, site_of(context)
-    if isinstance(tiles, Survey):
-        tiles.loads[site] = _describe_load(context, window, shape)
-        if context.loops:
-            context.loops[-1].note(tiles.loads[site], window)
-        return Origin((site,))
-    if site in tiles.operands:
-        _describe_load(context, window, shape)  # for its guards
-    staged = {}
-    for staging, area in tiles.areas.get(site, {}).items():
-        stage = context.loops[-1].take if site in tiles.pipelined else partial(stage_now, context)
-        staged[staging] = stage(staging.feed, area, window.T if staging.is_transposed else window)
-    return Origin((site,), window=window, staged=staged)
-
-
 @Builtin
 def load_tile(context: Context, array: Any, index: Any, shape: Any, fill: Any = 0) -> Tile:
     """load_tile(array, index, shape, fill=0): part of an array from `index` on, with `fill` past an edge."""
     layout_for(context, shape := _shape(shape))
     window = open_window(context, array, index, len(shape))
-    fill = cast(context, fill, array.dtype)
-
-    def build(layout: TileLayout) -> Any:
-        return context.call(Access.load, choose_access(context, layout, window, stores=False), window, fill)
-
-    tile = make_tile(context, shape, array.dtype, [Tile((1,), None, (fill,))], build)
-    if len(shape) == 2 and array.argument is not None and is_all_zeros(fill.value):
-        tile.origin = _origin(context, window, shape)
-    return tile
+    return load(context, window, shape, cast(context, fill, array.dtype))
 
 
 def _open_target(context: Context, array: Any, index: Any, tile: Tile) -> Window | None:
@@ -115,7 +75,7 @@ def _open_target(context: Context, array: Any, index: Any, tile: Tile) -> Window
     if not isinstance(context.kernel.tiles, Survey):
         return window
     context.kernel.written.update({array.argument} - {None})
-    context.builder.effect("StandInEffect", cast(context, tile.values[0], array.dtype).value)
+    keep_live(context, cast(context, tile.values[0], array.dtype).value)
     return None
 
 
@@ -204,4 +164,4 @@ def matmul(context: Context, a: Any, b: Any, addend: Any = None) -> Any:
     ):
         return mma.expand(context, a, b, addend), True
     product = mma.expand(context, a, b, zero_tile.expand(context, whole, dtype))
-    return (reshaped(context, product, shape) if shape else product.values[0]), False
+    return (reshaped(context, product, shape) if shape else as_number_of(context, product)), False

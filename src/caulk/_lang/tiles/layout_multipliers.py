@@ -69,7 +69,7 @@ class LayoutMultiplier:
         return TileFeed(*sizes, by_depth, False, chunk[0], chunk[1], swizzled, False, extent, skewed)
 
     def _unrolled_steps(self, feeds: Any) -> int:
-        """As many as suit the instruction cache. A CPU gains only if that lets both operands stay where they are."""
+        """As many as suit the instruction cache. A CPU gains only where that keeps A in registers."""
         if self.reads_in_place and (feeds[0] is not None or isinstance(feeds[1], TileFeed)):
             return 1
         most = max(self.target._policy.unrolled_products // (self.layout.held * self.step), 1)

@@ -154,6 +154,11 @@ class TileLayout:
     def held(self) -> int:
         return len(self.rows.steps) * len(self.columns.steps)
 
+    @property
+    def has_copies(self) -> bool:
+        """Whether several items hold the same element."""
+        return any(axis.size == 1 < axis.lanes * axis.teams for axis in self.axes)
+
     def by_rows(self, values: tuple[Any, ...]) -> tuple[tuple[Any, ...], ...]:
         width = len(self.columns.steps)
         return tuple(values[at : at + width] for at in range(0, len(values), width))

@@ -106,6 +106,8 @@ class Loop:
         for load, window in self._loads:
             load.is_predictable = all(map(self._predicts(), _values_in(window)))
         if self._pipeline:
+            places = (value for each in self._streams for value in _values_in(each.window))
+            assert all(map(self._predicts(), places)), "the survey saw another loop"
             self._refill(self._pipeline)
             self._context.builder.store(
                 self._state.sequence, self._context.builder.add(self._sequence.value, word(1))

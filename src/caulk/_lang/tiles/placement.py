@@ -13,7 +13,7 @@ from caulk._lang.tiles.feed import TileFeed
 from caulk._lang.tiles.in_place import InPlace
 from caulk._lang.tiles.layout_multipliers import LayoutMultiplier
 from caulk._lang.tiles.layouts import STAND_IN, Arrangement, TileLayout
-from caulk._lang.tiles.survey import Site, Survey, site_of
+from caulk._lang.tiles.survey import Load, Site, Survey, site_of
 from caulk._lang.values import Tile
 
 MOST_HELD = 1024  # elements in one item's registers
@@ -69,8 +69,9 @@ class Placement:
     arrangement: Arrangement
     most_held: int  # a shape that would take more in that arrangement gets one of its own
     live: set[Site]
+    written: set[int]
     products: dict[Site, ProductPlan] = field(default_factory=dict)
-    operands: set[Site] = field(default_factory=set)  # loads that products take
+    operands: dict[Site, Load] = field(default_factory=dict)  # the loads that products take
     areas: dict[Site, dict[Staging, Area]] = field(default_factory=dict)  # each load's shared memory
     pipelined: set[Site] = field(default_factory=set)  # loads
     pipelines: dict[Site, Pipeline] = field(default_factory=dict)  # by loop

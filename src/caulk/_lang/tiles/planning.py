@@ -59,11 +59,11 @@ class _Planner:
     def _place(self, is_staged: Callable[[Load], bool], stages: int) -> Placement:
         survey, arrangement = self._survey, self._arrangement
         most_held = max(arrangement.layout(shape).held for shape in arranging.main_shapes(survey))
-        placement = Placement(arrangement, most_held, set(survey.live))
+        placement = Placement(arrangement, most_held, set(survey.live), survey.written)
         stagings: dict[Site, dict[Staging, None]] = defaultdict(dict)
         for site, product in survey.products.items():
             plan = placement.products[site] = self._plan_product(product, placement, is_staged)
-            placement.operands.update(origin.load for origin in product.origins if origin)
+            placement.operands |= {each.load: survey.loads[each.load] for each in product.origins if each}
             for origin, feed, staging in zip(product.origins, plan.feeds, plan.stagings, strict=True):
                 if origin and staging:
                     stagings[origin.load][staging] = None

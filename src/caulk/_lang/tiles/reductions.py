@@ -19,7 +19,15 @@ from caulk._lang.library.arithmetic import combined
 from caulk._lang.library.groups import doublings, reduce_lanes
 from caulk._lang.source import func
 from caulk._lang.tiles import movement
-from caulk._lang.tiles.arithmetic import choose, converted, derived, elementwise, gathered, reshaped
+from caulk._lang.tiles.arithmetic import (
+    as_number_of,
+    choose,
+    converted,
+    derived,
+    elementwise,
+    gathered,
+    reshaped,
+)
 from caulk._lang.tiles.layouts import TileLayout
 from caulk._lang.tiles.placement import make_tile
 from caulk._lang.tiles.scratch import scratch
@@ -115,7 +123,7 @@ def _without_axis(context: Context, tile: Tile, keepdims: Any) -> Any:
         raise CompileError("keepdims must be True or False")
     if keepdims:
         return tile
-    return tile.values[0] if len(tile.shape) == 1 else reshaped(context, tile, -1)
+    return as_number_of(context, tile) if len(tile.shape) == 1 else reshaped(context, tile, -1)
 
 
 def reduced(combine: Any, context: Context, tile: Tile, axis: Any = None, keepdims: Any = True) -> Any:

@@ -66,10 +66,10 @@ class Survey:
     written: set[int] = field(default_factory=set)  # arguments whose buffers the kernel writes to
     shared_bytes: int = 0  # that the kernel takes for itself
 
-    def stand_in(self, context: Context, dtype: DType, inputs: Iterable[Tile], op: str = "StandIn") -> Typed:
+    def stand_in(self, context: Context, dtype: DType, inputs: Iterable[Tile]) -> Typed:
         """A value that is live exactly if the tile made here is, and then keeps its inputs live."""
         operands = tuple(each.values[0].value for each in inputs)
-        value = context.builder.append(op, dtypes.IR_TYPES[dtype], operands)
+        value = context.builder.append("StandIn", dtypes.IR_TYPES[dtype], operands)
         self.stand_ins[value] = site_of(context)
         return Typed(value, dtype)
 
@@ -80,6 +80,12 @@ class Survey:
         buffers = [kernel.arrays[each].storage for each in kernel.written]
         self.written = {argument for argument, array in kernel.arrays.items() if array.storage in buffers}
         self.shared_bytes = shared_bytes
+
+
+def keep_live(context: Context, *values: Value) -> None:
+    """In a survey, for what the second translation will use in ways that this one does not show."""
+    if isinstance(context.kernel.tiles, Survey):
+        context.builder.effect("StandInEffect", *values)
 
 
 def site_of(context: Context) -> Site:
