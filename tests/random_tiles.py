@@ -97,4 +97,4 @@ def _check(random, device):
     expected = np.stack([window(each, 0, 0, (m, n)) for each in acc.reshape(2, -1, columns)])
     if (out.numpy() == expected.astype(out.dtype)).all() and (totals.numpy() == acc.sum((0, 1, 2))).all():
         return None
-    return f"{device.target.name}: {ending} {dtype} {m, n, k} in {tile} by {items}, {flips}, from {corner, first}"
+    return f"{device.target.name}: {ending} {dtype} {m, n, k} in {tile} by {items}, from {corner, first}"

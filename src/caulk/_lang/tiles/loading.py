@@ -37,7 +37,7 @@ def load(context: Context, window: Window, shape: Any, fill: Typed) -> Tile:
 
 
 def _needs_barriers(context: Context, window: Window, shape: Any) -> bool:
-    """A tile may be stored where it was loaded, and loaded again, even if other items do the one than the other."""
+    """A kernel may store a tile where it loaded it, and load it again, whichever items do each."""
     tiles, matrix = context.kernel.tiles, window.matrix
     if isinstance(tiles, Survey) or not (
         matrix.argument in tiles.written or matrix.storage.space == "Workgroup"
