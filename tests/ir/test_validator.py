@@ -69,6 +69,15 @@ def test_a_wrong_pass_is_named(monkeypatch):
 
 def test_the_table_names_real_opcodes():
     known = {*grammar.by_name("Op"), *(f"GLSL.{name}" for name in grammar.by_name("GLSL"))}
-    own = {"Break", "Continue", "BreakSwitch", "Argument", "MultiplyHigh", "Polynomial"}
+    own = {
+        "Break",
+        "Continue",
+        "BreakSwitch",
+        "Argument",
+        "MultiplyHigh",
+        "Polynomial",
+        "StandIn",
+        "WarpUniform",
+    }
     assert {name for name in _TABLE if not name.endswith("*")} - known == own
     assert opcode("AtomicIAdd").writes and not opcode("AtomicLoad").writes and not opcode("GLSL.Modf").pure

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import caulk as ck
 from caulk import ops
-from caulk._kernels.attention import planner
 
 SETUPS = {
     "cpu": ("vulkan:llvmpipe", None),
@@ -125,8 +124,7 @@ def test_attention_in_both_directions(gpu, causal, lengths, depths):
         assert_allclose(found.numpy(), wanted, atol=1e-5)
 
 
-def test_attention_with_two_queries_an_item(monkeypatch):
-    monkeypatch.setattr(planner, "_ENOUGH_ITEMS", 1)
+def test_attention_with_one_mask_for_every_query():
     q, k, v = (normal(2, 261, 16, seed=seed) for seed in range(3))
     device, mask = ck.device(support.require_device("vulkan:llvmpipe"), "rx6600"), normal(261)
     found = ops.attention(device.array(q), k, v, mask, causal=True)

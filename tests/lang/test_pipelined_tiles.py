@@ -3,6 +3,7 @@
 import numpy as np
 import nvidia_model
 import pytest
+import random_tiles
 from numpy.testing import assert_array_equal
 
 import caulk as ck
@@ -103,7 +104,7 @@ def nested(a, b, out, lengths):
         ck.store_tile(out[batch], (0, 0), acc)
 
 
-@pytest.mark.units("check", "sm_80", "sm_90a")
+@pytest.mark.units("sm_75", "sm_80", "sm_90a")
 def test_loops_within_and_after_loops(unit):
     a, b, lengths = whole_numbers(4, 64, 320), whole_numbers(32, 320), np.int32([5, 0, 1, 3])
     out = np.zeros((4, 64, 32), np.float32)
@@ -188,3 +189,8 @@ def test_which_layouts_of_fragments_a_tile_can_take(lanes, place, found):
     assert not layout or layout.order == layout.operand_order == tuple(
         map(sorted(places[0]).index, places[0])
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_loops(check, seed):
+    assert random_tiles.check(seed, check) is None

@@ -43,12 +43,8 @@ def test_keys_past_the_length_do_not_count(device, queries, causal):
 
 @pytest.mark.parametrize("queries", [1, 130])
 def test_in_half_precision(native, queries):
-    arrays = (
-        operands(queries, 2100, [2070, 140], 64, np.float16)
-        if queries == 1
-        else operands(130, 256, [200, 0], 64, np.float16)
-    )
-    lengths = [2070, 140] if queries == 1 else [200, 0]
+    keys, lengths = (2100, [2070, 140]) if queries == 1 else (256, [200, 0])
+    arrays = operands(queries, keys, lengths, 16 if native.target.schedule == "cpu" else 64, np.float16)
     found = ops.attention(*map(native.array, arrays), causal=True, key_length=np.int32(lengths)[:, None])
     assert_allclose(found.numpy(), reference(*arrays, lengths, True), atol=3e-3)
 

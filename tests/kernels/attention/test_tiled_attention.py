@@ -1,5 +1,8 @@
 """Attention and its gradients on each kind of matrix unit, against NumPy's in 64 bits."""
 
+import os
+import re
+
 import numpy as np
 import pytest
 import support
@@ -120,7 +123,20 @@ def compiled_for(gpu, kernel, depth, dtype):
     )
 
 
-def statistics(gpu, kernel, depth, dtype, path):
-    path.write_bytes(compiled_for(gpu, kernel, depth, dtype).code)
+# The backward kernels take a while, so they need CAULK_TEST_EVERYTHING=1.
+KERNELS = ["result", *["queries", "keys"] * ("CAULK_TEST_EVERYTHING" in os.environ)]
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize(("gpu", "dtype"), [("pi5", "float32"), ("rx7900", "float16")])
+def test_it_compiles_without_spills(gpu, dtype, kernel, tmp_path):
+    (path := tmp_path / "attention.spv").write_bytes(compiled_for(gpu, kernel, 64, dtype).code)
     support.validate_spirv(path)
-    return support.vendor_compile(gpu, path)
+    assert set(re.findall(r"(?:TMU Spills|Spilled .GPRs)=(\d+)", support.vendor_compile(gpu, path))) == {"0"}
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_hopper_takes_its_own_instructions(kernel):
+    compiled = compiled_for("sm_90a", kernel, 128, "float16")
+    assert "wgmma.mma_async" in compiled.code and "cp.async.bulk.tensor" in compiled.code
+    support.compile_for_nvidia(compiled)
