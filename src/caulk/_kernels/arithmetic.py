@@ -7,8 +7,6 @@ from numpy import int32, uint32
 
 from caulk._integers import ceil_div
 from caulk._lang.builtins.bits import instruction
-from caulk._lang.library.arithmetic import combined as combined
-from caulk._lang.library.arithmetic import split as split
 from caulk._lang.source import func
 from caulk._lang.values import Number
 

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 from numpy import int32
 
-from caulk._kernels.arithmetic import combined, count_blocks, replaced, split
+from caulk._kernels.arithmetic import count_blocks, replaced
 from caulk._kernels.fused import Cells, Expression, Operands, Reduce, spread
 from caulk._lang.builtins.memory import private, shared, shared_barrier
 from caulk._lang.builtins.position import global_id, group_id, local_id
 from caulk._lang.builtins.python import unrolled
+from caulk._lang.library.arithmetic import combined, split
 from caulk._lang.library.groups import doublings, reduce_group, reduce_lanes
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy import int32
 
-from caulk._kernels.arithmetic import digits, divisors, split
+from caulk._kernels.arithmetic import digits, divisors
 from caulk._kernels.matmul.problem import Operand, Problem
 from caulk._kernels.matmul.sink import Sink
 from caulk._kernels.windows import Axis
 from caulk._lang.builtins.position import group_id
 from caulk._lang.dtypes import DType
+from caulk._lang.library.arithmetic import split
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Number
 from caulk._runtime.array.array import Array

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 from numpy import int32
 
 from caulk._integers import ceil_div, round_up
-from caulk._kernels.arithmetic import count_blocks, split
+from caulk._kernels.arithmetic import count_blocks
 from caulk._kernels.matmul.problem import LAUNCH_CLOCKS, Problem, count_tiles
 from caulk._kernels.matmul.sink import Sink, open_matrices
 from caulk._lang.builtins.memory import as_vectors, private, shared_vectors, vector
 from caulk._lang.builtins.position import group_id
 from caulk._lang.builtins.python import unrolled
+from caulk._lang.library.arithmetic import split
 from caulk._lang.source import func
 from caulk._lang.tiles.multipliers import add_outer_product
 from caulk._lang.values import Buffer, Const, Number

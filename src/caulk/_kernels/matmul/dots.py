@@ -12,7 +12,7 @@ from typing import Any
 from numpy import float16, float32, int32, uint16, uint32
 
 from caulk._integers import ceil_div
-from caulk._kernels.arithmetic import combined, count_blocks, split
+from caulk._kernels.arithmetic import count_blocks
 from caulk._kernels.matmul.packed import Packing
 from caulk._kernels.matmul.problem import BYTES_PER_CLOCK, LAUNCH_CLOCKS, Problem, count_tiles
 from caulk._kernels.matmul.sink import open_matrices
@@ -21,6 +21,7 @@ from caulk._lang.builtins.maths import fma
 from caulk._lang.builtins.memory import as_vectors, vector
 from caulk._lang.builtins.position import global_id
 from caulk._lang.builtins.python import unrolled
+from caulk._lang.library.arithmetic import combined, split
 from caulk._lang.library.groups import reduce_group, reduce_lanes
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number

@@ -6,8 +6,9 @@ on lavapipe a loop in a kernel with barriers costs more than a second read does.
 
 from typing import Any
 
-from caulk._kernels.arithmetic import count_blocks, split
+from caulk._kernels.arithmetic import count_blocks
 from caulk._lang.builtins.position import global_id
+from caulk._lang.library.arithmetic import split
 from caulk._lang.values import Buffer, Const
 from caulk._runtime.launching.kernel import kernel
 

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from caulk._kernels.arithmetic import combined, split
 from caulk._lang.builtins.memory import shared, shared_barrier
 from caulk._lang.builtins.position import item_in_group
 from caulk._lang.builtins.subgroups import subgroup_swap
+from caulk._lang.library.arithmetic import combined, split
 from caulk._lang.library.groups import doublings
 from caulk._lang.source import func
 from caulk._lang.values import Number

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from numpy import int32, uint32
 
-from caulk._kernels.arithmetic import combined, count_blocks, replaced, split
+from caulk._kernels.arithmetic import count_blocks, replaced
 from caulk._kernels.scan.lookback import PREFIX, TOTAL, Lookback
 from caulk._kernels.scan.team import Teams
 from caulk._lang.builtins.atomics import atomic_add
 from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier, shortened, vector
 from caulk._lang.builtins.position import group_id, item_in_group
 from caulk._lang.builtins.python import unrolled
+from caulk._lang.library.arithmetic import combined, split
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.launching.kernel import kernel

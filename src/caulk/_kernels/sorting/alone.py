@@ -4,10 +4,11 @@ from typing import Any
 
 from numpy import int32
 
-from caulk._kernels.arithmetic import count_blocks, split
+from caulk._kernels.arithmetic import count_blocks
 from caulk._kernels.sorting.keys import DIGITS, Ordering
 from caulk._lang.builtins.memory import private
 from caulk._lang.builtins.position import global_id
+from caulk._lang.library.arithmetic import split
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.launching.kernel import kernel

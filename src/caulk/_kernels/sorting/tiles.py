@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from numpy import int32, uint32
 
-from caulk._kernels.arithmetic import count_blocks, split
+from caulk._kernels.arithmetic import count_blocks
 from caulk._kernels.scan.team import Teams
 from caulk._kernels.sorting.keys import DIGIT_BITS, DIGITS, Ordering
 from caulk._lang.builtins.atomics import atomic_add, atomic_xor
@@ -18,6 +18,7 @@ from caulk._lang.builtins.memory import shared, shared_barrier
 from caulk._lang.builtins.position import group_id, item_in_group
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.builtins.subgroups import subgroup_ballot, subgroup_lane, subgroup_shuffle
+from caulk._lang.library.arithmetic import split
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.launching.kernel import kernel
