@@ -94,11 +94,23 @@ def vendor_compile(gpu, *paths):
     return run_tool(ROOT / "tools/drivers/vendor-compile", gpu, *paths)
 
 
+def _assembler_log(source):
+    """ptxas only remarks on it when it has to wait for each `wgmma` before the next."""
+    from caulk._runtime.drivers.cuda.nvrtc import _library, _read
+
+    nvrtc, options = _library(), [b"--gpu-architecture=sm_90a", b"-std=c++17", b"--ptxas-options=-v"]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    nvrtc.nvrtcCompileProgram(program, len(options), options)
+    return _read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode()
+
+
 def compile_for_nvidia(compiled):
     """Machine code, from NVRTC."""
     require(importlib.util.find_spec("cuda"), "NVRTC is not installed; the `cuda` extra provides it")
     from caulk._runtime.drivers.cuda.nvrtc import compile_cubin
 
     cubin = compile_cubin(compiled.code, compiled.target)
+    if "wgmma.mma_async" in compiled.code:
+        assert "serialized" not in _assembler_log(compiled.code)
     assert cubin.startswith(b"\x7fELF")
     return cubin

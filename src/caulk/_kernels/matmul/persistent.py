@@ -35,6 +35,7 @@ from caulk._target import Target
 
 _ROW_BYTES = 128  # of a box
 _RESERVED_BYTES = 1024  # of a processor's shared memory, for each group
+_UNPROVEN = 2  # times an estimate that no measurement backs, so that only tuning picks its plan
 _OUTBOX = Box(16, False)
 
 
@@ -100,7 +101,8 @@ class PersistentPlan:
         each = multiplying + storing
         if self.residents > 1:  # a shorter ring, but one group's stores hide behind the other's products
             each = max(1.15 * multiplying, each / 2) if rounds > 1 else each + 1
-        return LAUNCH_CLOCKS + 1200 * self.cluster + rounds * each
+        is_timed = self.residents == 1 and not (self.multiplier.lags and rows > 128)
+        return (LAUNCH_CLOCKS + 1200 * self.cluster + rounds * each) * (1 if is_timed else _UNPROVEN)
 
     def launch(self, a: Any, b: Array, out: Array, epilogue: Any, operands: Any) -> None:
         clusters = min(self._jobs(out.shape), out.device.target._processors * self.residents // self.cluster)
@@ -240,14 +242,16 @@ def _store_by_engine(out: Buffer, sink: Any, corner: Any, values: Any, outboxes:
     width, is_first, count = _ROW_BYTES // out.dtype.itemsize, item_in_group() % WARP == 0, len(outboxes)
     pairs_in_chunk, boxes = width // 16, len(values) * 2 // width
     for box in unrolled(boxes):
-        if box % count == 0:  # for several boxes at once, so that more of the epilogue's loads are in flight
-            pairs = _finished(
-                sink, row, column + box * width, values[box * width // 2 :][: count * width // 2]
-            )
         outbox = outboxes[box % count]
         if is_first:
             instruct("TensorStoreWait", literals=(0 if box == 0 and boxes % count else count - 1,))
         instruct("WarpSync")
+        # For several boxes at once, so that more of the epilogue's loads are in flight; but not before that
+        # wait, or ptxas runs every `wgmma` alone.
+        if box % count == 0:
+            pairs = _finished(
+                sink, row, column + box * width, values[box * width // 2 :][: count * width // 2]
+            )
         for at, pair in enumerate(pairs[box % count * width // 4 :][: width // 4]):
             chunk, inside = divmod(at // 2 * 4 + across, pairs_in_chunk)
             outbox[down + at % 2 * 8, (chunk ^ down) * pairs_in_chunk + inside] = pair
