@@ -96,12 +96,9 @@ def vendor_compile(gpu, *paths):
 
 def _assembler_log(source):
     """ptxas only remarks on it when it has to wait for each `wgmma` before the next."""
-    from caulk._runtime.drivers.cuda.nvrtc import _library, _read
+    from caulk._runtime.drivers.cuda.nvrtc import _compile
 
-    nvrtc, options = _library(), [b"--gpu-architecture=sm_90a", b"-std=c++17", b"--ptxas-options=-v"]
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
-    nvrtc.nvrtcCompileProgram(program, len(options), options)
-    return _read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode()
+    return _compile(source, [b"--gpu-architecture=sm_90a", b"-std=c++17", b"--ptxas-options=-v"])[1]
 
 
 def compile_for_nvidia(compiled):

@@ -18,7 +18,7 @@ def compile_cubin(source: str, target: Target) -> bytes:
     major, minor = target.version
     suffix = "a" if target.version == (9, 0) else ""  # only sm_90a has Hopper's warp-group instructions
     options = [f"--gpu-architecture=sm_{major}{minor}{suffix}".encode(), b"-std=c++17"]
-    return cached("cuda", (source, *options, *version()), lambda: _compile(source, options))
+    return cached("cuda", (source, *options, *version()), lambda: _compile(source, options)[0])
 
 
 def compile_in_background(source: str, target: Target) -> Future[bytes]:
@@ -57,16 +57,17 @@ def _library() -> Any:
     return nvrtc
 
 
-def _compile(source: str, options: list[bytes]) -> bytes:
+def _compile(source: str, options: list[bytes]) -> tuple[bytes, str]:
+    """The cubin, and what the compiler said."""
     nvrtc = _library()
     program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = _read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        text = log.rstrip(b"\0\n").decode(errors="replace")
         if status:
-            log = _read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-            text = log.rstrip(b"\0\n").decode(errors="replace")
             raise DeviceError(f"NVRTC could not compile a kernel ({status.name}):\n{text}")
-        return _read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        return _read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), text
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
