@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 
 from caulk import ops
+from caulk._kernels.split.panels import Factor, Panels, largest_array
 from caulk._kernels.split.planner import method_of
 
 
@@ -116,6 +117,14 @@ def factorisation_errors(device, size):
 def method_however_small(problem, target, *_):
     """In place of the planner's choice."""
     return method_of(problem.accumulator, problem.depth, target) if problem.precision == "split" else None
+
+
+def split_product(a, b):
+    """However small, and without a plan, which would remember an earlier choice."""
+    out, target = a.device.array(np.full((*a.shape[:-1], b.shape[-1]), np.nan, a.dtype)), a.device.target
+    panels = Panels(method_of(a.dtype, a.shape[-1], target), largest_array(target))
+    panels.multiply(Factor(a, False), Factor(b.mT, True), out)
+    return out
 
 
 def _integers(lines):

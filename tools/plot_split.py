@@ -18,23 +18,16 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 import split_cases
 
 import caulk as ck
-from caulk._kernels.split import planner
+from caulk._kernels.split import panels
 
 SIDE, DEPTH, RANGES = 512, 1024, (0, 4, 8, 16, 24, 32, 48, 64, 96, 128)
 STYLES = {"ordinary": "C0o-", "split": "C1s-", "split, were there no guard": "C1:"}
 
 
 def products(a, b):
-    def split():
-        out, target = a.device.empty((SIDE, SIDE), a.dtype), a.device.target
-        planner.Panels(planner.method_of(a.dtype, DEPTH, target), planner.largest_array(target)).multiply(
-            a, b, out
-        )
-        return out
-
-    with patch.object(planner, "redo"):
-        unguarded = split()
-    return a @ b, split(), unguarded
+    with patch.object(panels, "redo"):
+        unguarded = split_cases.split_product(a, b)
+    return a @ b, split_cases.split_product(a, b), unguarded
 
 
 def worst_errors(device, dtype, bits):

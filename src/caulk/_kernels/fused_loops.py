@@ -60,7 +60,14 @@ class Team(NamedTuple):
 def map_rows(operands: Any, rows: int, expression: Const, team: Const) -> None:
     row, member = split(global_id(0), team.size)
     is_live = True if team.size == 1 or team.size == team.group else row < rows
-    row, first = min(row, rows - 1), member * team.lanes
+    map_row(expression, operands, team, min(row, rows - 1), member, is_live)
+
+
+@func
+def map_row(
+    expression: Expression, operands: Operands, team: Team, row: Number, member: Number, is_live: Number
+) -> None:
+    first = member * team.lanes
     if team.held:
         _map_held_row(expression, operands, team, row, first, is_live)
     else:

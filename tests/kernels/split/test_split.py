@@ -13,7 +13,7 @@ import caulk as ck
 from caulk._kernels.matmul.persistent import persistent_product
 from caulk._kernels.matmul.problem import Operand, Problem
 from caulk._kernels.matmul.sink import Plain
-from caulk._kernels.split import planner
+from caulk._kernels.split import panels, planner
 from caulk._kernels.split.halves import Halves, paired_plans
 from caulk._kernels.split.residues import BITS, Residues
 from caulk._runtime.layout import Layout
@@ -25,26 +25,20 @@ NEEDING_NO_HELP = "normal", "positive", "opposed", "cancelling"
 
 @pytest.fixture
 def doubts(monkeypatch):
-    """Splits whatever asks for it, however small, and lists what the guard finds."""
-    found, doubts_of = [], planner.doubts_of
+    """Lists how many elements of each patch the guard doubts."""
+    found, doubts_of = [], panels.doubts_of
 
     def noted(*given):
-        found.append(doubts_of(*given))
-        return found[-1]
+        doubts = doubts_of(*given)
+        found.append(doubts.counts)
+        return doubts
 
-    monkeypatch.setattr(planner, "doubts_of", noted)
-    monkeypatch.setattr(planner, "method_for", split_cases.method_however_small)
+    monkeypatch.setattr(panels, "doubts_of", noted)
     return found
 
 
 def split(device, a, b):
-    """Without a plan, which would remember how an earlier test multiplied."""
-    out = device.array(np.full((*a.shape[:-1], b.shape[-1]), np.nan, a.dtype))
-    method = planner.method_of(a.dtype, a.shape[-1], device.target)
-    planner.Panels(method, planner.largest_array(device.target)).multiply(
-        device.array(a), device.array(b), out
-    )
-    return out.numpy()
+    return split_cases.split_product(device.array(a), device.array(b)).numpy()
 
 
 def check_cases(device, doubts, dtype, cases=split_cases.CASES):
@@ -69,6 +63,16 @@ def test_float64_from_words_without_float64(doubts):
     device = lavapipe("pi5")
     check_cases(device, doubts, np.float64)
     check_specials(device, np.float64)
+
+
+def test_only_the_doubted_elements_are_computed_again(doubts):
+    """Each result is one term, of any size. Large ones need no help, and small ones would come out as 0."""
+    random, (rows, columns, depth) = np.random.default_rng(0), SIZES
+    a = np.where(random.random((rows, depth)) < np.linspace(0, 0.9, rows)[:, None], 2.0**-80, 1)
+    a[:, 0] = 1
+    b = np.eye(depth)[:, 1 : columns + 1]
+    assert np.array_equal(split(lavapipe("pi5"), a, b), a @ b)
+    assert doubts[0].numpy()[0, :2, :2].sum() == ((a @ b)[:64, :64] < 1).sum()
 
 
 def test_float64_from_bytes(doubts):

@@ -8,6 +8,7 @@ from caulk._graph.planning.buffer_assignment import Buffers
 from caulk._graph.planning.fusion import Cluster
 from caulk._graph.planning.launching import launch_cluster
 from caulk._graph.planning.schedule import Schedule
+from caulk._graph.planning.splitting import find_split_roles
 from caulk._graph.planning.stale_reads import Read, StaleReads
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
@@ -49,6 +50,7 @@ class _Execution:
         self._device, self._schedule = device, schedule
         self._buffers = Buffers(device, schedule)
         self._stale_reads = StaleReads(schedule.versions, schedule.clusters)
+        self._split_roles = find_split_roles(schedule.clusters, schedule.versions, device.target)
         self._turns = {cluster: turn for turn, cluster in enumerate(schedule.clusters)}
 
     def run(self) -> list[Array]:
@@ -64,11 +66,12 @@ class _Execution:
             self._call(root)
             return
         stored = {node: buffers.destination(node) for node in cluster.stored}
+        role = self._split_roles.get(cluster)
         if root not in self._schedule.versions.updates or self._clear_the_way(cluster):
-            launch_cluster(cluster, stored, buffers.view)
+            launch_cluster(cluster, stored, buffers.view, role)
             return
         aside = self._device.empty(root.shape, root.dtype)
-        launch_cluster(cluster, stored | {root: aside}, buffers.view)
+        launch_cluster(cluster, stored | {root: aside}, buffers.view, role)
         stored[root][...] = aside
 
     def _call(self, call: Call) -> None:

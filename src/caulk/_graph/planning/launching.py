@@ -6,29 +6,26 @@ from typing import Any
 from caulk._graph.nodes.elementwise import identity
 from caulk._graph.nodes.tensor import (
     ColumnReduce,
-    Constant,
     Convolution,
     Map,
-    Product,
     Reduce,
-    Source,
     Stencil,
     Tensor,
     from_array,
 )
 from caulk._graph.planning.assembly import ArrayOf, Assembly
 from caulk._graph.planning.fusion import Cluster
+from caulk._graph.planning.splitting import SplitOperand, SplitRole, launch_split
 from caulk._integers import ceil_div, power_of_two_above, power_of_two_below, round_up
-from caulk._kernels.convolution.planner import convolve, problem_of
+from caulk._kernels.convolution.planner import convolve
 from caulk._kernels.convolution.stencil import apply_stencil
 from caulk._kernels.fused import LANES
 from caulk._kernels.fused_loops import Block, Team, map_cells, map_rows, reduce_columns
 from caulk._kernels.matmul.packed import PackedMatrix
 from caulk._kernels.matmul.planner import multiply
-from caulk._kernels.matmul.problem import Operand, Problem
 from caulk._kernels.matmul.reshaping import copy_matrices
-from caulk._kernels.split import planner as split
-from caulk._kernels.split.convolution import convolve_split, method_for_convolution
+from caulk._kernels.split.lines import RUNS_IN_BLOCK, split_operand, teams_across
+from caulk._kernels.split.producers import ByColumns, ByRows
 from caulk._lang.builtins.subgroups import usable_subgroup_size
 from caulk._runtime.array.array import Array
 from caulk._runtime.layout import MOST_ELEMENTS, Sizes
@@ -49,12 +46,18 @@ _REDUCED_WITHOUT_HELP = 6  # an item waits for memory at each row, so more take 
 _MOST_REDUCED_BY_ONE_ITEM = 256  # which keeps the sums accurate
 
 
-def launch_cluster(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+def launch_cluster(
+    cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf, role: SplitRole | None = None
+) -> None:
     """`stored` has an array, perhaps strided, for each result. `array_of` gives what the cluster reads."""
     if cluster.product is not None or isinstance(cluster.root, ColumnReduce):
         others = {node: array for node, array in stored.items() if node is not cluster.root}
-        launch = _launch_columns if cluster.product is None else _launch_product
-        launch(cluster, stored[cluster.root], others, array_of)
+        if cluster.product is None:
+            _launch_columns(cluster, stored[cluster.root], others, array_of)
+        else:
+            _launch_product(cluster, stored[cluster.root], others, array_of, role)
+    elif isinstance(role, SplitOperand) and _launch_and_split(cluster, stored, array_of, role):
+        pass
     elif any(isinstance(node, Reduce) for node in cluster.nodes):
         _launch_rows(cluster, stored, array_of)
     elif not _launch_transposition(cluster, stored[cluster.root], array_of):
@@ -106,6 +109,25 @@ def _launch_rows(cluster: Cluster, stored: Mapping[Tensor, Array], array_of: Arr
     team = _team(parts, stored[cluster.root].device.target)
     items = parts.rows if team.size == 1 else round_up(parts.rows * team.size, team.group)
     map_rows.over(items, team.group)(parts.operands, parts.rows, parts.expression, team)
+
+
+def _launch_and_split(
+    cluster: Cluster, stored: Mapping[Tensor, Array], array_of: ArrayOf, operand: SplitOperand
+) -> bool:
+    """Says whether the kernel that splits an operand suits the work of computing it."""
+    parts, lines = Assembly(cluster, operand.grid, stored, array_of), array_of(operand.lines)
+    target, product = lines.device.target, operand.product
+    team = _team(parts, target)
+    if parts.reads_across_rows or (operand.is_by_rows and team.size < RUNS_IN_BLOCK):
+        return False
+    producer = (
+        ByRows(parts.expression, team)
+        if operand.is_by_rows
+        else ByColumns(parts.expression, teams_across(target), _lanes(parts.columns, target))
+    )
+    pieces = split_operand(product.method, lines, operand.is_right, producer, parts.operands)
+    product.pieces[operand.is_right] = pieces
+    return True
 
 
 def _team(parts: Assembly, target: Target) -> Team:
@@ -176,7 +198,9 @@ def _block(length: int, columns: int, target: Target) -> Block:
     return Block(min(items // across, power_of_two_above(ceil_div(length, 2))), across, lanes)
 
 
-def _launch_product(cluster: Cluster, out: Array, others: Mapping[Tensor, Array], array_of: ArrayOf) -> None:
+def _launch_product(
+    cluster: Cluster, out: Array, others: Mapping[Tensor, Array], array_of: ArrayOf, role: SplitRole | None
+) -> None:
     product = cluster.product
     assert product is not None and cluster.grid is not None
     result = _reshaped_or_scratch(out, product.shape)
@@ -192,32 +216,10 @@ def _launch_product(cluster: Cluster, out: Array, others: Mapping[Tensor, Array]
     elif product.packing:
         b = PackedMatrix(rest[0], rest[1], rest[2] if rest[2:] else None)
         multiply(a, b, result, accumulator, *epilogue, product.precision, product.packing)
-    elif _launch_split(product, a, rest[0], result, epilogue):
+    elif launch_split(product, (a, rest[0], result), epilogue, role):
         pass
     elif isinstance(product, Convolution):
         convolve(a, rest[0], result, product.geometry, accumulator, product.precision, *epilogue)
     else:
         multiply(a, rest[0], result, accumulator, *epilogue, product.precision)
     _deliver(result, out)
-
-
-def _launch_split(product: Product, a: Array, b: Array, out: Array, epilogue: tuple[Any, Any]) -> bool:
-    """Says whether splitting is the way to do it."""
-    target, right, arithmetic = (
-        out.device.target,
-        product.inputs[1].base,
-        (product.accumulator, product.precision),
-    )
-    if isinstance(product, Convolution):
-        method = method_for_convolution(problem_of(a, b, out, product.geometry, *arithmetic), target)
-    else:
-        method = split.method_for(Problem(Operand.of(a), Operand.of(b), Operand.of(out), *arithmetic), target)
-    if method is None:
-        return False
-    kept = right.derived if isinstance(right, Source) else {} if isinstance(right, Constant) else None
-    panels = split.Panels(method, split.largest_array(target), *epilogue, kept)
-    if isinstance(product, Convolution):
-        convolve_split(panels, a, b, out, product.geometry)
-    else:
-        panels.multiply(a, b, out)
-    return True

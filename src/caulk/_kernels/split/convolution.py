@@ -1,26 +1,34 @@
-"""Convolution by a split product, of the windows copied to memory a panel at a time."""
+"""Convolution by a split product for each group of channels, of windows copied to memory a part at a time."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from math import prod
+from typing import Any
 
+from numpy import int32
+
+from caulk._kernels.arithmetic import Divisor
 from caulk._kernels.convolution import planner as ordinary
 from caulk._kernels.convolution.direct import padded_images
-from caulk._kernels.convolution.problem import Convolution, Geometry
+from caulk._kernels.convolution.problem import Convolution
 from caulk._kernels.matmul.problem import Operand, Problem
 from caulk._kernels.matmul.reshaping import clocks_to_move
-from caulk._kernels.split import planner
-from caulk._kernels.split.method import Method
+from caulk._kernels.split import panels, planner
+from caulk._kernels.split.method import Method, Pieces
+from caulk._kernels.split.panels import Factor, Panels
 from caulk._kernels.windows import windows_of
+from caulk._lang.source import func
+from caulk._lang.values import Number
 from caulk._runtime.array.array import Array
 from caulk._runtime.layout import Layout
 from caulk._target import Target
 
 
 def method_for_convolution(problem: Convolution, target: Target) -> Method | None:
-    """Groups are left to the ordinary kernels. So are windows that are summed over, unless all fit."""
-    a, b, out = (Operand(x.dtype, x.layout.indexed((0, 0))) for x in problem.as_product()[:3])
-    size, most = prod(a.layout.shape) * a.dtype.itemsize, planner.largest_array(target)
-    if problem.geometry.groups > 1 or (problem.geometry.is_transposed and size > most):
+    """Windows that are summed over are left to the ordinary kernels, unless they all fit."""
+    a, b, out = (Operand(x.dtype, x.layout.indexed(0)) for x in problem.as_product()[:3])
+    size = prod(a.layout.shape) * a.dtype.itemsize
+    if problem.geometry.is_transposed and size > panels.largest_array(target):
         return None
 
     def clocks_to_beat() -> float:
@@ -32,34 +40,60 @@ def method_for_convolution(problem: Convolution, target: Target) -> Method | Non
     )
 
 
-def convolve_split(panels: planner.Panels, images: Array, b: Array, out: Array, geometry: Geometry) -> None:
-    """As `convolve` does."""
-    images, axes = padded_images(images[None], geometry.axes)
-    windows = images._view(windows_of(images._layout, axes))[0]
-    if geometry.is_transposed:
-        panels.multiply(_copied(windows, len(b)).mT, b, out)
+@dataclass(frozen=True)
+class _Interleaved:
+    """Shows another epilogue the rows of each group's matrix in turn, from some row of the whole."""
+
+    inner: Any
+
+    @func
+    def apply_run(
+        self, values: Any, operands: Any, row: Number, column: Number, is_inside: Any = None
+    ) -> Any:
+        top, height, groups, own = operands
+        group, row = height.divide(row)
+        return self.inner.apply_run(values, own, (top + row) * groups + group, column, is_inside)
+
+
+def convolve_split(
+    whole: Panels, problem: Convolution, arrays: tuple[Array, Array, Array], kept: dict[Any, Pieces] | None
+) -> None:
+    """As `convolve` does, given its images, `b` and `out`. `kept` is as for the `Factor` of `b`."""
+    images, b, out = (array._view(each.layout) for array, each in zip(arrays, problem[:3], strict=True))
+    (groups, depth, _), right = b.shape, Factor(b.mT, True, kept)
+    images, axes = padded_images(images, problem.geometry.axes)
+    windows, cut = windows_of(images._layout, axes), len(axes) + 2
+    windows = windows.permuted([*range(1, cut), 0, *range(cut, len(windows.shape))])
+
+    def copied(part: Layout, pixels: int) -> Array:
+        """(group, pixel, tap and channel)."""
+        copy: Array = images._view(part).copy().reshape(pixels, groups, -1)
+        return copy._view(copy._layout.permuted((1, 0, 2)))
+
+    def multiply(left: Array, top: int) -> None:
+        rows, step = left.shape[1], whole
+        if whole.epilogue is not None and (groups > 1 or rows < out.shape[1]):
+            operands = int32(top), Divisor.of(rows), int32(groups), whole.operands
+            step = replace(whole, epilogue=_Interleaved(whole.epilogue), operands=operands)
+        step.multiply(Factor(left, False), right, out[:, top : top + rows])
+
+    if problem.geometry.is_transposed:
+        multiply(copied(windows, depth).mT, 0)
         return
-    top, parts = 0, list(_parts(windows._layout, len(b), panels.most_bytes // images.dtype.itemsize))
-    right = panels.split_right(b) if panels.fits(b.mT) else None
-    for part in parts:
-        rows = prod(part.shape) // len(b)
-        corner = (top, 0) if parts[1:] else None
-        panels.multiply(_copied(windows._view(part), rows), b, out[top : top + rows], corner, right)
-        top += rows
+    top, right = 0, right.split(whole.method) if whole.fits(right.lines.shape) else right
+    for part in _parts(windows, groups * depth, whole.most_bytes // images.dtype.itemsize):
+        pixels = prod(part.shape) // (groups * depth)
+        multiply(copied(part, pixels), top)
+        top += pixels
 
 
-def _copied(windows: Array, rows: int) -> Array:
-    copy: Array = windows.copy().reshape(rows, -1)
-    return copy
-
-
-def _parts(windows: Layout, depth: int, most: int) -> Iterator[Layout]:
-    """Runs of whole windows, in order."""
-    if prod(windows.shape) <= max(most, depth):
+def _parts(windows: Layout, each_pixel: int, most: int) -> Iterator[Layout]:
+    """Runs of whole pixels' windows, in order."""
+    if prod(windows.shape) <= max(most, each_pixel):
         yield windows
     elif windows.shape[0] == 1:
-        yield from _parts(windows.indexed(0), depth, most)
+        yield from _parts(windows.indexed(0), each_pixel, most)
     else:
         half = windows.shape[0] // 2
         for part in (slice(half), slice(half, None)):
-            yield from _parts(windows.indexed(part), depth, most)
+            yield from _parts(windows.indexed(part), each_pixel, most)

@@ -1,4 +1,4 @@
-"""Proves a split product's elements to be accurate, and has the ordinary product replace the rest.
+"""Proves a split product's elements to be accurate, and marks those for which it cannot.
 
 Splitting moves an element of the result by at most loss(a) × weight(b) + weight(a) × loss(b), for its two
 lines. That must be a small enough part of |a| @ |b|, which is no less than the same sum over the lines'
@@ -6,32 +6,36 @@ samples. So the check adds samples until it is satisfied, which mostly takes ver
 result, and so is not troubled by cancellation.
 """
 
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float32, int32
+from numpy import float32, int32, uint32
 
 from caulk._integers import ceil_div
-from caulk._kernels.arithmetic import count_blocks
-from caulk._kernels.matmul.candidates import staged_plans
-from caulk._kernels.matmul.direct import direct_plan
-from caulk._kernels.matmul.mainloop import multiply_tile, tile_corner
-from caulk._kernels.matmul.problem import Problem, count_tiles
-from caulk._kernels.matmul.sink import open_matrices
 from caulk._kernels.split.method import QUAD, Method, Pieces, Summary
-from caulk._lang.builtins.atomics import atomic_or
+from caulk._lang.builtins.atomics import atomic_add, atomic_or
+from caulk._lang.builtins.bits import popcount
 from caulk._lang.builtins.memory import as_vectors, shared, shared_barrier
-from caulk._lang.builtins.position import global_id, group_id, item_in_group
+from caulk._lang.builtins.position import group_id, item_in_group
+from caulk._lang.library.arithmetic import split
 from caulk._lang.source import func
-from caulk._lang.values import Buffer, Const, Number
-from caulk._runtime.array.array import Array
+from caulk._lang.values import Buffer, Number
 from caulk._runtime.launching.kernel import kernel
+from caulk._runtime.layout import Sizes
 
-PATCH = 32  # the side of a square of the result that is trusted or doubted as one
+PATCH = 32  # the side of the square of the result that a group checks, and the bits in a word
 _ITEMS_ACROSS = PATCH // QUAD
+_STEPS = tuple(range(0, PATCH, _ITEMS_ACROSS))  # to each of an item's rows, or columns, from its first
 _MARGIN = 1.02  # for the rounding of the weights and of the samples' sum
 _HEADROOM = 20  # bits that a sum may have above the product of its lines' powers of two
+_UNREACHABLE = 2.0**100
+
+
+class Doubts(NamedTuple):
+    """For each patch of each matrix. Elements past the result's edges may be among them."""
+
+    counts: Any  # of the elements that only the ordinary product can give
+    marks: Any  # where there are any, a word for each row with a bit for each of them
 
 
 class _Limits(NamedTuple):
@@ -43,111 +47,60 @@ class _Limits(NamedTuple):
 @func
 def _needed(a: Any, b: Any, limits: Any) -> Number:
     """The least |a| @ |b| that would do."""
-    exponent = a.exponent + b.exponent
+    exponent, error = a.exponent + b.exponent, a.loss * b.weight + a.weight * b.loss
     is_in_range = (exponent >= limits.lowest) & (exponent <= limits.highest)
-    return (a.loss * b.weight + a.weight * b.loss) * limits.strictness if is_in_range else float32(2.0**100)
+    return error * limits.strictness if is_in_range else float32(_UNREACHABLE)
 
 
 @func
-def _is_proved(lefts: Any, rights: Any, limits: Any) -> Number:
-    """Of every pair of these records."""
+def _lacking(lefts: Any, rights: Any, limits: Any) -> Any:
+    """For each pair of these records, by how much its samples fall short of a proof."""
     a, b = (tuple(Summary(*each[0]) for each in side) for side in (lefts, rights))
     lacking, at = tuple(_needed(x, y, limits) for x in a for y in b), 1
-    most = max(*lacking)
-    while (most > 0) & (most < 2.0**99) & (at < len(lefts[0])):
+    while (max(*lacking) > 0) & (at < len(lefts[0])):
         a_samples, b_samples = (tuple((*each[at],) for each in side) for side in (lefts, rights))
         found = tuple(sum(p * q for p, q in zip(x, y, strict=True)) for x in a_samples for y in b_samples)
         lacking, at = tuple(x - y for x, y in zip(lacking, found, strict=True)), at + 1
-        most = max(*lacking)
-    return most <= 0
-
-
-@kernel
-def find_doubts(a: Buffer, b: Buffer, doubts: Buffer, limits: Any) -> None:
-    matrix, item, doubt = group_id(0), item_in_group(), shared(1, int32)
-    if item == 0:
-        doubt[0] = 0
-    shared_barrier()
-    lefts, rights = (
-        tuple(
-            as_vectors(records, float32, QUAD)[matrix, min(first + at, records.shape[1] - 1)]
-            for first in (patch * PATCH + int32(place),)
-            for at in range(0, PATCH, _ITEMS_ACROSS)
-        )
-        for records, patch, place in zip(
-            (a, b), (group_id(1), group_id(2)), divmod(item, _ITEMS_ACROSS), strict=True
-        )
-    )
-    if not _is_proved(lefts, rights, limits):
-        atomic_or(doubt, 0, 1)
-    shared_barrier()
-    if item == 0:
-        doubts[matrix, group_id(1), group_id(2)] = doubt[0]
+    return lacking
 
 
 @func
-def _is_doubted(doubts: Buffer, corner: Any, size: Any) -> Number:
-    found = int32(0)
-    for down in tuple(range(0, size[0], PATCH)):
-        for across in tuple(range(0, size[1], PATCH)):
-            row, column = (corner[0] + down) // PATCH, (corner[1] + across) // PATCH
-            found |= doubts[min(row, doubts.shape[0] - 1), min(column, doubts.shape[1] - 1)]
-    return found != 0
+def _records_from(records: Buffer, first: Number) -> Any:
+    quads = as_vectors(records, float32, QUAD)[group_id(0)]
+    return tuple(quads[min(first + step, len(quads) - 1)] for step in _STEPS)
 
 
 @kernel
-def redo_tiles(
-    a: Buffer, b: Buffer, out: Buffer, doubts: Buffer, operands: Any, plan: Const, epilogue: Const
-) -> None:
-    a, b, sink = open_matrices(a, b, out, epilogue, operands, plan.store_lanes)
-    size = plan.multiplier.rows, plan.multiplier.columns
-    corner = tile_corner(group_id(1), *size, sink.out.shape)
-    if _is_doubted(doubts[group_id(0)], corner, size):
-        multiply_tile(plan, a, b, corner, sink)
+def find_doubts(a: Buffer, b: Buffer, doubts: Any, limits: Any) -> None:
+    item, patch = item_in_group(), (group_id(0), group_id(1), group_id(2))
+    count, marks, (down, across) = shared(1, int32), shared(PATCH, uint32), split(item, _ITEMS_ACROSS)
+    if item == 0:
+        count[0] = 0
+    if item < PATCH:
+        marks[item] = 0
+    shared_barrier()
+    lefts, rights = _records_from(a, patch[1] * PATCH + down), _records_from(b, patch[2] * PATCH + across)
+    lacking = _lacking(lefts, rights, limits)
+    if max(*lacking) > 0:
+        for row, move in enumerate(_STEPS):
+            bits = sum(uint32(lacking[row * QUAD + at] > 0) << step for at, step in enumerate(_STEPS))
+            atomic_or(marks, down + move, bits << uint32(across))
+            atomic_add(count, 0, int32(popcount(bits)))
+    shared_barrier()
+    if item == 0:
+        doubts.counts[patch] = count[0]
+    if (item < PATCH) & (count[0] > 0):
+        doubts.marks[patch][item] = marks[item]
 
 
-@kernel
-def redo_blocks(
-    a: Buffer, b: Buffer, out: Buffer, doubts: Buffer, operands: Any, plan: Const, epilogue: Const
-) -> None:
-    a, b, sink = open_matrices(a, b, out, epilogue, operands, plan.store_lanes)
-    down, across = divmod(global_id(1), count_blocks(sink.out.shape[1], plan.columns))
-    corner = down * plan.rows, across * plan.columns
-    if _is_doubted(doubts[group_id(0)], corner, (plan.rows, plan.columns)):
-        plan.multiply(a, b, sink, *corner)
-
-
-def doubts_of(method: Method, a: Pieces, b: Pieces, depth: int) -> Array:
-    """For each patch of each matrix, whether the ordinary product is needed."""
-    (matrices, rows), columns, info = a.scales.shape, b.scales.shape[1], np.finfo(method.dtype)
-    doubts: Array = a.scales.device.empty((matrices, ceil_div(rows, PATCH), ceil_div(columns, PATCH)), int32)
+def doubts_of(method: Method, a: Pieces, b: Pieces, sizes: Sizes) -> Doubts:
+    """`sizes` are the product's rows, columns and depth."""
+    (rows, columns, depth), device, info = sizes, a.scales.device, np.finfo(method.dtype)
+    patches = len(a.scales), ceil_div(rows, PATCH), ceil_div(columns, PATCH)
+    doubts = Doubts(device.empty(patches, int32), device.empty((*patches, PATCH), uint32))
     precision, items = info.nmant + 1, _ITEMS_ACROSS**2
     strictness = _MARGIN * 2.0**precision / method.tolerance(depth)
     limits = _Limits(*map(float32, (info.minexp + 3 * precision, info.maxexp - _HEADROOM, strictness)))
-    find_doubts.over((*doubts.shape[:2], doubts.shape[2] * items), (1, 1, items))(
-        a.records, b.records, doubts, limits
-    )
+    launch = find_doubts.over((*patches[:2], patches[2] * items), (1, 1, items))
+    launch(a.records[:, :rows], b.records[:, :columns], doubts, limits)
     return doubts
-
-
-def redo(
-    problem: Problem, arrays: tuple[Array, Array, Array], doubts: Array, epilogue: Any, operands: Any
-) -> None:
-    """`arrays` are the factors and the result."""
-    shape, target = arrays[2].shape, doubts.device.target
-    staged = staged_plans(problem, target) if target._policy.has_fast_shared_memory else []
-    if staged:
-        plan = min(staged, key=lambda each: each.clocks(problem, target))
-        tiles, items = (
-            count_tiles(shape[-2:], plan.multiplier.rows, plan.multiplier.columns),
-            plan.multiplier.items,
-        )
-        redo_tiles.over((prod(shape[:-2]), tiles * items), (1, items))(
-            *arrays, doubts, operands, plan, epilogue
-        )
-    else:
-        direct = direct_plan(problem, target)
-        blocks = count_tiles(shape[-2:], direct.rows, direct.columns)
-        redo_blocks.over((prod(shape[:-2]), blocks), (1, direct.items))(
-            *arrays, doubts, operands, direct, epilogue
-        )

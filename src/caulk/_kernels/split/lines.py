@@ -16,7 +16,7 @@ from caulk._kernels.matmul.problem import Operand
 from caulk._kernels.matmul.sink import matrix_of
 from caulk._kernels.split.method import QUAD, Method, Pieces, Summary
 from caulk._lang.builtins.bits import bitcast
-from caulk._lang.builtins.memory import shared, shared_barrier
+from caulk._lang.builtins.memory import barrier, shared, shared_barrier
 from caulk._lang.builtins.position import group_id, item_in_group
 from caulk._lang.builtins.python import unrolled
 from caulk._lang.source import func
@@ -24,10 +24,11 @@ from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.array.array import Array
 from caulk._runtime.launching.kernel import kernel
 from caulk._runtime.layout import Sizes
+from caulk._target import Target
 
 RUNS_IN_BLOCK = 8
 _OUT_OF_RANGE = 1 << 20
-_LINES_ACROSS = 8  # of a group, where neighbours in memory are in different lines
+_LINES_ACROSS = 8
 _RUNS_EACH = 2
 _ITEMS = 256
 
@@ -40,10 +41,17 @@ class _Format(NamedTuple):
 _FORMATS = {4: _Format(23, 127), 8: _Format(20, 1023)}
 
 
-class _Teams(NamedTuple):
+class Teams(NamedTuple):
+    """Of one group."""
+
     lines: int
     size: int
-    by_depth: bool
+    by_depth: bool  # whether neighbouring items are in the same team
+
+
+class _Line(NamedTuple):
+    elements: Buffer
+    length: Number  # after which it has zeros
 
 
 class _Extent(NamedTuple):
@@ -62,12 +70,18 @@ def power_of_two(exponent: Number) -> Number:
 
 
 @func
-def _key(x: Number) -> Number:
+def size_key(x: Number) -> Number:
     """A word that grows with the magnitude, and is 0 only for zeros."""
     if x.dtype.itemsize == 4:
         return bitcast(x, uint32) & 0x7FFFFFFF
     bits = bitcast(x, uint64)
     return uint32(bits >> 32) & 0x7FFFFFFF | uint32(uint32(bits) != 0)
+
+
+@func
+def is_finite(x: Number) -> Number:
+    format = _FORMATS[x.dtype.itemsize]
+    return size_key(x) >> format.place <= 2 * format.bias
 
 
 @func
@@ -87,18 +101,21 @@ def _joined(a: Any, b: Any, format: Any) -> Any:
 
 
 @func
-def _read(line: Buffer, run: Number, method: Any) -> Any:
-    """With zeros past the end."""
-    first = int32(uint32(run) // RUNS_IN_BLOCK * (RUNS_IN_BLOCK * method.run) + uint32(run) % RUNS_IN_BLOCK)
-    places = tuple(first + at * RUNS_IN_BLOCK for at in range(method.run))
-    return tuple(method.dtype(line[at]) if at < len(line) else method.dtype(0) for at in places)
+def _element(line: Any, at: Number, method: Any) -> Number:
+    return method.dtype(line.elements[at]) if at < line.length else method.dtype(0)
 
 
 @func
-def _measure(line: Buffer, runs: Any, method: Any, format: Any) -> Any:
+def _read(line: Any, run: Number, method: Any) -> Any:
+    first = int32(uint32(run) // RUNS_IN_BLOCK * (RUNS_IN_BLOCK * method.run) + uint32(run) % RUNS_IN_BLOCK)
+    return tuple(_element(line, first + at * RUNS_IN_BLOCK, method) for at in range(method.run))
+
+
+@func
+def _measure(line: Any, runs: Any, method: Any, format: Any) -> Any:
     extent = _Extent(uint32(0), uint32(0xFFFFFFFF), float32(0), float32(0))
     for run in runs:
-        keys = tuple(_key(each) for each in _read(line, run, method))
+        keys = tuple(size_key(each) for each in _read(line, run, method))
         top, least = max(*keys), min(*(key - 1 for key in keys))
         sizes = tuple(_magnitude(key, top, format) for key in keys)
         extent = _joined(extent, _Extent(top, least, sum(sizes), sum(x * x for x in sizes)), format)
@@ -133,12 +150,18 @@ def _summary(extent: Any, depth: Number, method: Any, format: Any) -> Any:
 
 
 @kernel
-def split_lines(source: Buffer, pieces: Any, method: Const, teams: Const) -> None:
-    """Lines past the end repeat the last."""
+def split_lines(
+    source: Buffer, pieces: Any, operands: Any, method: Const, teams: Const, producer: Const
+) -> None:
+    """Lines past the end are zeros."""
     format, matrix, item = _FORMATS[method.dtype.itemsize], group_id(0), item_in_group()
     team, member = divmod(item, teams.size) if teams.by_depth else divmod(item, teams.lines)[::-1]
-    number, source = group_id(1) * teams.lines + int32(team), matrix_of(source, matrix)
-    line, depth = source[min(number, len(source) - 1)], source.shape[1]
+    first, source = group_id(1) * teams.lines, matrix_of(source, matrix)
+    if producer is not None:
+        producer.fill(operands, matrix, first, source.shape)
+        barrier()
+    number, depth = first + int32(team), source.shape[1]
+    line = _Line(source[min(number, len(source) - 1)], int32(depth) if number < len(source) else int32(0))
     runs = range(int32(member), count_blocks(depth, RUNS_IN_BLOCK * method.run) * RUNS_IN_BLOCK, teams.size)
     extent = _pooled(_measure(line, runs, method, format), member, teams, format)
     summary = _summary(extent, depth, method, format)
@@ -152,8 +175,7 @@ def split_lines(source: Buffer, pieces: Any, method: Const, teams: Const) -> Non
         samples = len(record) - len(summary)
         step = max(depth // samples, 1)
         for at in range(int32(member), samples, teams.size):
-            position = at * step + at % step
-            key = _key(method.dtype(line[position])) if position < depth else 0
+            key = size_key(_element(line, at * step + at % step, method))
             record[len(summary) + at] = _magnitude(key, extent.top, format)
         for run in runs:
             method.store(pieces.planes, (matrix, number), run, _read(line, run, method), summary.scale)
@@ -170,24 +192,36 @@ def piece_shapes(method: Method, shape: Sizes) -> tuple[Sizes, Sizes, Sizes]:
     return (method.plane_count, *lines, method.plane_depth(depth)), lines, (*lines, fields)
 
 
-def split(method: Method, source: Array, is_right: bool) -> Pieces:
-    """`source` is (…, lines, depth)."""
+def bytes_of_planes(method: Method, shape: Sizes) -> int:
+    return prod(piece_shapes(method, shape)[0]) * method.carrier.itemsize
+
+
+def split_operand(
+    method: Method, source: Array, is_right: bool, producer: Any = None, operands: Any = ()
+) -> Pieces:
+    """`source` is (…, lines, depth). A `producer`, with its `operands`, first computes it."""
     planes, *others = piece_shapes(method, source.shape)
     scales, records = (source.device.empty(shape, float32) for shape in others)
     pieces = Pieces(method.new_planes(source, planes, is_right), scales, records)
-    teams, (matrices, lines) = _teams(method, source), scales.shape
-    items = teams.lines * teams.size
-    split_lines.over((matrices, ceil_div(lines, teams.lines) * items), (1, items))(
-        source, pieces, method, teams
-    )
+    teams = _teams(method, source) if producer is None else producer.teams
+    (matrices, lines), items = scales.shape, teams.lines * teams.size
+    launch = split_lines.over((matrices, ceil_div(lines, teams.lines) * items), (1, items))
+    launch(source, pieces, operands, method, teams, producer)
     return pieces
 
 
-def _teams(method: Method, source: Array) -> _Teams:
-    target = source.device.target
-    items = min(_ITEMS, target._policy.group_items, power_of_two_below(target.limits.group_items))
+def _group_items(target: Target) -> int:
+    return min(_ITEMS, target._policy.group_items, power_of_two_below(target.limits.group_items))
+
+
+def teams_across(target: Target) -> Teams:
+    """For an operand in which neighbours in memory are in different lines."""
+    return Teams(_LINES_ACROSS, _group_items(target) // _LINES_ACROSS, False)
+
+
+def _teams(method: Method, source: Array) -> Teams:
     if not Operand.of(source).lies_by_rows:
-        return _Teams(_LINES_ACROSS, items // _LINES_ACROSS, False)
-    runs = padded_depth(source.shape[-1], method.run) // method.run
+        return teams_across(source.device.target)
+    items, runs = _group_items(source.device.target), padded_depth(source.shape[-1], method.run) // method.run
     size = min(max(power_of_two_below(runs // _RUNS_EACH), RUNS_IN_BLOCK), items)
-    return _Teams(items // size, size, True)
+    return Teams(items // size, size, True)

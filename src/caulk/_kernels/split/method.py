@@ -49,6 +49,10 @@ class Method(Protocol):
         """The elements that an item stores at once."""
 
     @property
+    def least_exponent(self) -> int:
+        """Of a line's largest element, for it to be scaled."""
+
+    @property
     def plane_count(self) -> int: ...
 
     @property

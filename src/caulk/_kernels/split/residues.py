@@ -36,10 +36,8 @@ from caulk._target import Feature, Target
 BITS = 58
 _LARGEST_MODULUS = 2047
 _DIGIT = 20  # bits of a scaled element. Three digits, each times a residue, fit a word.
-_LIMB, _LIMBS = (
-    16,
-    8,
-)  # bits of a result. Each modulus adds one limb times a residue, and the sum fits a word.
+_LIMB = 16  # bits of a result. Each modulus adds one limb times a residue, and the sum fits a word.
+_LIMBS = 128 // _LIMB
 _FULLEST = 0.47  # of the moduli's product, that a result may reach: the quotient is found in float32
 _NORM_MARGIN = 1.01  # for the rounding of a sum of squares in float32
 
