@@ -38,12 +38,12 @@ def test_bodies_pull_each_other(device):
 def test_each_width_compiles_a_variant(check):
     @ck.kernel
     def lengths(rows, out):
-        out[ck.global_id(0)] = ck.norm(rows[ck.global_id(0)])
+        out[ck.global_id(0)] = ck.norm(rows[ck.global_id(0)]) + rows[0].max()
 
     for width in (2, 5, 2, 3):
         rows, out = normal(4, 6), np.empty(4)
         lengths.over(4)(check.array(rows)[:, :width], out)
-        np.testing.assert_allclose(out, np.linalg.norm(rows[:, :width], axis=1))
+        np.testing.assert_allclose(out, np.linalg.norm(rows[:, :width], axis=1) + rows[0, :width].max())
 
 
 # Each is Python for NumPy as it stands, where a and b have 3 elements, and m and n are 3×3.
@@ -54,7 +54,9 @@ EXPRESSIONS = """
     a[::-1]; a[-1]; a[j]; m[j]; m[j, 0]; m[:, j]; m[1][-j]; m.trace(); m.sum(); a.max(); min(a); sum(a)
     np.sin(a); np.maximum(a, b); np.where(a < b, a, 0); np.clip(m, -0.5, b); np.sign(a); np.floor(m)
     (a < b).any(); (m == m).all(); a.astype(np.int32); np.eye(3) - m; a * 1j @ m; np.linalg.norm(a + 1j * b)
-    a if k > 0 else b; sum((a, b, a))
+    a if k > 0 else b; sum((a, b, a)); m.sum(0); m.mean(axis=-1); a.mean(); a.prod(0); m[:2].max(1); a.copy()
+    (m > 0).any(0); m.diagonal(); m.ndim + m.size; (a + 1j * b).conj(); np.exp(1j * m).imag; a.real + a.imag
+    np.sum(a); np.min(m, axis=0); np.all(a > 0); np.any(k > 0); np.prod(m); np.trace(m); np.round(a)
 """
 
 
@@ -177,8 +179,12 @@ def test_they_compute_outside_kernels():
         ("a[0, 0] = v", "one element cannot hold a vector of 3"),
         ("a[0, 0] = v.w", "a vector of 3, which has no .w"),
         ("a[0].w = 1", "a row of 3 has no .w"),
-        ("a[0, 0] = v[3]", "no item 3"),
+        ("a[0, 0] = v[3]", "a vector of 3 has no item 3"),
         ("v[3] = 0", "no item 3"),
+        ("v[v < 0] = 0", "use ck.where"),
+        ("a[0, 0] = v.sum(1)", "a constant below 1"),
+        ("a[0, 0] = a.sum()", "an array in a kernel has no .sum"),
+        ("a[0] = np.zeros(3)", "Use ck.vector"),
         ("a[0] = v if v == v else -v", "neither true nor false"),
         ("a[0] = ck.vector(a.T[0])", r"shape \(40,\) cannot be used as a vector"),
         ("a[0] = ck.vector(a[0], size=4)", "from a row of 3"),
@@ -193,5 +199,5 @@ def test_they_compute_outside_kernels():
 def test_mistakes_are_refused_at_their_line(check, statement, message):
     source = f"@ck.kernel\ndef run(a):\n    v = ck.vector(a[0])\n    {statement}\n"
     with pytest.raises(ck.CompileError, match=message) as caught:
-        support.define(source, GRAVITY=GRAVITY)["run"].over(1, device=check)(np.zeros((40, 3)))
+        support.define(source, GRAVITY=GRAVITY, np=np)["run"].over(1, device=check)(np.zeros((40, 3)))
     assert caught.value.location.line == 4

@@ -71,7 +71,8 @@ def _indexes(index: Any) -> tuple[Any, ...]:
 def _position(context: Context, index: Any, size: Any) -> Value:
     if isinstance(index, slice) or index is None or index is ...:
         raise CompileError(
-            "an array in a kernel is indexed by integers only", hint="Slice it before the launch."
+            "an array in a kernel is indexed by integers only",
+            hint="Slice it before the launch. A whole row is a[i], and ck.vector(a[i]) can be sliced.",
         )
     index = as_number(index)
     if is_weak_float(index) or (isinstance(index, Typed) and not dtypes.is_integer(index.dtype)):

@@ -32,10 +32,14 @@ from caulk._lang.vectors import ShapeError, broadcast, is_small
 _IMPLEMENTED: dict[Any, Builtin] = {**MATH_FUNCTIONS, **PYTHON_FUNCTIONS, **COMPLEX_FUNCTIONS}
 _SYNONYMS: dict[Any, Any] = {
     np.clip: clip,
+    np.rint: round,
+    np.round: round,
     np.sign: sign,
     np.where: where,
     np.eye: linear_algebra.identity,
     np.identity: linear_algebra.identity,
+    **{getattr(np, name): function for name, function in linear_algebra.REDUCTIONS.items()},
+    np.trace: linear_algebra.trace,
     np.dot: linear_algebra.dot,
     np.cross: linear_algebra.cross,
     np.outer: linear_algebra.outer,
@@ -48,6 +52,13 @@ _ELEMENTWISE = {
     *(np.absolute, np.maximum, np.minimum, fma, bitcast, clz, popcount, lgamma, rsqrt, sign, clip, where),
 } - {cmath.polar}
 _ON_WHOLE_VECTORS = {*OPERATOR_FUNCTIONS, pow}  # which broadcast by themselves, after a named tuple's turn
+_INSTEAD = {
+    **{
+        getattr(np, name): "Use ck.vector or ck.matrix for a value, or ck.private(shape, dtype) for memory."
+        for name in ("array", "asarray", "empty", "zeros", "ones", "full")
+    },
+    np.linalg.solve: "Use ck.inverse(m) @ v.",
+}
 _AT_COMPILE_TIME = (np.dtype, np.iinfo, np.finfo, ml_dtypes.finfo)
 
 
@@ -90,6 +101,7 @@ def call_object(
     if not (trusted or is_record or ((is_math or function in _AT_COMPILE_TIME) and is_static(arguments))):
         is_python = inspect.isfunction(function) or hasattr(function, "over")
         hint = "Decorate it with @ck.func." if is_python else "docs/language.md lists the functions that can."
+        hint = _INSTEAD[function] if _is_among(function, _INSTEAD) else hint
         raise CompileError(f"{name}() cannot be called from a kernel", hint=hint)
     try:
         return function(*arguments, **keywords)

@@ -52,7 +52,7 @@ from caulk._lang.values import (
     is_number,
     is_static,
 )
-from caulk._lang.vectors import ShapeError, elements_of, indexed, is_small, name_of
+from caulk._lang.vectors import METHODS, ShapeError, broadcast, elements_of, indexed, is_small
 
 _CHOSEN = "<chosen>"
 _AS_ARRAY = {"shape": (), "ndim": 0, "size": 1}  # as a NumPy scalar has them
@@ -176,8 +176,12 @@ class Expressions(Flow, ABC):
         return self.attribute(self.visit(node.value), node)
 
     def attribute(self, owner: Any, node: ast.Attribute) -> Any:
+        if isinstance(owner, ArrayRef) and node.attr in METHODS:
+            (owner,) = as_values(self.context, (owner,))
         if isinstance(owner, ArrayRef):
             return structured.attribute(self.context, owner, node.attr)
+        if is_small(owner) and node.attr in ("real", "imag"):
+            return broadcast(partial(self.attribute, node=node), owner)
         if isinstance(owner, Tile):
             return tile_builtins.attribute(self.context, owner, node.attr)
         if (found := methods.class_function(owner, node.attr)) is not None:
@@ -191,8 +195,7 @@ class Expressions(Flow, ABC):
             return found
         value = MISSING if isinstance(owner, RunTime) else self.context.captures.attribute(owner, node.attr)
         if value is MISSING:
-            kind = name_of(owner) if is_small(owner) else describe(owner)
-            raise CompileError(f"{ast.unparse(node.value)} is {kind}, which has no .{node.attr}")
+            raise CompileError(f"{ast.unparse(node.value)} is {describe(owner)}, which has no .{node.attr}")
         return value
 
     def _of_number(self, number: Any, name: str) -> Any:

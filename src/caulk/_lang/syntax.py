@@ -25,7 +25,7 @@ _NAMES: dict[type[ast.AST], str] = {
     ast.Starred: "`*` here",
 }
 _HINTS = {
-    "a list": "Use a tuple, or ck.private(shape, dtype) for something to write to.",
+    "a list": "Use a tuple, ck.vector, or ck.private(shape, dtype) for something to write to.",
     "a nested function": "Define it outside, with @ck.func.",
     "`raise`": "Use assert.",
 }

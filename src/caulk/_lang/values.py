@@ -223,6 +223,8 @@ def describe(value: Any) -> str:
         )
     if isinstance(value, Text):
         return "an f-string"
+    if isinstance(value, tuple) and hasattr(type(value), "_description"):  # a vector or a matrix
+        return str(value._description)  # type: ignore[attr-defined]
     if isinstance(value, tuple):
         return f"a tuple of {len(fields_of(value))}" if type(value) is tuple else f"a {type(value).__name__}"
     return "None" if value is None else f"an object of type {type(value).__name__}"

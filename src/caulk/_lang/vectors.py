@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeGuard
 import numpy as np
 
 from caulk._lang.records import fields_of
-from caulk._lang.source import func
+from caulk._lang.source import Func, func
 from caulk._lang.symbols import BINARY, COMPARISONS, UNARY
 from caulk._lang.values import Number
 
@@ -21,6 +21,10 @@ LONGEST = 32  # of an axis
 
 class ShapeError(ValueError):
     """In a kernel it becomes a `CompileError`."""
+
+
+class _NoItemError(ShapeError, IndexError):
+    pass
 
 
 def _component(at: int) -> Any:
@@ -43,6 +47,30 @@ class Small(tuple[Any, ...]):
         return shape_of(self)
 
     @property
+    def _description(self) -> str:
+        return name_of(self)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return len(elements_of(self))
+
+    @property
+    def real(self) -> Self:
+        """The real parts."""
+        return broadcast(operator.attrgetter("real"), self)  # type: ignore[no-any-return]
+
+    @property
+    def imag(self) -> Self:
+        """The imaginary parts."""
+        return broadcast(operator.attrgetter("imag"), self)  # type: ignore[no-any-return]
+
+    @property
     def dtype(self) -> Any:
         """That of the elements, unless they are Python's numbers."""
         return elements_of(self)[0].dtype
@@ -54,29 +82,51 @@ class Small(tuple[Any, ...]):
         return shaped(self.shape, tuple(convert(each) for each in elements_of(self)))  # type: ignore[no-any-return]
 
     @func
-    def sum(self) -> Number:
-        """The sum of all the elements."""
-        return total(elements_of(self))
+    def copy(self) -> Self:
+        """The same value, since nothing can change it."""
+        return self
 
     @func
-    def min(self) -> Number:
-        """The least element."""
-        return min(elements_of(self))
+    def conj(self) -> Self:
+        """With each element's complex conjugate."""
+        return shaped(self.shape, tuple(each.conjugate() for each in elements_of(self)))  # type: ignore[no-any-return]
+
+    conjugate = conj
 
     @func
-    def max(self) -> Number:
-        """The greatest element."""
-        return max(elements_of(self))
+    def sum(self, axis: int | None = None) -> Number:
+        """The sum of all the elements, or along an axis."""
+        return _reduced(total, self, axis)
 
     @func
-    def any(self) -> Number:
-        """Whether any element is true."""
-        return any(elements_of(self))
+    def prod(self, axis: int | None = None) -> Number:
+        """The product of all the elements, or along an axis."""
+        return _reduced(_multiplied, self, axis)
 
     @func
-    def all(self) -> Number:
-        """Whether every element is true."""
-        return all(elements_of(self))
+    def mean(self, axis: int | None = None) -> Number:
+        """The mean of all the elements, or along an axis."""
+        return self.sum(axis) / (self.size if axis is None else self.shape[axis])
+
+    @func
+    def min(self, axis: int | None = None) -> Number:
+        """The least of all the elements, or along an axis."""
+        return _reduced(min, self, axis)
+
+    @func
+    def max(self, axis: int | None = None) -> Number:
+        """The greatest of all the elements, or along an axis."""
+        return _reduced(max, self, axis)
+
+    @func
+    def any(self, axis: int | None = None) -> Number:
+        """Whether any element is true, of all or along an axis."""
+        return _reduced(any, self, axis)
+
+    @func
+    def all(self, axis: int | None = None) -> Number:
+        """Whether every element is true, of all or along an axis."""
+        return _reduced(all, self, axis)
 
     @func
     def dot(self, other: Any) -> Any:
@@ -133,9 +183,14 @@ class Matrix(Small):
         return Matrix(map(Vector, zip(*self, strict=True)))
 
     @func
+    def diagonal(self) -> Vector:
+        """The elements whose row and column are the same."""
+        return Vector(tuple(self[at, at] for at in range(min(self.shape))))
+
+    @func
     def trace(self) -> Number:
         """The sum of the diagonal."""
-        return total(tuple(self[at, at] for at in range(min(self.shape))))
+        return self.diagonal().sum()
 
 
 def _define_operators() -> None:
@@ -154,6 +209,7 @@ def _define_operators() -> None:
 
 
 _define_operators()
+METHODS = {name for name, member in (vars(Small) | vars(Matrix)).items() if isinstance(member, Func)}
 
 
 def is_small(value: Any) -> TypeGuard[Small]:
@@ -230,6 +286,8 @@ def indexed(value: Any, key: Any, pick: Callable[[tuple[Any, ...], Any], Any]) -
         raise ShapeError(f"{name_of(value)} cannot take {len(keys)} indexes")
     if not keys:
         return value
+    if isinstance(keys[0], int) and not -len(value) <= keys[0] < len(value):
+        raise _NoItemError(f"{name_of(value)} has no item {keys[0]}")
     found = pick(fields_of(value), keys[0])
     if isinstance(keys[0], slice):
         return as_small(tuple(indexed(each, keys[1:], pick) for each in found))
@@ -243,6 +301,30 @@ def _nested(value: Any) -> Any:
 def _check_product(a: Any, b: Any) -> None:
     if not shape_of(a) or shape_of(a)[-1:] != shape_of(b)[:1]:
         raise ShapeError(f"{name_of(a)} and {name_of(b)} have no product")
+
+
+def _lines(value: Small, axis: Any) -> Any:
+    """The shape that is left without an axis, and for each place in it the elements along that axis."""
+    if axis is not None and (type(axis) is not int or not -value.ndim <= axis < value.ndim):
+        raise ShapeError(f"the axis of {name_of(value)} must be None or a constant below {value.ndim}")
+    if axis is None or not isinstance(value, Matrix):
+        return (), (elements_of(value),)
+    lines = value if axis % 2 else value.T
+    return (len(lines),), tuple(map(elements_of, lines))
+
+
+@func
+def _reduced(combine: Any, value: Small, axis: Any) -> Any:
+    shape, lines = _lines(value, axis)
+    return shaped(shape, tuple(combine(each) for each in lines))
+
+
+@func
+def _multiplied(values: Any) -> Number:
+    found = values[0]
+    for each in values[1:]:
+        found = found * each
+    return found
 
 
 @func

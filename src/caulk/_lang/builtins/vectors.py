@@ -107,13 +107,17 @@ def matrix(*rows: Any) -> Matrix:
 def replaced(context: Context, whole: Small, key: Any, value: Any, choose: Callable[..., Any]) -> Any:
     """`whole`, with `value` at `key`. `choose(index, positions, yes, no)` decides on a run-time index."""
     keys = key if isinstance(key, tuple) else (key,)
+    if len(keys) > whole.ndim:
+        raise ShapeError(
+            f"{name_of(whole)} cannot take {len(keys)} indexes; to choose among its elements, use ck.where"
+        )
     known = tuple(each if isinstance(each, int | slice) else 0 for each in keys)
     elements, shape = list(elements_of(whole)), whole.shape
     places = np.arange(len(elements)).reshape(shape)
     try:
         written = np.shape(places[known])
     except (IndexError, TypeError):
-        raise ShapeError(f"{name_of(whole)} has no item {key!r}") from None
+        raise ShapeError(f"{name_of(whole)} has no item {', '.join(map(str, known))}") from None
     numbers = spread(value, written)
     if isinstance(parts_of(elements[0])[0], Typed):
         numbers = tuple(as_type(context, each, elements[0].dtype) for each in numbers)

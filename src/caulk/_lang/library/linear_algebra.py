@@ -8,10 +8,11 @@ from caulk._lang.builtins.vectors import matrix, of_one_type, read_arrays, vecto
 from caulk._lang.complex_numbers.arithmetic import conjugate
 from caulk._lang.context import Builtin
 from caulk._lang.source import func
-from caulk._lang.values import Number, is_complex
+from caulk._lang.values import Number, is_complex, is_number
 from caulk._lang.vectors import (
     Matrix,
     ShapeError,
+    Small,
     Vector,
     as_small,
     elements_of,
@@ -125,6 +126,22 @@ def inverse(m: Any) -> Matrix:
         return adjugate * (1 / _expanded(m))  # type: ignore[no-any-return]
     rows = tuple(vector(m[i], tuple(int(i == j) for j in axis)) for i in axis)
     return matrix(tuple(row[len(m) :] for row in _eliminated(rows)[1]))
+
+
+def _as_function(method: Any) -> Any:
+    @func
+    def function(a: Any, axis: int | None = None) -> Any:
+        return method(vector(a) if is_number(a) else _small(a), axis)
+
+    return function
+
+
+REDUCTIONS = {name: _as_function(vars(Small)[name]) for name in "sum prod mean min max any all".split()}  # noqa: SIM905
+
+
+@func
+def trace(m: Any) -> Number:
+    return matrix(m).trace()
 
 
 @func
