@@ -12,6 +12,8 @@ from caulk._graph.nodes.tensor import Tensor
 from caulk._graph.tracing.eager import operate_once, rearrange
 from caulk._graph.tracing.kernels import gradients_through
 from caulk._graph.tracing.traced import Trace, Traced
+from caulk._lang.records import fields_of
+from caulk._lang.values import rebuild_tuple
 from caulk._lang.vectors import is_small
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.function_tracing import current_trace
@@ -29,21 +31,31 @@ def call(launch: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[tu
 
     `outputs` has the shape and dtype of each. `launch(*inputs, *outputs)` gets contiguous arrays, and must
     write all of each output and none of an input. It may be recorded, so it must not wait for the device.
-    An input that is a number, a vector, a dtype, a function or None is passed as it is. Kernels take
-    one of 0 dimensions as a number. If `launch` is `kernel.over(…)`, an output that it adds to starts at 0.
+    An input that is a number, a vector, a dtype, a function or None is passed as it is, and a named
+    tuple may hold any inputs. Kernels take an array of 0 dimensions as a number.
+    If `launch` is `kernel.over(…)`, an output that it adds to starts at 0.
     """
     if not isinstance(inputs, tuple | list) or not all(
         isinstance(x, tuple | list) and len(x) == 2 for x in outputs
     ):
         raise TypeError("call takes a list of inputs, and a list of (shape, dtype) pairs")
-    given = [each if _is_fixed(each) else _ARRAY for each in inputs]
+    operands: list[Any] = []
+
+    def set_aside(each: Any) -> Any:
+        if _is_fixed(each):
+            return each
+        operands.append(each)
+        return _ARRAY
+
+    given = [_with_leaves(set_aside, each) for each in inputs]
 
     def with_fixed_inputs(*arrays: Any) -> None:
         remaining = iter(arrays)
-        args: tuple[Any, ...] = (
-            *[_as_input(next(remaining)) if each is _ARRAY else each for each in given],
-            *remaining,
-        )
+
+        def put_back(each: Any) -> Any:
+            return _as_input(next(remaining)) if each is _ARRAY else each
+
+        args: tuple[Any, ...] = (*[_with_leaves(put_back, each) for each in given], *remaining)
         if current_trace.get() is None:  # in a trace, every output starts as zeros
             read = set(map(id, arrays_read_by(launch, args)))
             for output in args[len(given) :]:
@@ -56,7 +68,14 @@ def call(launch: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[tu
         rule = functools.partial(gradients_through, with_fixed_inputs, tensors)
         return origins.with_gradients(results, tensors, rule, is_selective=True)
 
-    return operate_once(build, *(each for each in inputs if not _is_fixed(each)))
+    return operate_once(build, *operands)
+
+
+def _with_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    """A named tuple is taken apart. Any other tuple stands for an array, or is a vector."""
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return rebuild_tuple(value, [_with_leaves(change, each) for each in fields_of(value)])
+    return change(value)
 
 
 def _as_input(array: Any) -> Any:

@@ -133,6 +133,28 @@ def test_a_launch_function_with_several_kernels_and_array_operations(check):
         assert_allclose(jitted(check.array(position)), expected, rtol=1e-6)
 
 
+class Spring(NamedTuple):
+    rest: ck.Array
+    stiffness: float
+    power: int = 2
+
+
+def test_a_named_tuple_holds_inputs_and_a_closure_cannot(check):
+    @ck.kernel
+    def energy(x, spring, out):
+        i = ck.global_id(0)
+        out[i] = spring.stiffness * (x[i] - spring.rest[i]) ** spring.power
+
+    def enclosing(spring):
+        return ops.call(lambda x, out: energy.over(2)(x, spring, out), [x], [(2, x.dtype)])[0].sum()
+
+    x, given = check.array([1, 4], ck.float32), (check.array([0, 2], ck.float32), np.float32(3))
+    of_rest, of_stiffness = ck.grad(lambda pair: mapped(energy, x, Spring(*pair)).sum())(given)
+    assert (of_rest.tolist(), float(of_stiffness)) == ([-6, -12], 5)
+    with pytest.raises(TypeError, match="make it one of the inputs"):
+        ck.grad(lambda pair: enclosing(Spring(*pair)))(given)
+
+
 def test_a_sum_into_an_output_starts_from_zero(check):
     @ck.kernel
     def misfit(x: ck.ArrayOf[ck.float32], target: float, loss):

@@ -73,7 +73,8 @@ class Trace:
             return self.result(self.tensor(given))
         if given._trace is not self:
             raise TypeError(
-                "this value belongs to a call of ck.jit or ck.grad that has ended; return it instead"
+                "this value belongs to a call of ck.jit or ck.grad that has ended, so return it instead; "
+                "or the launch function of ops.call encloses it, so make it one of the inputs"
             )
         return given
 

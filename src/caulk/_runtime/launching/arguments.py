@@ -15,6 +15,7 @@ from caulk._lang.source import Func, Source
 from caulk._lang.translate import ArrayParameter, ArrayType, ConstParameter, ScalarParameter
 from caulk._lang.values import is_rebuildable, rebuild_tuple
 from caulk._runtime.array.array import Array
+from caulk._runtime.array.strided import Strided
 
 _WIDENING = (bool, int, float, complex)  # each is taken where a later one is wanted
 
@@ -143,7 +144,9 @@ def _scalar(position: int, value: Any, declared: Declared) -> ScalarParameter:
         given = next(each for each in _WIDENING if isinstance(value, each))
     else:
         hint = "; annotate it ck.Const" if isinstance(value, Func) or dtypes.is_dtype(value) else ""
-        if hasattr(value, "__dlpack__"):
+        if isinstance(value, Strided):  # a stand-in, from a trace
+            hint = "; if the launch function of ops.call encloses it, make it one of the inputs"
+        elif hasattr(value, "__dlpack__"):
             hint = '; convert it with ck.from_dlpack, or move a PyTorch tensor with .to("caulk")'
         raise TypeError(f"{name} must be an array or a number, not {type(value).__name__}{hint}")
     wanted = expected_python or (given if expected is None else _python_type(expected))
