@@ -1,6 +1,7 @@
 """What NumPy's users expect of an array, beyond the standard."""
 
 import random
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import caulk as ck
 from caulk import ops
+from caulk.ops import _numpy_names
 
 X = normal(3, 4, 5)
 Z = (X + 1j * X[::-1]).astype(np.complex64)
@@ -84,6 +86,7 @@ def test_records_are_picked_and_placed_whole():
 
 def test_pythons_own_functions():
     x = ops.arange(4.0)
+    assert [each.tolist() for each in divmod(7, x + 2)] == [[3, 2, 1, 1], [1, 1, 3, 2]]
     assert (round(x.mean() / 7, 2), 3 in x, 4 in x, divmod(x, 3)[1].tolist()) == (
         0.21,
         True,
@@ -175,12 +178,22 @@ def test_functions(call):
         (ValueError, "negative", lambda x: ops.bincount([-1])),
         (TypeError, "not defined for complex", lambda x: (x * 1j).max()),
         (TypeError, "cannot be converted", lambda x: x.__setitem__(..., x * 1j)),
+        (AttributeError, "see ops.fft.fftn", lambda x: ops.fft.fft2(x)),
+        (AttributeError, "np.median takes Caulk's arrays", lambda x: ops.median(x)),
+        (AttributeError, "no attribute 'nothing'$", lambda x: ops.linalg.nothing(x)),
         (TypeError, "is an index", lambda x: [1, 2][x[0, 0, 0]]),
     ],
 )
 def test_bad_arguments(error, message, call):
     with pytest.raises(error, match=message):
         call(ops.asarray(X))
+
+
+def test_each_name_that_is_offered_for_one_of_numpys_exists():
+    for theirs, ours in _numpy_names._INSTEAD.items():
+        assert callable(attrgetter(theirs)(np)) and callable(attrgetter(ours)(ops))
+        with pytest.raises(AttributeError, match=f"see ops.{ours}"):
+            attrgetter(theirs)(ops)
 
 
 def test_numpys_functions_work_on_copies():

@@ -4,6 +4,7 @@ Each runs at once on Caulk or NumPy arrays, and fuses with its neighbours inside
 """
 
 import sys
+from typing import TYPE_CHECKING
 
 from caulk._runtime.array.methods import Methods
 from caulk.ops import (
@@ -26,6 +27,7 @@ from caulk.ops._creation import *
 from caulk.ops._custom import *
 from caulk.ops._elementwise import *
 from caulk.ops._nn import *
+from caulk.ops._numpy_names import explaining_absence
 from caulk.ops._padding import *
 from caulk.ops._products import *
 from caulk.ops._reductions import *
@@ -47,3 +49,5 @@ __all__ += _shapes.__all__
 __all__ += _types.__all__
 
 Methods._namespace = sys.modules[__name__]
+if not TYPE_CHECKING:  # which would then allow any name
+    __getattr__ = explaining_absence(__name__)

@@ -6,7 +6,7 @@ Results have the operand's precision. `n` or `s` crops the axes or pads them wit
 
 import operator
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from caulk._graph.functions import fourier
 from caulk._graph.nodes import ops
@@ -15,6 +15,7 @@ from caulk._graph.tracing.eager import operate
 from caulk._lang.dtypes import FLOAT32, as_dtype, is_complex, is_float
 from caulk._runtime.array.device import device as open_device
 from caulk._runtime.layout import as_axis
+from caulk.ops._numpy_names import explaining_absence
 from caulk.ops._shapes import distinct_axes, rolled
 from caulk.ops._typing import Array, ArrayLike, Axes, DeviceLike, DTypeLike
 
@@ -220,3 +221,7 @@ def fftshift(x: ArrayLike, /, *, axes: Axes | None = None) -> Array:
 def ifftshift(x: ArrayLike, /, *, axes: Axes | None = None) -> Array:
     """The inverse of `fftshift`."""
     return _shifted(x, axes, -1)
+
+
+if not TYPE_CHECKING:  # which would then allow any name
+    __getattr__ = explaining_absence(__name__)

@@ -7,7 +7,7 @@ factored is a `LinAlgError`, for which the function waits; inside `jit`, `grad` 
 
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -22,6 +22,7 @@ from caulk._lang.dtypes import INT32
 from caulk.ops import _reductions
 from caulk.ops._matrices import UNCONVERGED, inexact, rectangular, square, unless_failed
 from caulk.ops._norms import matrix_norm, vector_norm
+from caulk.ops._numpy_names import explaining_absence
 from caulk.ops._products import matmul, tensordot, vecdot
 from caulk.ops._shapes import matrix_transpose
 from caulk.ops._typing import Array, ArrayLike, DTypeLike
@@ -229,3 +230,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
         return ops.moveaxis(ops.concat(parts, -1), -1, axis)
 
     return operate(build, x1, x2)
+
+
+if not TYPE_CHECKING:  # which would then allow any name
+    __getattr__ = explaining_absence(__name__)

@@ -59,6 +59,9 @@ class Operators:
     def __divmod__(self: _Self, other: "ArrayLike") -> tuple[_Self, _Self]:
         return self // other, self % other
 
+    def __rdivmod__(self: _Self, other: "ArrayLike") -> tuple[_Self, _Self]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
     # Arithmetic is built on launches, which are built on arrays, so the layer that has it registers here.
     _operate: ClassVar[Callable[..., Any]]
 
