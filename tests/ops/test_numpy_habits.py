@@ -196,6 +196,22 @@ def test_each_name_that_is_offered_for_one_of_numpys_exists():
             attrgetter(theirs)(ops)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda xp, x: xp.asarray([[0.1, 0.7], [0.3, x[0, 0]]]),
+        lambda xp, x: xp.stack([x[0, 0], 0.1j]),
+        lambda xp, x: xp.einsum(",ij", 0.1, x),
+        lambda xp, x: xp.tensordot(x, 0.1, axes=0),
+        lambda xp, x: xp.linalg.matrix_rank(x, rtol=1e-50),
+    ],
+)
+def test_a_python_float_beside_a_float64_loses_nothing(call):
+    x = np.diag([1, 1e-60])
+    for each in (call, ck.jit(call)):
+        assert_array_equal(each(ops, ops.asarray(x)), call(np, x))
+
+
 def test_numpys_functions_work_on_copies():
     x = ops.asarray(X)
     for call in (

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -87,8 +87,9 @@ def asarray(
         return cast(Array, found)
     if copy is False:
         raise ValueError(f"a {type(obj).__name__} cannot go to a device without a copy")
-    if (inner := _array_within(obj)) is not None:
-        return _stacked(cast(list[Any], obj), wanted, device or inner.device)
+    if inner := list(_arrays_within(obj)):
+        is_wide = any(real_dtype(each.dtype) == FLOAT64 for each in inner)
+        return _stacked(obj, wanted, device or inner[0].device, is_wide)
     data = np.asarray(obj, wanted)
     if dtype is None and not isinstance(obj, np.ndarray | np.generic):
         if data.dtype in (FLOAT64, COMPLEX128):
@@ -100,21 +101,29 @@ def asarray(
     return _create(lambda x: x, device, data)
 
 
-def _array_within(obj: object) -> Array | Traced | None:
-    if not isinstance(obj, list | tuple):
-        return obj if isinstance(obj, Array | Traced) else None
-    if set(map(type, obj)) <= {int, float, bool}:
-        return None
-    return next((found for each in obj if (found := _array_within(each)) is not None), None)
+def _arrays_within(obj: object) -> Iterator[Array | Traced]:
+    if isinstance(obj, Array | Traced):
+        yield obj
+    elif isinstance(obj, list | tuple) and not set(map(type, obj)) <= {int, float, bool}:
+        for each in obj:
+            yield from _arrays_within(each)
 
 
-def _stacked(items: list[Any], dtype: DTypeLike | None, device: DeviceLike) -> Array:
+def _stacked(items: Any, dtype: DTypeLike | None, device: DeviceLike, is_wide: bool) -> Array:
+    """Python's floats are float64 if one of the arrays `is_wide`."""
+
     def build(*tensors: Tensor) -> Tensor:
         if len({each.shape for each in tensors}) > 1:
             raise ValueError(f"the shapes {[each.shape for each in tensors]} do not make one array")
         return ops.concat([each[None] for each in tensors])
 
-    return _create(build, device, *(asarray(each, dtype=dtype, device=device) for each in items))
+    def converted(item: Any) -> Array:
+        if isinstance(item, list | tuple) and list(_arrays_within(item)):
+            return _stacked(item, dtype, device, is_wide)
+        is_kept = isinstance(item, Array | Traced) or not is_wide
+        return asarray(item if is_kept else np.asarray(item), dtype=dtype, device=device)
+
+    return _create(build, device, *map(converted, items))
 
 
 def from_dlpack(x: object, /, *, device: DeviceLike | None = None, copy: bool | None = None) -> Array:

@@ -4,7 +4,7 @@ That plan is found by the function that builds it, with the values that this enc
 operands. So a builder must depend on nothing else, and must pass an operand that is a number on untouched.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from math import copysign
 from typing import Any, overload
@@ -16,7 +16,7 @@ from caulk._graph.nodes.tensor import Tensor, View
 from caulk._graph.planning.execution import evaluate, make_plan
 from caulk._graph.tracing.traced import Trace, Traced, as_data
 from caulk._lang.constants import constant_key
-from caulk._lang.dtypes import as_dtype
+from caulk._lang.dtypes import FLOAT64, DType, as_dtype, is_inexact, promote, real_dtype
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
 from caulk._runtime.array.device import device as open_device
@@ -72,10 +72,27 @@ def operate_once(build: Callable[..., Any], *operands: Any) -> Any:
 
 
 def _lifted(build: Callable[..., Any], weak: bool, optional: int, trace: Trace, *operands: Any) -> Any:
-    lift, required = trace.operand if weak else trace.tensor, len(operands) - optional
+    required = len(operands) - optional
+    given = [
+        None if each is None and at >= required else trace.operand(each) for at, each in enumerate(operands)
+    ]
+    if weak:
+        return build(*given)
+    beside = [each.dtype for each in given if isinstance(each, Tensor)]
     return build(
-        *(None if each is None and at >= required else lift(each) for at, each in enumerate(operands))
+        *(
+            each
+            if each is None or isinstance(each, Tensor)
+            else ops.full((), each, _dtype_beside(each, beside))
+            for each in given
+        )
     )
+
+
+def _dtype_beside(number: complex, others: Iterable[DType]) -> DType:
+    """Of a Python number that becomes an array. A float loses nothing if it may meet a float64."""
+    own = ops.result_type(number)
+    return promote(own, FLOAT64) if is_inexact(own) and FLOAT64 in map(real_dtype, others) else own
 
 
 def identity_of(function: Any) -> Hashable:
