@@ -146,6 +146,13 @@ def test_one_of_numpys_records_is_an_argument(check):
     assert (p == model).all()
 
 
+def test_ops_makes_records_but_computes_with_their_fields(check):
+    made = ck.ops.asarray([(1, 2.5)], dtype=[("count", "i4"), ("mass", "f4")], device=check)
+    assert (made.tolist(), ck.ops.zeros_like(made).tolist()) == ([(1, 2.5)], [(0, 0)])
+    with pytest.raises(TypeError, match=r"take a field, as in a\['count'\]"):
+        ck.jit(ck.ops.sum)(made)
+
+
 def test_a_field_that_no_device_holds_is_refused(check):
     with pytest.raises(TypeError, match="Caulk has no <U4 type"):
         check.zeros(2, [("name", "U4")])

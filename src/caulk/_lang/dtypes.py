@@ -46,6 +46,8 @@ def as_dtype(given: Any) -> DType:
     if dtype is None:
         raise TypeError(f"{given!r} is not a dtype")
     found = _CANONICAL.get(dtype if dtype.isnative else dtype.newbyteorder("="))
+    if dtype.names:
+        raise TypeError(f"Caulk has no records here, only numbers; take a field, as in a[{dtype.names[0]!r}]")
     if found is None:
         raise TypeError(f"Caulk has no {dtype} type; it has {', '.join(map(str, NUMBER_DTYPES))}")
     return found

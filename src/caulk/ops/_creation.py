@@ -19,6 +19,7 @@ from caulk._lang.dtypes import (
     INT32,
     INT64,
     as_dtype,
+    as_element_dtype,
     fits,
     float_for,
     is_complex,
@@ -78,7 +79,7 @@ def asarray(
 
     `copy=True` always copies, and with `copy=False` the need to is a `ValueError`.
     """
-    wanted = None if dtype is None else as_dtype(dtype)
+    wanted = None if dtype is None else as_element_dtype(dtype)
     if isinstance(obj, Array | Traced):
         moved = obj.to(device) if device is not None and isinstance(obj, Array) else obj
         found = moved.astype(obj.dtype if wanted is None else wanted, copy=bool(copy) and moved is obj)
@@ -156,6 +157,8 @@ def empty(shape: Shape, *, dtype: DTypeLike | None = None, device: DeviceLike | 
 
 def zeros(shape: Shape, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """An array of zeros, float32 by default."""
+    if dtype is not None and as_element_dtype(dtype).names and current_trace.get() is None:
+        return open_device(device).zeros(shape, dtype)
     return full(shape, 0.0, dtype=dtype, device=device)
 
 
@@ -164,25 +167,28 @@ def ones(shape: Shape, *, dtype: DTypeLike | None = None, device: DeviceLike | N
     return full(shape, 1.0, dtype=dtype, device=device)
 
 
+def _like(x: AnyArray, dtype: DTypeLike | None, device: DeviceLike | None) -> dict[str, Any]:
+    return {
+        "dtype": x.dtype if dtype is None else dtype,
+        "device": x.device if device is None and isinstance(x, Array) else device,
+    }
+
+
 def full_like(
     x: AnyArray, /, fill_value: _Number, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Array:
     """`full`, with the shape of `x`, and by default its dtype and device."""
-    if device is None and isinstance(x, Array):
-        device = x.device
-    return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype, device=device)
+    return full(x.shape, fill_value, **_like(x, dtype, device))
 
 
 def empty_like(x: AnyArray, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """`empty`, with the shape of `x`, and by default its dtype and device."""
-    if device is None and isinstance(x, Array):
-        device = x.device
-    return empty(x.shape, dtype=x.dtype if dtype is None else dtype, device=device)
+    return empty(x.shape, **_like(x, dtype, device))
 
 
 def zeros_like(x: AnyArray, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """`zeros`, with the shape of `x`, and by default its dtype and device."""
-    return full_like(x, 0, dtype=dtype, device=device)
+    return zeros(x.shape, **_like(x, dtype, device))
 
 
 def ones_like(x: AnyArray, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:

@@ -106,7 +106,10 @@ class Trace:
             if isinstance(memory, Buffer) and memory.is_written
         }
         if sum(allocation in found for allocation, _ in self._memories) > len(found):
-            raise UnsupportedError("memory that is written here is also seen with another dtype")
+            raise UnsupportedError(
+                "memory that is written here is also seen with another dtype",
+                hint="For the fields of records, pass a copy of those that are only read.",
+            )
         return found
 
 
