@@ -55,9 +55,14 @@ def test_a_long_mask(spec, profile):
     assert_array_equal(ops.nonzero(device.array(x.round()))[0], x.round().nonzero()[0])
 
 
-@pytest.mark.parametrize(("dtype", "least", "most"), [("i1", -128, 127), ("u8", 2**63 - 9000, 2**63 + 9000)])
+@pytest.mark.parametrize(
+    ("dtype", "least", "most"),
+    [("i1", -128, 127), ("u8", 2**63 - 9000, 2**63 + 9000), ("i4", 2**31 - 9, 2**31 - 1)],
+)
 def test_the_distinct_among_many_integers(check, dtype, least, most):
     x = np.random.default_rng(0).integers(least, most, (2, 17000), dtype, endpoint=True)
+    assert_array_equal(ops.unique_values(check.array(x)), np.unique(x), strict=True)
+    x[0, 1] = np.iinfo(dtype).min  # which a sample misses
     assert_array_equal(ops.unique_values(check.array(x)), np.unique(x), strict=True)
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ __all__ = [
     "unique_values",
 ]
 # Integers that lie close together are marked in a table, which must stay in the cache, instead of sorted.
-_FEWEST_MARKED, _LONGEST_TABLE = 1 << 15, 1 << 22
+_FEWEST_MARKED, _LONGEST_TABLE, _SAMPLED = 1 << 15, 1 << 22, 1 << 10
 
 
 class UniqueAll(NamedTuple):
@@ -120,8 +121,19 @@ def _inverse(ordered: Tensor, order: Tensor) -> Tensor:
     return indexing.put(runs, order, runs)[:, 0]
 
 
-def _extremes(x: Tensor) -> Tensor:
-    return ops.concat([ops.reduce_axes(name, x)[None] for name in ("minimum", "maximum")])
+def _marked(x: Array) -> Array | None:
+    """The distinct integers of a vector, unless they spread much further than a sample of them does."""
+    sample, limits = x[:: x.size // _SAMPLED | 1].numpy(), np.iinfo(x.dtype)
+    low, high = int(sample.min()), int(sample.max())
+    span = min(power_of_two_above(3 * (high - low + 16) // 2), 1 << limits.bits)
+    if span > min(x.size, _LONGEST_TABLE):
+        return None
+    least = x.dtype.type(min(max((low + high - span) // 2, limits.min), limits.max + 1 - span))
+    marks, has_others = operate(partial(searching.occurring, span=span), x, least)
+    found = Chosen(marks)
+    if has_others.item():
+        return None
+    return operate(lambda first, steps: first + ops.astype(steps, first.dtype), least, found.positions())
 
 
 def _counts(firsts: Chosen, size: int) -> Array:
@@ -135,12 +147,9 @@ def unique_values(x: ArrayLike, /) -> Array:
     """The distinct elements, sorted. Each NaN is distinct. Like the other three, it waits for the device."""
     refuse_data_dependent("unique_values")
     array = _on_device(x)
-    if is_integer(array.dtype) and array.size >= _FEWEST_MARKED:
-        ends = operate(_extremes, array)
-        least, most = ends.tolist()
-        if (span := power_of_two_above(most - least + 1)) <= min(array.size, _LONGEST_TABLE):
-            marks = operate(lambda each, both: searching.occurring(each, both[0], span), array, ends)
-            return ends[0] + Chosen(marks).positions().astype(array.dtype, copy=False)
+    may_be_marked = is_integer(array.dtype) and array.size >= _FEWEST_MARKED
+    if may_be_marked and (found := _marked(array.ravel())) is not None:
+        return found
     ordered = operate(_ordered_values, array)
     return Chosen(ordered, starts_run).of(ordered)
 

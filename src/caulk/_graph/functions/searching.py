@@ -13,7 +13,7 @@ from caulk._integers import ceil_div
 from caulk._kernels import compaction
 from caulk._lang.builtins.atomics import atomic_exchange, atomic_load
 from caulk._lang.builtins.position import global_id, group_id
-from caulk._lang.dtypes import BOOL, INT32, at_least_32_bits
+from caulk._lang.dtypes import BOOL, INT32, UINT32, UINT64, at_least_32_bits
 from caulk._lang.library.arithmetic import split
 from caulk._lang.source import func
 from caulk._lang.values import Buffer, Const, Number
@@ -83,21 +83,29 @@ def is_among(x: Tensor, members: Tensor) -> Tensor:
     return ops.apply("equal", ops.take(members, nearest, 0), x)
 
 
+@func
+def _raise_flag(flags: Buffer, at: Number) -> None:
+    if atomic_load(flags, at) == 0:
+        atomic_exchange(flags, at, 1)
+
+
 @kernel
-def _mark(x: Buffer, least: Buffer, marks: Buffer) -> None:
-    wide = at_least_32_bits(x.dtype).type
-    place = split(group_id(0), len(marks))[1], INT32.type(wide(x[global_id(0)]) - wide(least[0]))
-    if atomic_load(marks, place) == 0:
-        atomic_exchange(marks, place, 1)
+def _mark(x: Buffer, least: Buffer, marks: Buffer, outside: Buffer) -> None:
+    wide, unsigned = at_least_32_bits(x.dtype).type, (UINT64 if x.dtype.itemsize == 8 else UINT32).type
+    distance, copy = unsigned(wide(x[global_id(0)]) - wide(least[0])), split(group_id(0), len(marks))[1]
+    if distance < marks.shape[1]:
+        _raise_flag(marks[copy], INT32.type(distance))
+    else:
+        _raise_flag(outside, 0)
 
 
-def _launch_marking(x: Array, least: Array, marks: Array) -> None:
-    marks[...] = marks.device.zeros((), INT32)
-    _mark.over(x.size)(x, least, marks)
+def _launch_marking(x: Array, least: Array, marks: Array, outside: Array) -> None:
+    marks[...] = outside[...] = marks.device.zeros((), INT32)
+    _mark.over(x.size)(x, least, marks, outside)
 
 
-def occurring(x: Tensor, least: Tensor, span: int) -> Tensor:
-    """For `span` integers from `least`, among which all its elements are, whether each is in `x`."""
-    table = (ceil_div(_FEWEST_MARKS, span), span), INT32
-    (marks,) = call(_launch_marking, [ops.reshape(x, (-1,)), ops.reshape(least, (1,))], [table])
-    return ops.reduce_axes("maximum", marks, 0)
+def occurring(x: Tensor, least: Tensor, span: int) -> tuple[Tensor, Tensor]:
+    """For `span` integers of its dtype from `least`, whether each is in a vector, and whether others are."""
+    results = [((ceil_div(_FEWEST_MARKS, span), span), INT32), ((1,), INT32)]
+    marks, outside = call(_launch_marking, [x, ops.reshape(least, (1,))], results)
+    return marks[0] if marks.shape[0] == 1 else ops.reduce_axes("maximum", marks, 0), outside
