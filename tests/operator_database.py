@@ -20,7 +20,22 @@ UNINITIALISED = {
     *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
     *("resize_", "resize_as_"),
 }
-VERDICTS = "not applicable", "agrees", "as accurate", "uninitialised", "random"
+VERDICTS = "not applicable", "agrees", "equivalent", "as accurate", "uninitialised", "random"
+
+
+def factored(u, values, vh):
+    """What a decomposition must give, whichever signs its vectors have. The product is relative."""
+    count, largest = values.shape[-1], values.abs().amax(-1, True) if values.numel() else 1
+    product = (u[..., :count] * (values / largest).nan_to_num()[..., None, :]) @ vh[..., :count, :]
+    return values, product, u.mH @ u, vh @ vh.mH
+
+
+# As on CUDA, their vectors' signs are not the CPU's.
+WITH_FREE_SIGNS = {
+    "linalg.eigh": lambda values, vectors: factored(vectors, values, vectors.mH),
+    "linalg.svd": factored,
+    "svd": lambda u, values, v: factored(u, values, v.mH),
+}
 
 
 class Wrong(AssertionError):
@@ -39,8 +54,10 @@ def moved(given, device):
         return given
     if given.layout != torch.strided:
         return given.detach().to(device).requires_grad_(given.requires_grad)
-    whole = given.detach().as_strided((given.untyped_storage().nbytes() // given.element_size(),), (1,), 0)
+    plain = given.detach().conj() if given.is_conj() else given.detach()
+    whole = plain.as_strided((given.untyped_storage().nbytes() // given.element_size(),), (1,), 0)
     view = whole.to(device, copy=True).as_strided(given.shape, given.stride(), given.storage_offset())
+    view = view.conj() if given.is_conj() else view
     return view.requires_grad_(given.requires_grad)
 
 
@@ -67,6 +84,12 @@ def gradients(entry, sample, args, kwargs):
     draws = [
         torch.randn(each.shape, generator=generator).bfloat16() for each in outputs
     ]  # exact in any dtype
+    draws = [
+        torch.complex(draw.float(), draw.float().flatten().flip(0).view_as(draw))
+        if each.is_complex()
+        else draw
+        for draw, each in zip(draws, outputs, strict=True)
+    ]
     weights = [draw.to(each.device, each.dtype) for draw, each in zip(draws, outputs, strict=True)]
     return torch.autograd.grad(outputs, inputs, weights, allow_unused=True, materialize_grads=True)
 
@@ -142,7 +165,7 @@ def tolerances(entry, dtype):
     return {"rtol": rtol, "atol": atol}
 
 
-def compare(entry, found, expected, *, elements):
+def compare(entry, found, expected, *, elements, may_be_on_cpu=False):
     found, expected = tree_leaves(found), tree_leaves(expected)
     if len(found) != len(expected):
         raise Wrong(f"{len(found)} results, for {len(expected)}")
@@ -152,7 +175,7 @@ def compare(entry, found, expected, *, elements):
                 raise Wrong(
                     f"result {at} is {ours.dtype}{[*ours.shape]}, not {theirs.dtype}{[*theirs.shape]}"
                 )
-            if ours.is_cpu and entry.name != "to":
+            if ours.is_cpu and entry.name != "to" and not may_be_on_cpu:
                 raise Wrong(f"result {at} is on the CPU")
             ours = ours.cpu()
         if elements and (ours is not None or theirs is not None):
@@ -209,7 +232,7 @@ def is_as_accurate(found, expected, exact):
         is_exact = (ours == theirs) | (ours.isnan() & theirs.isnan())
         if is_exact.all():
             continue
-        if not truth.is_floating_point():
+        if not (truth.is_floating_point() or truth.is_complex()):
             return False
         error = (ours - truth).abs().where(~is_exact, 0).max()
         allowed = 4 * (theirs - truth).abs() + torch.finfo(ours.dtype).eps * truth.abs()
@@ -219,8 +242,12 @@ def is_as_accurate(found, expected, exact):
 
 
 def in_float64(given):
-    if torch.is_tensor(given) and given.is_floating_point():
-        return given.detach().double().requires_grad_(given.requires_grad)
+    if torch.is_tensor(given) and (given.is_floating_point() or given.is_complex()):
+        return (
+            given.detach()
+            .to(torch.promote_types(given.dtype, torch.float64))
+            .requires_grad_(given.requires_grad)
+        )
     return given
 
 
@@ -244,6 +271,13 @@ def judge(entry, run, sample):
             return "random"
         if is_as_accurate(found, expected, on("cpu", in_float64)):
             return "as accurate"
+        if (unique := WITH_FREE_SIGNS.get(entry.full_name)) and run is not gradients:
+            found, expected = (
+                [unique(*(x.cpu() for x in each)) for each in (results if run is out else [results])]
+                for results in (found, expected)
+            )
+            compare(entry, found, expected, elements=True, may_be_on_cpu=True)
+            return "equivalent"
         raise
     return "agrees"
 

@@ -17,10 +17,8 @@ from caulk._torch import primitives, private, rules
 PAGE = Path(__file__).parent.parent / "docs" / "pytorch-operators.md"
 MARK = "<!-- tools/list_torch_operators.py writes all that follows. -->\n"
 VERSION = ".".join(torch.__version__.split(".")[:2])
-# Their decompositions end in complex numbers, another device's library, or a function that Caulk lacks.
-LACKING = """
-    *fft* *stft complex polar igamma* special_*bessel_j* *cudnn* *miopen* *mkldnn* *sparse* *nested* *jagged*
-"""
+# Their decompositions end in another device's library, or in a function that Caulk lacks.
+LACKING = "igamma* special_*bessel_j* *cudnn* *miopen* *mkldnn* *sparse* *nested* *jagged*"
 
 
 def is_lacking(name):
@@ -71,7 +69,7 @@ such as `linear`, `einsum` and `cross_entropy`. Neither are listed.
 
 ## Core ATen
 
-Of its {len({private.name_of(op) for op in core})} operators, Caulk lacks {listed(missing)}.
+Of its {len({private.name_of(op) for op in core})} operators, Caulk lacks {listed(missing) or "none"}.
 """
 
 

@@ -135,10 +135,26 @@ def test_writes_views_and_strides_are_as_in_eager_mode(caulk_device, place):
     assert not ours[3:7].any() and ours[:3].all()
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_strides_over_a_whole_value_do_not_split_a_graph(caulk_device, plans, dynamic):
+    """Pooling to one pixel restrides a tensor whose channels are last, and so does its gradient."""
+
+    def pooled(x):
+        windows = (x * 2).as_strided((3, 2), (5, 3), 1)
+        return functional.adaptive_avg_pool2d(x.sin(), 1).flatten(1).square().sum() + windows.square().sum()
+
+    theirs = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last).requires_grad_()
+    ours = theirs.detach().to("caulk").requires_grad_()
+    (found := compiled(pooled, dynamic=dynamic)(ours)).backward()
+    (expected := pooled(theirs)).backward()
+    assert_close((found, ours.grad), (expected, theirs.grad), check_device=False)
+    assert len(plans) == 2
+
+
 def test_what_depends_on_values_or_strides_runs_between_plans(caulk_device, plans):
     def select(x):
         kept = (x * 2)[x > 0].exp()
-        return kept.sum() + (x + 1).as_strided((2, 2), (1, 3), 2)
+        return kept.sum() + (x + 1)[1:].as_strided((2, 2), (1, 3), 2)
 
     x = torch.randn(3, 4)
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
@@ -148,16 +164,16 @@ def test_what_depends_on_values_or_strides_runs_between_plans(caulk_device, plan
 
 @pytest.mark.parametrize("place", ["caulk", "cpu"])
 def test_a_missing_operator_is_refused_unless_the_cpu_may_do_it(caulk_device, monkeypatch, place):
-    def singular_values(x):
-        return torch.linalg.svdvals(x * 2) + 1
+    def share(x):
+        return torch.igamma(x * 2, x) + 1
 
-    x = torch.randn(3, 3)
-    with pytest.raises(NotImplementedError, match="svd"):
-        compiled(singular_values)(x.to(place))
+    x = torch.rand(3, 3)
+    with pytest.raises(NotImplementedError, match="igamma"):
+        compiled(share)(x.to(place))
     monkeypatch.setenv("CAULK_TORCH_FALLBACK", "1")
     monkeypatch.setattr("caulk._torch.fallback._announced", set())
-    with pytest.warns(RuntimeWarning, match="svd") as warnings:
-        assert_close(compiled(singular_values)(x.to(place)).cpu(), singular_values(x))
+    with pytest.warns(RuntimeWarning, match="igamma") as warnings:
+        assert_close(compiled(share)(x.to(place)).cpu(), share(x))
     assert len(warnings) == 1
 
 

@@ -94,8 +94,8 @@ def test_what_cannot_be_shared(caulk_device):
         as_array(np.ones(1))
     with pytest.raises(TypeError, match="not ndarray"):
         as_tensor(np.ones(1))
-    with pytest.raises(NotImplementedError, match="no complex64 tensors"):
-        as_tensor(ck.device("check").empty(1, np.complex64))
+    with pytest.raises(NotImplementedError, match=r"has no .*mass.* tensors"):
+        as_tensor(ck.device("check").empty(1, np.dtype([("mass", np.float32)])))
     with pytest.raises(ValueError, match="backwards"):
         as_tensor(as_array(torch.ones(2, device="caulk"))[::-1])
 

@@ -29,7 +29,7 @@ WITH_GRADIENTS = """
 CASES = {
     ("values", "float32"): """
         arange argmax as_strided_scatter bucketize equal frexp histc isin kthvalue linalg.inv linalg.lu
-        linalg.eigvalsh linalg.slogdet linalg.svdvals
+        linalg.eigvalsh linalg.householder_product linalg.lstsq linalg.slogdet linalg.svdvals
         masked_select mode native_batch_norm nextafter nonzero put repeat_interleave
         searchsorted special.ndtri special.zeta topk unique
     """,
@@ -38,6 +38,7 @@ CASES = {
     ("values", "float64"): "exp lgamma linalg.solve mm polygamma.polygamma_n_2 softmax special.i1e var",
     ("values", "bfloat16"): "add addmm mean nextafter .cross_entropy .layer_norm .max_pool2d",
     ("values", "float16"): "cumsum frexp mul scatter_add softmax .conv2d",
+    ("values", "complex64"): "abs angle fft.hfft index_put linalg.lu_solve sgn var vdot .pad.constant",
     ("out", "float32"): "add cat cumsum max.reduction_with_dim mm sort topk",
     ("in-place", "float32"): "clamp cumsum index_put masked_scatter scatter_add tril",
     ("strided", "float32"): "bmm gather linalg.det sum topk .avg_pool2d .conv2d .layer_norm",
@@ -94,6 +95,36 @@ def test_the_comparison_notices_a_fault(monkeypatch, change):
     assert operator_database.outcome("exp", "values", "float32", None)[0] == "wrong"
 
 
+@pytest.mark.parametrize("shape", [(2, 21, 19), (19, 37)])
+def test_factors_of_several_panels_are_lapacks(shape):
+    x = torch.randn(shape)
+    assert_close(torch.linalg.lu_factor(x.to("caulk")), torch.linalg.lu_factor(x), check_device=False)
+    x = x + 30 * torch.eye(*shape[-2:])
+    _, lower, upper = torch.linalg.lu(x.to("caulk"), pivot=False)
+    assert_close(lower.cpu() @ upper.cpu(), x)
+
+
+def test_a_singular_matrix_is_reported_and_its_solutions_are_not_finite():
+    x = torch.tensor([[1.0, 2, 3], [2, 4, 6], [1, 2, 4]], device="caulk")
+    for function in (torch.linalg.inv, lambda x: torch.linalg.solve(x, x)):
+        with pytest.raises(torch.linalg.LinAlgError, match="singular"):
+            function(x)
+    assert x.det().item() == 0 and torch.linalg.lu_factor_ex(x).info.item() == 2
+    found = torch.linalg.solve_triangular(x - 4 * torch.eye(3, device="caulk") * (x[1] == 4), x, upper=True)
+    assert found.isfinite().all(1).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("name", ["linalg.eigh", "linalg.svd"])
+def test_vectors_are_the_cpus_but_for_their_signs(name):
+    assert verdict(name, "values", most=3) in ("agrees", "equivalent", "as accurate")
+    assert verdict(name, "gradients", most=3) in ("agrees", "as accurate")
+
+
+def test_an_exponential_scales_each_matrix_by_its_own_norm():
+    x = torch.randn(3, 4, 4, dtype=torch.float64) * torch.tensor([0.01, 1, 9])[:, None, None]
+    assert_close(x.to("caulk").matrix_exp().cpu(), x.matrix_exp())
+
+
 def test_a_determinants_gradient_follows_either_order_in_memory():
     for x in (matrix := torch.randn(3, 3), matrix.T):
         ours = x.to("caulk").requires_grad_()
@@ -112,7 +143,7 @@ def test_labels_after_the_end_do_not_count():
     assert_close(found.cpu(), functional.multilabel_margin_loss(x, target))
 
 
-@pytest.mark.parametrize("name", ["fft.rfft", "igamma", "linalg.svd", "to_sparse"])
+@pytest.mark.parametrize("name", ["igamma", "linalg.eig", "to_sparse"])
 def test_what_is_missing_is_refused(name):
     with pytest.raises(NotImplementedError):
         verdict(name, "values")

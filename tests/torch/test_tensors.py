@@ -14,7 +14,7 @@ DTYPES = [
     getattr(torch, name)
     for name in (
         *("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),
-        *("float16", "bfloat16", "float32", "float64"),
+        *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
     )
 ]
 VIEWS = {
@@ -43,16 +43,18 @@ def assert_same(found, expected):
 def extremes(dtype):
     if dtype == torch.bool:
         return torch.tensor([True, False, True, True, False])
+    if dtype.is_complex:
+        return torch.complex(parts := extremes(dtype.to_real()), parts.roll(-1))
     if dtype.is_floating_point:
         limits = torch.finfo(dtype)
         return torch.tensor([limits.min, limits.max, 1 + limits.eps, torch.inf, torch.nan], dtype=dtype)
     return torch.tensor([torch.iinfo(dtype).min, torch.iinfo(dtype).max, 1, 0, 77], dtype=dtype)
 
 
-def test_these_are_all_of_caulks_real_dtypes():
+def test_these_are_all_of_caulks_dtypes():
     own = [getattr(ck, name) for name in ck.__all__]
     names = {np.dtype(each).name for each in own if isinstance(each, type) and issubclass(each, np.generic)}
-    assert names - {"complex64", "complex128"} == {str(dtype).removeprefix("torch.") for dtype in DTYPES}
+    assert names == {str(dtype).removeprefix("torch.") for dtype in DTYPES}
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -163,8 +165,10 @@ def test_what_is_refused(caulk_device, other_device):
             x + x.to(elsewhere)
     with pytest.raises(RuntimeError, match="there is no caulk:99"):
         x.to("caulk:99")
-    with pytest.raises(NotImplementedError, match="complex64"):
-        torch.zeros(1, dtype=torch.complex64).to("caulk")
+    with pytest.raises(NotImplementedError, match="float8"):
+        torch.zeros(1, dtype=torch.float8_e5m2).to("caulk")
+    with pytest.raises(NotImplementedError, match="has no sparse"):
+        torch.zeros(1).to_sparse().to("caulk")
     with pytest.raises(NotImplementedError, match="_to_sparse"):
         x.to_sparse()
     with pytest.raises(ValueError, match="at most 2,147,483,647 elements"):

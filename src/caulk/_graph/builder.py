@@ -22,6 +22,7 @@ from collections.abc import Iterable
 from caulk._graph.functions.attention import attention, attention_and_totals, attention_gradients
 from caulk._graph.functions.contraction import einsum
 from caulk._graph.functions.convolution import Arithmetic, convolve, convolve_transposed
+from caulk._graph.functions.fourier import to_real as fourier_transform_to_real
 from caulk._graph.functions.fourier import transform as fourier_transform
 from caulk._graph.functions.indexing import (
     checked,
@@ -32,16 +33,17 @@ from caulk._graph.functions.indexing import (
     take_at,
 )
 from caulk._graph.functions.linalg.cholesky import cholesky
-from caulk._graph.functions.linalg.elimination import determinant
-from caulk._graph.functions.linalg.matrices import diagonal
+from caulk._graph.functions.linalg.elimination import determinant, lu, pivots_and_solution, solve_upper
+from caulk._graph.functions.linalg.matrices import diagonal, heights, identity
 from caulk._graph.functions.linalg.orthogonal import qr
-from caulk._graph.functions.linalg.spectra import eigh, singular_values
+from caulk._graph.functions.linalg.spectra import eigh, singular_values, svd
 from caulk._graph.functions.normalisation import log_softmax, moments, softmax, standardised
 from caulk._graph.functions.pooling import average_pool, max_pool, max_pool_places, max_unpool, sum_pool
 from caulk._graph.functions.scans import arg_extreme, flip, scan
 from caulk._graph.functions.searching import insertion_points, tally, true_positions
 from caulk._graph.functions.sorting import sort, top_k
 from caulk._graph.functions.statistics import mean, total
+from caulk._graph.functions.suppression import unsuppressed
 from caulk._graph.functions.windows import extend, fold, pad, slide
 from caulk._graph.gradients.autodiff import pullback
 from caulk._graph.nodes import elementwise, ops
@@ -51,6 +53,7 @@ from caulk._graph.nodes.updates import put_along_axis
 from caulk._graph.planning.execution import evaluate, make_plan
 from caulk._graph.tracing.eager import operate
 from caulk._graph.tracing.memory import Memory
+from caulk._graph.tracing.parts import Parts
 from caulk._graph.tracing.traced import Trace
 from caulk._kernels.attention.inputs import OVERWHELMING, Masking
 from caulk._kernels.attention.planner import has_kernels as has_attention_kernels
@@ -65,6 +68,7 @@ __all__ = [
     "Masking",
     "Memory",
     "Packing",
+    "Parts",
     "Tensor",
     "Trace",
     "allocation_of",
@@ -90,12 +94,16 @@ __all__ = [
     "flip",
     "fold",
     "fourier_transform",
+    "fourier_transform_to_real",
     "from_array",
     "from_constant",
     "has_attention_kernels",
+    "heights",
+    "identity",
     "in_order",
     "insertion_points",
     "log_softmax",
+    "lu",
     "make_plan",
     "max_pool",
     "max_pool_places",
@@ -106,6 +114,7 @@ __all__ = [
     "operate",
     "ops",
     "pad",
+    "pivots_and_solution",
     "pullback",
     "put",
     "put_along_axis",
@@ -116,14 +125,17 @@ __all__ = [
     "singular_values",
     "slide",
     "softmax",
+    "solve_upper",
     "sort",
     "standardised",
     "sum_pool",
+    "svd",
     "take_at",
     "tally",
     "top_k",
     "total",
     "true_positions",
+    "unsuppressed",
 ]
 
 

@@ -9,7 +9,8 @@ from caulk._system.collector import collector_paused
 from caulk._torch import private
 from caulk._torch.operators.attention import attend
 from caulk._torch.private import aten
-from caulk._torch.stages import Opaque, Stage, TracedStage, depends_on_strides
+from caulk._torch.restriding import depends_on_strides
+from caulk._torch.stages import Opaque, Stage, TracedStage
 
 _LOOSE = "caulk_loose_outputs"
 # AOTAutograd works a value out again, rather than save it, only where it knows that the operators are cheap.

@@ -2,9 +2,9 @@
 
 import torch
 
-from caulk._lang.dtypes import IR_TYPES, DType
+from caulk._lang.dtypes import NUMBER_DTYPES, DType
 
-TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in IR_TYPES}
+TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in NUMBER_DTYPES}
 _CAULK_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
 

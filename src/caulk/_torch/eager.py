@@ -20,6 +20,7 @@ from caulk._torch.private import NAME, Operator
 from caulk._torch.programs import Builder, Program
 from caulk._torch.storage import Form, shared_array
 from caulk._torch.tracer import stand_in_for
+from caulk._torch.transfers import resolved
 
 _Runner = Callable[["_Call"], Any]
 _runners: LruCache[_Runner] = LruCache(4096)
@@ -63,6 +64,8 @@ class _Call:
         elif kind is int and binds:  # the dtypes that it fits matter
             self.key.append((int, (given if given >= 0 else ~given).bit_length(), given < 0))
             self.numbers.append(given)
+        elif kind is complex:
+            self.key.append(repr(given))
         elif kind is torch.device and given.type == NAME:
             self.key.append(devices.caulk_device(given))
         elif issubclass(kind, private.Generator):
@@ -99,6 +102,9 @@ def _binding(op: Operator) -> dict[str, bool]:
 
 
 def _runner(op: Operator, call: _Call, groups: list[Group]) -> _Runner:
+    leaves = private.flatten((call.args, call.kwargs))[0]
+    if any(map(_is_unresolved, leaves)):
+        return partial(_with_operands_resolved, op)
     asked, given = call.kwargs.get("device"), {array.device for array in call.arrays}
     wanted = {devices.caulk_device(asked) if asked.type == NAME else asked} if asked else set()
     if given and wanted - given and (composite := private.composite(op)):
@@ -106,7 +112,6 @@ def _runner(op: Operator, call: _Call, groups: list[Group]) -> _Runner:
     has_indexes = any(each.type == "List[Optional[Tensor]]" for each in private.parameters_of(op)[1:2])
     if has_indexes and any(map(_is_elsewhere, call.args[1])) and not _is_elsewhere(call.args[0]):
         return partial(_with_indexes_moved, op)
-    leaves = private.flatten((call.args, call.kwargs))[0]
     places = {each.device for each in leaves if _is_elsewhere(each) or any(each is x for x in call.tensors)}
     if len(places) > 1:
         raise RuntimeError(
@@ -127,6 +132,20 @@ def _runner(op: Operator, call: _Call, groups: list[Group]) -> _Runner:
 def _is_elsewhere(given: Any) -> bool:
     """A single number on the CPU may be used anywhere."""
     return isinstance(given, _Tensor) and given.device.type != NAME and not (given.is_cpu and not given.ndim)
+
+
+def _is_unresolved(given: Any) -> bool:
+    return isinstance(given, _Tensor) and given.device.type == NAME and (given.is_conj() or given.is_neg())
+
+
+def _with_operands_resolved(op: Operator, call: _Call) -> Any:
+    """PyTorch leaves it to copies and products to apply a view's negation or conjugation."""
+    if rules.functional_form(op) and op is not private.aten.copy_.default:
+        return _step_by_step(op, call)
+    args, kwargs = private.map_leaves(
+        lambda each: resolved(each) if _is_unresolved(each) else each, (call.args, call.kwargs)
+    )
+    return op(*args, **kwargs)
 
 
 def _with_indexes_moved(op: Operator, call: _Call) -> Any:

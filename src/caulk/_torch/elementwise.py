@@ -10,7 +10,7 @@ import torch
 from caulk._graph.builder import Tensor, ops
 from caulk._lang import dtypes
 from caulk._lang.builtins.faults import fault
-from caulk._lang.dtypes import FLOAT32, INT32, INT64, UINT64, DType
+from caulk._lang.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, DType
 from caulk._lang.source import func
 from caulk._lang.values import Number
 from caulk._torch.dtypes import TORCH_DTYPES, caulk_dtype
@@ -38,7 +38,10 @@ def in_memory_order(build: Callable[..., Tensor], *operands: Tensor) -> Tensor:
 def converted(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype == dtype:
         return x
-    if (known := ops.known_value(x)) is not None and (dtypes.is_float(dtype) or np.can_cast(x.dtype, dtype)):
+    if dtypes.is_complex(x.dtype) and not (dtypes.is_complex(dtype) or dtype == BOOL):
+        return converted(in_memory_order(ops.real, x), dtype)
+    known = ops.known_value(x)
+    if known is not None and (dtypes.is_inexact(dtype) or np.can_cast(x.dtype, dtype)):
         return ops.full(x.shape, known.item(), dtype)
     wraps = dtypes.is_float(x.dtype) and dtypes.is_integer(dtype) and dtype.itemsize < 4  # as in PyTorch
     return in_memory_order(lambda each: ops.astype(ops.astype(each, INT32) if wraps else each, dtype), x)
@@ -52,11 +55,13 @@ def as_operand(given: Any, dtype: DType) -> Tensor:
     """A tensor or a number, in the dtype that work on `dtype` is done in. Too large an integer wraps."""
     if isinstance(given, Tensor):
         return converted(converted(given, dtype) if given.ndim else given, working_dtype(dtype))
-    if isinstance(given, complex):
-        raise NotImplementedError("Caulk has no complex numbers")
+    if isinstance(given, complex) and not dtypes.is_complex(dtype):
+        if given.imag and dtype != BOOL:
+            raise RuntimeError(f"{given} cannot be converted to {dtype} without overflow")
+        given = bool(given) if dtype == BOOL else given.real
     if dtypes.is_integer(dtype) and isinstance(given, int) and not dtypes.fits(dtype, given, given):
         return ops.astype(ops.full((), given, INT64 if given < 1 << 63 else UINT64), dtype)
-    if isinstance(given, float) and not dtypes.is_float(dtype):
+    if isinstance(given, float) and not dtypes.is_inexact(dtype):
         return ops.astype(ops.full((), given, dtypes.FLOAT64), dtype)
     return ops.full((), given, working_dtype(dtype))
 

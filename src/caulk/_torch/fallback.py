@@ -18,6 +18,10 @@ def refuse_or_fall_back(op: Operator, args: Sequence[Any], kwargs: dict[str, Any
     return _on_cpu(op, args, kwargs)
 
 
+def refuse_other_kinds(op: Operator, *args: Any, **kwargs: Any) -> None:
+    raise NotImplementedError(f"{op.name()}: the {NAME} device has no sparse, nested or quantised tensors")
+
+
 def announce_or_refuse(op: Operator, reason: str) -> None:
     """`reason` may name another operator that this one needs, or say what is missing."""
     cause = "" if reason in ("", op.name()) else f" ({f'it needs {reason}' if '::' in reason else reason})"

@@ -13,13 +13,12 @@ from caulk._torch.dtypes import caulk_dtype
 from caulk._torch.layouts import layout_of
 from caulk._torch.private import NAME, Operator, aten
 from caulk._torch.storage import as_array, as_tensor
+from caulk._torch.transfers import resolved
 
 KERNELS: dict[Operator, Callable[..., Any]] = {}
 _KEEPING = None, torch.preserve_format
 _set = private.borrowed(aten.set_.source_Storage_storage_offset)
-_copy_here, _convert_here, _clone_here = (
-    eager.kernel_for(op.default) for op in (aten.copy_, aten._to_copy, aten.clone)
-)
+_copy_here, _convert_here = (eager.kernel_for(op.default) for op in (aten.copy_, aten._to_copy))
 
 
 def _kernel(*operators: Operator) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -86,13 +85,13 @@ def _resize(x: torch.Tensor, size: Any, *, memory_format: Any = None) -> torch.T
 def _item(x: torch.Tensor) -> Any:
     if not x.numel():
         raise RuntimeError("an empty tensor has no item")
-    array = as_array(x)
+    array = as_array(resolved(x))
     return (array if array.size == 1 else array[(0,) * x.ndim]).item()
 
 
 def _moved(x: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Between two devices of which at least one is Caulk's. The axes keep their order."""
-    host = transfers.downloaded(as_array(x)) if x.device.type == NAME else x
+    host = transfers.downloaded(as_array(resolved(x))) if x.device.type == NAME else x
     if device.type != NAME:
         return host.to(device)
     return as_tensor(transfers.uploaded(host, devices.caulk_device(device)))
@@ -100,16 +99,6 @@ def _moved(x: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 def _are_alike(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(a.shape == b.shape and a.dtype == b.dtype)
-
-
-def _signed(x: torch.Tensor) -> torch.Tensor:
-    """PyTorch leaves it to the kernels that copy to apply a tensor's lazy negation."""
-    return -aten._neg_view(x) if x.is_neg() else x
-
-
-@_kernel(aten.clone.default)
-def _clone(x: torch.Tensor, **options: Any) -> torch.Tensor:
-    return _clone_here(_signed(x), **options)
 
 
 @_kernel(aten.record_stream.default)
@@ -121,9 +110,11 @@ def _record_stream(x: torch.Tensor, stream: Any) -> None:
 def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
     if not isinstance(source, torch.Tensor):
         source = torch.tensor(source, dtype=destination.dtype, device="cpu")
-    source = _signed(source)
     if destination.is_neg():
         aten._neg_view(destination).copy_(-source.to(destination.dtype))
+        return destination
+    if destination.is_conj():
+        destination.conj().copy_(source.conj())
         return destination
     if source.device == destination.device or (source.is_cpu and not source.ndim):
         return _copy_here(destination, source)
@@ -140,7 +131,7 @@ def _copy(destination: torch.Tensor, source: Any, non_blocking: bool = False) ->
         )
         return destination
     if destination.is_cpu and transfers.is_plain(destination) and _are_alike(source, destination):
-        transfers.download(as_array(source), destination)
+        transfers.download(as_array(resolved(source)), destination)
         return destination
     return destination if destination.is_meta else destination.copy_(_moved(source, destination.device))
 
@@ -156,7 +147,7 @@ def _to_copy(x: Any, *, device: Any = None, non_blocking: bool = False, **option
         x = torch.tensor(x, dtype=options.get("dtype"), device="cpu")
     options.pop("pin_memory", None)
     if device is None or device == x.device:
-        return _convert_here(_signed(x), **options)
+        return _convert_here(x, **options)
     if x.is_meta and device.type != "meta":
         raise NotImplementedError("Cannot copy out of meta tensor; no data!")
     is_direct = device.type == NAME and x.is_contiguous() and options.get("memory_format") in _KEEPING

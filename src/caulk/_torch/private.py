@@ -16,7 +16,7 @@ NAME = "caulk"
 Operator = Any  # one overload
 DispatchMode: Any = _python_dispatch.TorchDispatchMode
 map_leaves, flatten, unflatten = _pytree.tree_map, _pytree.tree_flatten, _pytree.tree_unflatten
-aten = torch.ops.aten
+aten, prims = torch.ops.aten, torch.ops.prims
 Generator: Any = torch._C.Generator  # whatever `torch.Generator` has become
 
 _KIND = torch._C._autograd.DeviceType.PrivateUse1

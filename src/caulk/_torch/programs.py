@@ -49,7 +49,7 @@ class Builder:
     def output(self, stand_in: torch.Tensor) -> Output:
         """With the stand-in's own strides, and sharing memory with what it shares storage with."""
         contents, dtype = contents_of(stand_in), caulk_dtype(stand_in.dtype)
-        if contents is None or not stand_in.numel():
+        if contents is None or not stand_in.numel() or stand_in.is_conj() or stand_in.is_neg():
             return self.copied_output(stand_in)
         if contents.source is not None:
             return Output(contents.source, True, dtype, layout_of(stand_in))

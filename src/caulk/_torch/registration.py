@@ -19,8 +19,9 @@ from caulk._torch import (
     private,
     rules,
     storage,
+    vision,
 )
-from caulk._torch.fallback import refuse_or_fall_back
+from caulk._torch.fallback import refuse_or_fall_back, refuse_other_kinds
 from caulk._torch.operators.attention import attend
 from caulk._torch.private import NAME, Operator, aten
 
@@ -41,6 +42,8 @@ def register() -> None:
     library, everything = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
     _libraries.extend([library, everything])
     everything.fallback(lambda op, *args, **kwargs: refuse_or_fall_back(op, args, kwargs), "PrivateUse1")
+    for kind in ("Sparse", "SparseCsr", "Quantized", "NestedTensor"):
+        everything.fallback(refuse_other_kinds, f"{kind}PrivateUse1")
     for op in private.operators_in("aten"):
         if kernel := _kernel_for(op):
             library.impl(op, kernel, "PrivateUse1")
@@ -55,6 +58,10 @@ def register() -> None:
             library.impl(op, _with_current_device(op), f"Autograd{key}")
     library.impl(_CAN_REPLACE, primitives.KERNELS[_CAN_REPLACE], "AutogradPrivateUse1")
     library.impl(aten._pin_memory.default, _unpinned, "CPU")
+    _libraries.append(detection := torch.library.Library("torchvision", "IMPL"))
+    for name, kernel in vision.KERNELS.items():
+        private.refuse_to_compile(kernel)
+        detection.impl(name, kernel, "PrivateUse1")
     if torch.distributed.is_available():
         from caulk._torch import distributed
 

@@ -42,6 +42,7 @@ LOWERINGS: dict[Operator, Callable[..., Any]] = {}
 _DECOMPOSITIONS: dict[Operator, Callable[..., Any]] = {}
 DESCRIPTIONS: dict[Operator, Callable[..., Any]] = {}  # of results, where PyTorch has no kernel for stand-ins
 SUBJECTS: dict[Operator, str] = {}  # the module that has its rule
+FOR_COMPLEX: set[Any] = set()  # the packets whose lowerings take or give complex numbers
 _BINDING: set[Operator] = set()
 
 

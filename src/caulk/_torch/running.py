@@ -8,6 +8,7 @@ import torch
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
 from caulk._runtime.array.importing import from_dlpack
+from caulk._runtime.layout import Layout
 from caulk._torch import devices, transfers
 from caulk._torch.dtypes import TORCH_DTYPES
 from caulk._torch.private import NAME
@@ -30,7 +31,9 @@ def _is_shared(place: torch.device, device: Device) -> bool:
 
 def fetched(tensor: torch.Tensor, device: Device) -> Array:
     if _is_shared(tensor.device, device):
-        return from_dlpack(tensor.detach().resolve_neg(), device=device)
+        return from_dlpack(transfers.resolved(tensor.detach()), device=device)
+    if (own := shared_array(tensor := transfers.resolved(tensor))) is not None and own.device is device:
+        return own
     return transfers.uploaded(tensor, device)
 
 
@@ -38,6 +41,16 @@ def _delivered(array: Array, place: torch.device) -> torch.Tensor:
     if _is_shared(place, array.device):
         return torch.from_dlpack(array).to(place)
     return transfers.downloaded(array).to(place)
+
+
+def _is_as_seen(tensor: torch.Tensor, array: Array, place: torch.device) -> bool:
+    is_resolved = not (tensor.is_conj() or tensor.is_neg())
+    return bool(tensor.device == place and tensor.stride() == array._strides and is_resolved)
+
+
+def _advanced(output: Output, size: int) -> Layout:
+    """By so many bytes, since a view need not have its input's dtype."""
+    return output.layout._replace(offset=output.layout.offset + size // output.dtype.itemsize)
 
 
 class Runner:
@@ -60,11 +73,11 @@ class Runner:
             if not is_input:
                 if (storage := storages.get((position, place))) is None:
                     storage = storages[position, place] = self._storage(made[position], place)
-            elif (given := tensors[position]).device == place and given.stride() == arrays[position]._strides:
+            elif _is_as_seen(given := tensors[position], arrays[position], place):
                 storage = given.untyped_storage()
-                layout = layout._replace(offset=layout.offset + given.storage_offset())
+                layout = _advanced(output, given.storage_offset() * given.element_size())
             else:
-                layout = layout._replace(offset=layout.offset + arrays[position]._offset)
+                layout = _advanced(output, arrays[position]._offset * given.element_size())
                 return _delivered(Array(device, arrays[position]._allocation, dtype, layout), place).clone()
             if place in self._here:
                 return form_of(device, dtype, layout).on(storage)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Collection, Hashable
+from contextlib import nullcontext
 from functools import reduce
 from typing import Any
 
@@ -17,6 +18,7 @@ from caulk._torch.fallback import announce_or_refuse
 from caulk._torch.layouts import memory_order
 from caulk._torch.private import NAME, aten
 from caulk._torch.programs import Builder
+from caulk._torch.restriding import RESTRIDING, as_supposed, depends_on_strides
 from caulk._torch.running import Runner, fetched, home_for
 from caulk._torch.storage import shared_array
 from caulk._torch.tracer import Tracer, in_order
@@ -34,13 +36,6 @@ class Opaque(Exception):
 
     def __init__(self, stages: list["Stage"]) -> None:
         self.stages = stages
-
-
-def depends_on_strides(node: Node) -> bool:
-    """Whether it may: nothing is known of an operator that is not PyTorch's own."""
-    if not private.is_operator(node.target):
-        return private.is_higher_order(node.target)
-    return node.target.namespace not in ("aten", "prims") or "as_strided" in private.name_of(node.target)
 
 
 class Stage:
@@ -67,6 +62,9 @@ class Stage:
             return reduce(getattr, node.target.split("."), self.module)
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
         target = aten.reshape.default if node.target in _NEED_STRIDES else node.target
+        if target in RESTRIDING:
+            with tracer or nullcontext():
+                args = as_supposed(node, args[0]), *args[1:]
         if private.is_higher_order(target) and (repeater := generators.REPEATERS.get(target.name())):
             places: list[Any] = [kwargs.get("device"), *(getattr(each, "device", None) for each in args)]
             if place := next((each for each in places if each and each.type == NAME), None):

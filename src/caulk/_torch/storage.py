@@ -117,7 +117,8 @@ def _like(device: Device, dtype: torch.dtype, shape: Sizes, strides: Sizes, offs
 
 
 def shared_array(tensor: torch.Tensor) -> Array | None:
-    if (backing := backing_of(tensor)) is None:
+    """None on another kind of device, and for a view that negates or conjugates its memory."""
+    if (backing := backing_of(tensor)) is None or tensor.is_conj() or tensor.is_neg():
         return None
     like = _like(backing.device, tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset())
     return like._on(backing.allocation)
@@ -127,7 +128,9 @@ def own_array(tensor: torch.Tensor) -> Array | None:
     """The same for any tensor that a user may have."""
     if tensor.device.type != private.NAME:
         return None
-    if (array := shared_array(tensor.resolve_neg()) if private.has_memory(tensor) else None) is None:
+    if tensor.is_conj() or tensor.is_neg():
+        raise ValueError("this view's memory has other signs than its elements; use its .clone()")
+    if (array := shared_array(tensor) if private.has_memory(tensor) else None) is None:
         raise ValueError(
             "this tensor has no memory of its own, as within torch.vmap or while being compiled; "
             "make the code that needs it an operator, with torch.library.custom_op"

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from caulk._graph.builder import Memory, Tensor, Trace, ops
-from caulk._lang.dtypes import DType
+from caulk._graph.builder import Memory, Parts, Tensor, Trace, ops
+from caulk._lang.dtypes import DType, is_complex, real_dtype
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
 from caulk._runtime.layout import Layout
 from caulk._system.lru import LruCache
 from caulk._torch import private, rules
 from caulk._torch.dtypes import TORCH_DTYPES, caulk_dtype
-from caulk._torch.elementwise import converted
+from caulk._torch.elementwise import converted, in_memory_order
 from caulk._torch.layouts import dense, densified, layout_of, memory_order
 from caulk._torch.private import Operator, aten
 from caulk._torch.rules import NeedsValues, Result
@@ -66,17 +66,32 @@ def value_of(tensor: torch.Tensor) -> Tensor:
         return ops.full((), tensor.item(), dtype) if not tensor.ndim else ops.constant(as_numpy(tensor))
     if (contents := contents_of(tensor)) is None or not tensor.numel():
         return ops.full(tuple(tensor.shape), 0, dtype)
-    if dtype.itemsize != contents.memory.dtype.itemsize:
-        raise NeedsValues
-    value = ops.reinterpreted(contents.memory.read(place_of(tensor, contents)), dtype)
-    return -value if tensor.is_neg() else value
+    memory, place = _place_of(tensor, contents)
+    if place.shape == tensor.shape:
+        return _signed(tensor, ops.reinterpreted(memory.read(place), dtype))
+    parts = (memory.read(place.indexed((..., at))) for at in range(2))
+    return _signed(tensor, in_memory_order(ops.from_parts, *parts))
 
 
-def place_of(stand_in: torch.Tensor, contents: Contents) -> Layout:
-    layout = Layout(tuple(stand_in.shape), stand_in.stride(), stand_in.storage_offset() + contents.start)
-    if stand_in.numel() and layout.extent()[1] > contents.memory.size:
+def _signed(stand_in: torch.Tensor, value: Tensor) -> Tensor:
+    """A view may stand for the negative or the conjugate of its memory."""
+    value = ops.conjugate(value) if stand_in.is_conj() else value
+    return -value if stand_in.is_neg() else value
+
+
+def _place_of(stand_in: torch.Tensor, contents: Contents) -> tuple[Memory, Layout]:
+    """Complex numbers in real memory have one more axis, of their parts."""
+    (memory, start, _), dtype = contents, caulk_dtype(stand_in.dtype)
+    shape, strides, offset = layout_of(stand_in)
+    if is_complex(dtype) and memory.dtype == real_dtype(dtype):
+        shape, strides, offset = (*shape, 2), (*(2 * each for each in strides), 1), 2 * offset
+    elif is_complex(memory.dtype) and dtype == real_dtype(memory.dtype):
+        memory, start = Parts(memory), 2 * start
+    elif dtype.itemsize != memory.dtype.itemsize or is_complex(dtype) != is_complex(memory.dtype):
         raise NeedsValues
-    return layout
+    if (layout := Layout(shape, strides, offset + start)).extent()[1] > memory.size:
+        raise NeedsValues
+    return memory, layout
 
 
 def write(stand_in: torch.Tensor, value: Tensor) -> None:
@@ -86,18 +101,19 @@ def write(stand_in: torch.Tensor, value: Tensor) -> None:
     if (contents := contents_of(stand_in)) is None:
         zeros = ops.full((storage.nbytes() // dtype.itemsize,), 0, dtype)
         contents = storage.contents = Contents(Memory(zeros))
-    if dtype.itemsize != contents.memory.dtype.itemsize:
-        raise NeedsValues
-    place, value = place_of(stand_in, contents), ops.broadcast_to(value, tuple(stand_in.shape))
-    for axis, stride in enumerate(place.strides):
+    memory, place = _place_of(stand_in, contents)
+    value = ops.broadcast_to(value, tuple(stand_in.shape))
+    for axis, stride in enumerate(stand_in.stride()):
         if not stride and place.shape[axis] > 1:
             if value.layout.strides[axis]:
                 raise RuntimeError("more than one element of the written-to tensor refers to one location")
             first = (*[slice(None)] * axis, slice(1))
             place, value = place.indexed(first), value[first]
+    value = _signed(stand_in, converted(value, dtype))
+    if place.shape != value.shape:
+        value = ops.concat([ops.apply(name, value)[..., None] for name in ("real", "imag")], -1)
     order = memory_order(*place[:2])
-    value = ops.astype(ops.permute_dims(value, order), dtype)
-    contents.memory.write(place.permuted(order), ops.reinterpreted(value, contents.memory.dtype))
+    memory.write(place.permuted(order), ops.reinterpreted(ops.permute_dims(value, order), memory.dtype))
 
 
 def in_order(stand_in: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
@@ -121,7 +137,15 @@ def _mapped(function: Callable[[Any], Any], given: Any) -> Any:
 def _description(given: Any) -> Any:
     if _is_tensor(given):
         return given.dtype, given.shape, given.stride(), given.is_meta
-    return type(given), repr(given) if isinstance(given, float) else given
+    return type(given), repr(given) if isinstance(given, float | complex) else given
+
+
+def _has_complex(given: Any) -> bool:
+    if isinstance(given, Result):
+        return is_complex(given.dtype)
+    if isinstance(given, list | tuple):
+        return any(map(_has_complex, given))
+    return _is_tensor(given) and given.is_complex()
 
 
 def _result(found: Any) -> Any:
@@ -200,13 +224,14 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         if op in rules.LOWERINGS and not private.count_results(op):
             return self.checks.append(self._lower(op, None, args, kwargs))
         results = None if rules.is_mutating(op) else _results_of(op, *_without_generators(args, kwargs))
-        is_lowered = op in rules.LOWERINGS and results is not None
+        is_too_complex = op.overloadpacket not in rules.FOR_COMPLEX and _has_complex((args, results))
+        is_lowered = op in rules.LOWERINGS and results is not None and not is_too_complex
         if is_lowered and (found := self._lower(op, results, args, kwargs)) is not NotImplemented:
             return _conformed(results, found)
         for theirs in filter(None, (private.decomposition(op), private.composite(op))):
             if (found := self._decompose(op, theirs, args, kwargs)) is not NotImplemented:
                 return found if results is None else _conformed(results, found)
-        raise Missing(op.name())
+        raise Missing(op.name() + " for complex numbers" * is_too_complex)
 
     def _read(self, tensor: torch.Tensor) -> Any:
         if (known := ops.known_value(value_of(tensor))) is None:

@@ -9,11 +9,19 @@ from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
 from caulk._torch.dtypes import TORCH_DTYPES, caulk_dtype
 from caulk._torch.layouts import densified, layout_of, memory_order
+from caulk._torch.private import aten
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether its bytes are its elements, in order."""
-    return bool(tensor.is_contiguous() and not tensor.is_neg())
+    return bool(tensor.is_contiguous() and not (tensor.is_neg() or tensor.is_conj()))
+
+
+def resolved(tensor: torch.Tensor) -> torch.Tensor:
+    """Itself, unless it is a view that stands for the negative or the conjugate of its memory."""
+    if tensor.is_neg():
+        return -resolved(aten._neg_view(tensor))
+    return aten._conj_physical(tensor.conj()) if tensor.is_conj() else tensor
 
 
 def _bytes_of(packed: torch.Tensor) -> NDArray[Any]:
@@ -22,9 +30,7 @@ def _bytes_of(packed: torch.Tensor) -> NDArray[Any]:
 
 def as_numpy(tensor: torch.Tensor) -> NDArray[Any]:
     """Packed, and shared if the tensor is so on the CPU already. NumPy itself lacks bfloat16."""
-    packed = (
-        tensor if tensor.is_cpu and is_plain(tensor) else tensor.detach().resolve_neg().cpu().contiguous()
-    )
+    packed = tensor if tensor.is_cpu and is_plain(tensor) else resolved(tensor.detach()).cpu().contiguous()
     return _bytes_of(packed).view(caulk_dtype(tensor.dtype)).reshape(tensor.shape)
 
 

@@ -8,6 +8,7 @@ from caulk._graph.nodes.calls import call
 from caulk._graph.nodes.tensor import Tensor
 from caulk._kernels import windows as kernels
 from caulk._kernels.windows import Axis
+from caulk._lang.dtypes import is_complex
 from caulk._runtime.array.array import Array
 from caulk._runtime.layout import Sizes
 
@@ -26,6 +27,10 @@ def pad(x: Tensor, befores: Sequence[int], sizes: Sequence[int], fill: Any = 0) 
 
 
 def _padded(x: Tensor, axes: list[Axis], fill: Any) -> Tensor:
+    if is_complex(x.dtype):  # the kernel moves vectors, which hold only real numbers
+        parts = (_padded(ops.apply(name, x), axes, getattr(fill, name)) for name in ("real", "imag"))
+        return ops.from_parts(*parts)
+
     def launch(source: Array, out: Array) -> None:
         kernels.copy_padded(source, out, [each.before for each in axes], fill)
 

@@ -15,7 +15,7 @@ from caulk._runtime.layout import MOST_ELEMENTS, Layout
 _NAMES = "real", "imag"
 
 
-class _Parts(Memory):
+class Parts(Memory):
     """Complex memory, seen as twice as many floats."""
 
     def __init__(self, whole: Memory) -> None:
@@ -49,4 +49,4 @@ def part_of(x: Any, name: str) -> Any:
     if (trace := current_trace.get()) is None and isinstance(x, Array):
         return Array(x.device, x._allocation, real_dtype(x.dtype), layout)
     seen = x if trace is None else trace.stand_in(x)
-    return Traced(seen._trace, _Parts(seen._memory), layout, seen._has_gradient)
+    return Traced(seen._trace, Parts(seen._memory), layout, seen._has_gradient)

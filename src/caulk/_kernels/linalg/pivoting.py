@@ -65,7 +65,7 @@ def _compete(x: Buffer, entrants: Any, winners: Buffer, final: Any, size: Const,
 
 @func
 def _note_moves(chosen: Buffer, steps: Number, displaced: Buffer, flips: Buffer) -> None:
-    """Were each winner exchanged in turn with the row in its way: whether it moves, and what replaces it."""
+    """Were each winner exchanged in turn with the row in its way: how far it moves, and what replaces it."""
     swaps, item = shared(len(chosen), int32), item_in_group()
     if item == 0:
         for step in range(steps):
@@ -78,7 +78,7 @@ def _note_moves(chosen: Buffer, steps: Number, displaced: Buffer, flips: Buffer)
         place = chosen[item]
         for step in range(steps - 1, -1, -1):
             place = int32(step) if place == swaps[step] else swaps[step] if place == step else place
-        displaced[item], flips[item] = place, int32(swaps[item] != item)
+        displaced[item], flips[item] = place, swaps[item] - item
 
 
 @kernel
@@ -93,7 +93,7 @@ def _move(x: Buffer, winners: Buffer, displaced: Buffer, head: Buffer) -> None:
 def pivot(x: Array, head: Array, flips: Array, size: int, first: int) -> None:
     """Moves the pivot rows for the columns from `first` to `head`, and the others to below as many rows.
 
-    `flips` gets 1 for each exchange that this amounts to.
+    That amounts to exchanging each row in turn with one below it, and `flips` gets how far below.
     """
     device, (count, height, _), steps = x.device, x.shape, head.shape[1]
     is_large = device.target._policy.has_many_registers

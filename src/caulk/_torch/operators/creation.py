@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import torch
-
 from caulk._graph.builder import Tensor, ops
 from caulk._lang import dtypes
 from caulk._lang.dtypes import FLOAT64, INT64
 from caulk._torch.elementwise import as_operand
-from caulk._torch.private import aten
+from caulk._torch.private import aten, prims
 from caulk._torch.rules import Result, lowers
 
 
@@ -48,6 +46,6 @@ def _arange(result: Result, *bounds: Any, **_: Any) -> Tensor:
     return counts if (start, step) == (0, 1) else counts * int(step) + int(start)
 
 
-@lowers(torch.ops.prims.iota)
+@lowers(prims.iota)
 def _iota(result: Result, length: int, *, start: int, step: int, **_: Any) -> Tensor:
     return _arange(result, start, None, step)

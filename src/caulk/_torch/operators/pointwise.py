@@ -9,7 +9,7 @@ import numpy as np
 
 from caulk._graph.builder import Tensor, ops
 from caulk._lang import dtypes
-from caulk._lang.dtypes import BOOL
+from caulk._lang.dtypes import BOOL, COMPLEX128
 from caulk._lang.source import func
 from caulk._lang.values import Number
 from caulk._torch.elementwise import as_operand, common_dtype, computed, converted, in_memory_order, widened
@@ -17,7 +17,7 @@ from caulk._torch.private import aten
 from caulk._torch.rules import Result, lowers
 
 _SAME_NAMES = """
-    abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor ceil copysign cos cosh erf
+    acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor ceil copysign cos cosh erf
     exp expm1 floor floor_divide hypot log log10 log1p log2 logaddexp maximum minimum reciprocal remainder
     rsqrt sigmoid sin sinh sqrt tan tanh trunc
 """
@@ -107,6 +107,8 @@ lowers(aten.fmod, binds=True)(partial(_arithmetic, _fmod))
 
 @lowers(aten.div, binds=True)
 def _divide(result: Result, a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode and dtypes.is_complex(result.dtype):
+        raise NotImplementedError("a complex quotient cannot be rounded")
     ways = {None: Tensor.__truediv__, "floor": Tensor.__floordiv__, "trunc": _truncated_quotient}
     return computed(ways[rounding_mode], result.dtype, a, b)
 
@@ -125,11 +127,19 @@ _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 @lowers(aten.pow)
 def _power(result: Result, base: Any, exponent: Any) -> Tensor:
     if not isinstance(exponent, Tensor):
-        if exponent < 0 and not dtypes.is_float(result.dtype):
+        if not dtypes.is_inexact(result.dtype) and exponent < 0:
             raise RuntimeError("Integers to negative integer powers are not allowed.")
         if exponent in _POWERS:
             return computed(_POWERS[exponent], result.dtype, base)
-    return computed(partial(ops.apply, "pow"), result.dtype, base, exponent)
+    dtype = (
+        COMPLEX128 if dtypes.is_complex(result.dtype) else result.dtype
+    )  # the angle has few digits to spare
+    return computed(partial(ops.apply, "pow"), dtype, base, exponent)
+
+
+@lowers(aten.abs)
+def _size(result: Result, x: Tensor) -> Tensor:
+    return computed(partial(ops.apply, "abs"), x.dtype, x)
 
 
 @lowers(aten.sign, aten.sgn)
@@ -137,6 +147,8 @@ def _sign(result: Result, x: Tensor) -> Tensor:
     """That of a NaN is 0."""
     if result.dtype == BOOL:
         return x
+    if dtypes.is_complex(x.dtype):
+        return in_memory_order(partial(ops.apply, "sign"), x)
     return computed(lambda x: ops.astype(x > 0, x.dtype) - ops.astype(x < 0, x.dtype), result.dtype, x)
 
 
@@ -230,9 +242,11 @@ lowers(aten.fmin)(partial(_arithmetic, partial(_ignoring_nan, "minimum")))
 @lowers(aten.angle)
 def _angle(result: Result, x: Tensor) -> Tensor:
     def angle(x: Tensor) -> Tensor:
+        if dtypes.is_complex(x.dtype):
+            return ops.apply("atan2", ops.apply("imag", x), ops.real(x))
         return ops.where(ops.apply("isnan", x), x, ops.astype(x < 0, x.dtype) * math.pi)
 
-    return computed(angle, result.dtype, x)
+    return computed(angle, x.dtype if dtypes.is_complex(x.dtype) else result.dtype, x)
 
 
 @func

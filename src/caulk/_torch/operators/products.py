@@ -20,9 +20,14 @@ def _product(a: Tensor, b: Tensor, dtype: DType) -> Tensor:
     return ops.matmul(a, b, dtype, precision_for(a.dtype))
 
 
-@lowers(aten.mm, aten.bmm, aten.mv, aten.dot, aten.vdot, aten._int_mm)
+@lowers(aten.mm, aten.bmm, aten.mv, aten.dot, aten._int_mm)
 def _multiply(result: Result, a: Tensor, b: Tensor, out_dtype: Any = None) -> Tensor:
     return _product(a, b, result.dtype)
+
+
+@lowers(aten.vdot)
+def _multiply_conjugate(result: Result, a: Tensor, b: Tensor) -> Tensor:
+    return _product(ops.conjugate(a), b, result.dtype)
 
 
 @decomposes(aten.addbmm)

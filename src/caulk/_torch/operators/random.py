@@ -1,6 +1,7 @@
 """Random numbers, which are the same on every Caulk device, though not the same as on PyTorch's own."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from caulk._lang.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64, DType
 from caulk._lang.library.random import random, random_normal
 from caulk._lang.source import func
 from caulk._lang.values import Number
-from caulk._runtime.layout import Sizes
+from caulk._runtime.layout import Layout, Sizes
 from caulk._torch.dtypes import TORCH_DTYPES
 from caulk._torch.elementwise import computed, converted, in_memory_order, provided, widened, working_dtype
 from caulk._torch.private import aten
@@ -35,8 +36,15 @@ def standard_normal(shape: Sizes, dtype: DType, seed: Tensor) -> Tensor:
     return radius * ops.apply("cos", 2 * math.pi * uniform(shape, dtype, seed, 1))
 
 
+def _in_each_part(draw: Callable[..., Tensor], result: Result, *args: Any, seed: Tensor) -> Tensor:
+    pairs = draw(Result(dtypes.real_dtype(result.dtype), Layout.packed((2, *result.shape))), *args, seed=seed)
+    return ops.from_parts(pairs[0], pairs[1])
+
+
 @lowers(aten.rand, aten.rand_like)
 def _rand(result: Result, *_: Any, seed: Tensor, **__: Any) -> Tensor:
+    if dtypes.is_complex(result.dtype):
+        return _in_each_part(_rand, result, seed=seed)
     found = uniform(result.shape, result.dtype, seed)
     if not dtypes.is_half(result.dtype):
         return found
@@ -48,18 +56,30 @@ def _rand(result: Result, *_: Any, seed: Tensor, **__: Any) -> Tensor:
 def _between(result: Result, x: Tensor, low: float = 0, high: float = 1, *, seed: Tensor) -> Tensor:
     if low > high:
         raise RuntimeError(f"uniform_ expects to return a [from, to) range, but found from={low} > to={high}")
+    if dtypes.is_complex(result.dtype):
+        return _in_each_part(_between, result, x, low, high, seed=seed)
     return ops.widened(_rand(result, seed=seed)) * float(high - low) + float(low)
 
 
 @lowers(aten.randn, aten.randn_like)
 def _randn(result: Result, *_: Any, seed: Tensor, **__: Any) -> Tensor:
-    return standard_normal(result.shape, result.dtype, seed)
+    return (
+        _normal(result, seed=seed)
+        if dtypes.is_complex(result.dtype)
+        else standard_normal(result.shape, result.dtype, seed)
+    )
 
 
 @lowers(aten.normal)
 def _normal(result: Result, mean: Any = 0.0, std: Any = 1.0, *_: Any, seed: Tensor, **__: Any) -> Tensor:
     if not isinstance(std, Tensor) and std < 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
+    if dtypes.is_complex(result.dtype):  # the parts share the variance
+        if isinstance(std, Tensor) and dtypes.is_complex(std.dtype):
+            raise RuntimeError("normal expects standard deviation to be non-complex")
+        if isinstance(mean, Tensor):
+            return _normal(result, 0.0, std, seed=seed) + mean
+        return _in_each_part(_normal, result, mean, std * math.sqrt(0.5), seed=seed)
     unit = standard_normal(result.shape, result.dtype, seed)
     return computed(
         lambda x, centre, spread: x * spread + centre, working_dtype(result.dtype), unit, mean, std

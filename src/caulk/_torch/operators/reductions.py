@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import torch
-
 from caulk._graph.builder import Tensor, arg_extreme, coordinate, log_softmax, ops, scan, softmax
 from caulk._lang import dtypes
 from caulk._lang.dtypes import BOOL, FLOAT64, INT32
@@ -20,11 +18,10 @@ from caulk._torch.elementwise import (
     working_dtype,
 )
 from caulk._torch.layouts import inverse
-from caulk._torch.private import aten
+from caulk._torch.private import aten, prims
 from caulk._torch.rules import Result, decomposes, lowers
 
 Dims = int | Sequence[int] | None
-prims = torch.ops.prims
 _WORTH_ONE_PASS = 2048  # elements for each variance
 _SAMPLES = 64
 
@@ -75,6 +72,11 @@ def _mean(result: Result, x: Tensor, dim: Dims = None, *_: Any, **__: Any) -> Te
 
 @lowers(aten.var_mean.correction)
 def _moments(_: Any, x: Tensor, dim: Dims = None, *, correction: Any = None, **__: Any) -> list[Tensor]:
+    if dtypes.is_complex(x.dtype):
+        real, imag = (
+            _moments(_, ops.apply(name, x), dim, correction=correction) for name in ("real", "imag")
+        )
+        return [real[0] + imag[0], ops.from_parts(real[1], imag[1])]
     count, axes = float(_count(x, dim)), axes_of(x, dim)
     freedom = float(max(count - (1 if correction is None else correction), 0))
 

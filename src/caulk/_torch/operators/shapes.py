@@ -10,6 +10,7 @@ from caulk._torch.elementwise import as_operand, converted
 from caulk._torch.layouts import inverse
 from caulk._torch.private import aten
 from caulk._torch.rules import NeedsValues, Result, decomposes, lowers
+from caulk._torch.tracer import contents_of
 
 
 @lowers(aten.cat.default)
@@ -37,8 +38,8 @@ def _pad(result: Result, x: Tensor, amounts: Sequence[int], value: Any = 0) -> T
 
 
 def _in_own_storage(x: Any) -> Any:
-    """An offset into a storage means nothing to a stand-in, which has only its own elements."""
-    if x.is_meta:
+    """An offset into a storage means nothing to an input's stand-in, which has only its own elements."""
+    if x.is_meta and (contents := contents_of(x)) and contents.source is not None:
         raise NeedsValues
     whole = x.as_strided((x.untyped_storage().nbytes() // x.element_size(),), (1,), 0)
     return whole.clone().as_strided(x.shape, x.stride(), x.storage_offset())

@@ -8,6 +8,7 @@ from caulk._graph.functions.linalg.matrices import (
     adjoint,
     computed,
     diagonal,
+    heights,
     identity,
     less_product,
     scale_of,
@@ -48,21 +49,27 @@ def _triangulated(rest: Array) -> tuple[Array, Array]:
     return upper, computed(lambda u, odd: ops.where(odd, -diagonal(u), diagonal(u)), upper, flips)
 
 
-def _eliminate_stretch(x: Array, upper: Array, flips: Array) -> Array:
+def _eliminate_stretch(x: Array, upper: Array, flips: Array | None, keeps_lower: bool = False) -> Array:
     """Fills in some rows of the upper factor, and gives the multipliers of the rows below those.
 
     Past the stretch's own columns, those rows are exchanged but not yet updated. So meanwhile each panel's
-    multipliers take its place, where they are exchanged too.
+    multipliers take its place, where they are exchanged too. With no `flips`, no rows are exchanged.
+    One that `keeps_lower` also puts those rows' own multipliers below the diagonal.
     """
     (count, height, width), stretch, panel = x.shape, upper.shape[1], panel_size(x)
     for start in range(0, stretch, panel):
         end = min(start + panel, stretch)
         head, rows = x.device.empty((count, end - start, width), x.dtype), upper[:, start:end, start:]
-        pivot(x[:, start:], head, flips[:, start:end], panel, start)
+        if flips is None:
+            head[...] = x[:, start:end]
+        else:
+            pivot(x[:, start:], head, flips[:, start:end], panel, start)
         if start and stretch < width:
             late = head[:, :, stretch:]
             late[...] = less_product(late, head[:, :, :start], upper[:, :start, stretch:])
         factor_rows(head[:, :, start:], rows, panel, is_cholesky=False)
+        if keeps_lower:
+            _keep_multipliers(head[:, :, :end], upper[:, start:end, :end], start)
         if end == height:
             break
         lower = x.device.empty((count, end - start, height - end), x.dtype).mT
@@ -75,6 +82,36 @@ def _eliminate_stretch(x: Array, upper: Array, flips: Array) -> Array:
     return x[:, stretch:, :stretch]
 
 
+def _keep_multipliers(head: Array, factors: Array, start: int) -> None:
+    """A panel's rows have those of the earlier panels, before `start`. Its own follow from its triangle."""
+    triangle = factors[:, :, start:]
+    substitute(triangle.mT, head[:, :, start:].mT, (own := head.device.empty(triangle.shape, head.dtype)).mT)
+    triangle[...] = computed(lambda lower, upper: ops.where(heights(upper) < 0, lower, upper), own, triangle)
+    factors[:, :, :start] = head[:, :, :start]
+
+
+def _launch_factors(x: Array, factors: Array, flips: Array | None = None) -> None:
+    size = min(x.shape[1:])
+    factors[:, size:, :size] = _eliminate_stretch(x.copy(), factors[:, :size], flips, keeps_lower=True)
+
+
+def lu(x: Tensor, pivots: bool = True) -> tuple[Tensor, Tensor]:
+    """As in LAPACK: both factors in one matrix, and the row that each in turn was exchanged with, from 0."""
+    matrices, places = stacked(x), ops.arange(min(x.shape[-2:]))
+    results = [(matrices.shape, x.dtype), *[((matrices.shape[0], places.size), INT32)] * pivots]
+    factors, *flips = call(_launch_factors, [matrices], results, takes_views=True, name="LU's factors")
+    shape = (*x.shape[:-2], places.size)
+    swaps = ops.reshape(flips[0], shape) + places if pivots else ops.broadcast_to(places, shape)
+    return ops.reshape(factors, x.shape), swaps
+
+
+def solve_upper(a: Tensor, b: Tensor) -> Tensor:
+    """With the upper triangle, in which a zero on the diagonal counts as 1. The leading axes are equal."""
+    operands = [stacked(a), stacked(b)]
+    (x,) = call(substitute_back, operands, [(operands[1].shape, b.dtype)], takes_views=True)
+    return ops.reshape(x, b.shape)
+
+
 def _launch(a: Array, b: Array, pivots: Array, x: Array) -> None:
     if small_systems.is_small(a):
         small_systems.eliminate(a, pivots, (b, x) if b.size else None)
@@ -85,7 +122,7 @@ def _launch(a: Array, b: Array, pivots: Array, x: Array) -> None:
         substitute_back(upper[:, :, :size], upper[:, :, size : size + b.shape[2]], x)
 
 
-def _eliminated(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+def pivots_and_solution(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """Pivots that multiply to the determinant, and the solution. The leading axes are equal."""
     left, right = stacked(a), stacked(b)
     results = [(left.shape[:2], a.dtype), (right.shape, a.dtype)]
@@ -101,7 +138,7 @@ def solve(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         x, is_singular = solve(ops.reshape(a, a.shape[-2:]), ops.reshape(sides, (a.shape[-1], -1)))
         return ops.moveaxis(ops.reshape(x, sides.shape), 0, -2), is_singular
     a, b = (ops.broadcast_to(each, (*batch, *each.shape[-2:])) for each in (a, b))
-    pivots, found = _eliminated(a, b)
+    pivots, found = pivots_and_solution(a, b)
 
     def backward(gradient: Tensor) -> list[Tensor]:
         by_b = _solved_or_nan(adjoint(a), gradient)
@@ -131,7 +168,7 @@ def _times_power_of_two(x: Number, power: Number) -> Number:
 
 def determinant(a: Tensor) -> Tensor:
     """The pivots' exponents are added apart, so that no partial product overflows."""
-    pivots = _eliminated(a, a[..., :0])[0]
+    pivots = pivots_and_solution(a, a[..., :0])[0]
     powers = ops.full((*a.shape[:-2], 1), 0, ops.real(pivots).dtype)
     while True:
         scales = scale_of(pivots[..., None], -1)[..., 0]
@@ -151,7 +188,7 @@ def determinant(a: Tensor) -> Tensor:
 
 def signed_logarithm(a: Tensor) -> list[Tensor]:
     """The determinant's sign, and the logarithm of its size."""
-    pivots = _eliminated(a, a[..., :0])[0]
+    pivots = pivots_and_solution(a, a[..., :0])[0]
     sign = ops.apply("sign", ops.reduce_axes("multiply", ops.apply("sign", pivots), -1)) + 0
     logarithm = ops.reduce_axes("add", ops.apply("log", ops.apply("abs", pivots)), -1)
 
