@@ -1,5 +1,7 @@
 """Lowers random GLSL full of loops, switches and early exits, and compares it with the original's results.
 
+Each seed gives one module whose arithmetic is emulated, and one whose group is folded.
+
 Usage: python tools/fuzz_control_flow.py FIRST_SEED COUNT
 """
 
@@ -10,6 +12,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import numpy as np
+import random_barriers
 import support
 from foreign_modules import build, on, run, sample_arrays, scratch_file, validate
 
@@ -78,6 +81,7 @@ def main(first: int, count: int) -> bool:
     for seed in range(first, first + count):
         try:
             check(seed)
+            random_barriers.check(seed)
         except Exception as error:
             failures += 1
             print(f"seed {seed}: {error}", flush=True)

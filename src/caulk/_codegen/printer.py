@@ -285,10 +285,22 @@ class CPrinter(ABC):
                     yield indent + "} else {"
                     yield from self._block(second, indent + "  ", used)
             else:
-                assert isinstance(node, Loop) and not node.continuing, "only foreign modules have these"
-                yield indent + "for (;;) {"
+                assert isinstance(node, Loop), "only foreign modules have switches"
+                yield from self._loop_head(node, indent, used)
                 yield from self._block(node.body, indent + "  ", used)
             yield indent + "}"
+
+    def _loop_head(self, loop: Loop, indent: str, used: dict[Variable, None]) -> Iterator[str]:
+        """What ends one trip starts the next, where `continue` reaches it. It sees no value of the body."""
+        if loop.repeat_if is None and not loop.continuing:
+            yield indent + "for (;;) {"
+            return
+        yield indent + "for (bool again = false;; again = true) {"
+        yield indent + "  if (again) {"
+        yield from self._block(loop.continuing, indent + "    ", used)
+        if loop.repeat_if is not None:
+            yield f"{indent}    if (!{self.text(loop.repeat_if)}) break;"
+        yield indent + "  }"
 
     def _statement(self, instruction: Instruction) -> str | None:
         op, operands = instruction.op, instruction.operands

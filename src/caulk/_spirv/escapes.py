@@ -1,5 +1,6 @@
 """Carries values out of the regions that define them, in a function whose dominance the importer changed."""
 
+from collections.abc import Container
 from typing import Any
 
 from caulk._errors import UnsupportedError
@@ -11,16 +12,19 @@ from caulk._spirv.slots import Slot
 _HANDLES = {"TypeImage", "TypeSampler", "TypeSampledImage", "TypeAccelerationStructureKHR"}
 
 
-def carry_escaping_values(body: Block, version: tuple[int, int]) -> None:
-    """Works in place. Afterwards every value is used only inside the region that defines it."""
-    carrier = _Carrier(version)
+def carry_escaping_values(body: Block, version: tuple[int, int], repeatable: Container[Value] = ()) -> None:
+    """Works in place. Afterwards every value is used only inside the region that defines it.
+
+    One that is `repeatable` is worked out again, where the rest pass through variables.
+    """
+    carrier = _Carrier(version, repeatable)
     carrier.reload(body)
     carrier.save(body)
 
 
 class _Carrier:
-    def __init__(self, version: tuple[int, int]) -> None:
-        self._version = version
+    def __init__(self, version: tuple[int, int], repeatable: Container[Value]) -> None:
+        self._version, self._repeatable = version, repeatable
         self._visible: dict[Value, None] = {}
         self._slots: dict[Value, Slot] = {}
 
@@ -64,8 +68,8 @@ class _Carrier:
             return value
         is_handle = isinstance(value.type, Opaque) and value.type.op in _HANDLES
         is_logical = isinstance(value.type, Pointer) and value.type.storage != "PhysicalStorageBuffer"
-        # No variable can hold these, so they are worked out again.
-        if (is_handle or is_logical) and (opcode(value.op).derives or (is_handle and value.op == "Load")):
+        is_derived = opcode(value.op).derives or (is_handle and value.op == "Load")
+        if value in self._repeatable or ((is_handle or is_logical) and is_derived):  # no variable holds those
             operands = tuple(self._in_scope(block, operand) for operand in value.operands)
             block.append(Instruction(value.op, value.type, operands, value.decorations))
             return block[-1]

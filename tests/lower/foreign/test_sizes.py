@@ -1,10 +1,14 @@
 """A foreign module that is too large for its target computes what the original does on a larger device."""
 
+import re
+
 import numpy as np
 import pytest
+import random_barriers
 from foreign_modules import (
     OVERSIZED,
     VALIDATION,
+    disassemble,
     glsl,
     on,
     oversized_results,
@@ -33,6 +37,31 @@ def test_a_group_is_folded_and_its_shared_memory_moved(optimised):
         oversized_results(on("lavapipe") | VALIDATION, lowered.code, extra=spill),
         oversized_results(on("lavapipe"), original, "--spec=0:4:10"),
     )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_control_flow_is_folded(seed):
+    random_barriers.check(seed)
+
+
+def test_only_what_differs_between_items_is_kept_for_each_fold():
+    source = """layout(local_size_x = 1024) in;
+        layout(push_constant) uniform P { uint n; }; shared uint s[1024];
+        void main() {
+            uint i = gl_LocalInvocationIndex, start = gl_WorkGroupID.x * n, sum = b[start + i];
+            for (uint reach = n / 2; reach > 0; reach /= 2) {
+                s[i] = sum; barrier();
+                if (i < reach) sum += s[i + reach];
+                barrier();
+            }
+            b[start + i] = sum;
+        }"""
+    lowered = spirv.lower(glsl(BUFFER + source, optimised=True), "pi5").code
+    arrays = re.findall(r"OpVariable %_ptr_Function__arr", disassemble(lowered))
+    assert len(arrays) <= 4  # `start + i`, and `sum` at three points of the loop
+    data = np.arange(2048, dtype=np.uint32)
+    (b,) = run(on("lavapipe"), lowered, [data], "--groups", 2, "--push", "00040000")
+    assert b[::1024].tolist() == data.reshape(2, -1).sum(1).tolist()
 
 
 def test_the_pi_compiles_a_folded_group():

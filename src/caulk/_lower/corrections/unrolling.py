@@ -8,9 +8,9 @@ from collections.abc import Collection
 
 from caulk._ir.contents import Contents
 from caulk._ir.nodes import Loop, walk
+from caulk._ir.opcodes import DONT_UNROLL, UNROLL
 from caulk._target import Feature
 
-_UNROLL, _DONT_UNROLL = 0x1, 0x2
 _BY_ROUTINES = {Feature.FLOAT16, Feature.BFLOAT16, Feature.FLOAT64, Feature.INT64}
 
 
@@ -20,5 +20,5 @@ def limit_unrolling(contents: Contents, emulated: Collection[Feature]) -> None:
     nodes = (node for function in contents.functions if contents.has_loops for node in walk(function.body))
     for loop in (node for node in nodes if isinstance(node, Loop)):
         has_barrier = any(getattr(node, "op", "") == "ControlBarrier" for node in walk([loop]))
-        if has_barrier or (has_grown and loop.control[0] & _UNROLL):
-            loop.control = (_DONT_UNROLL,)
+        if has_barrier or (has_grown and loop.control[0] & UNROLL):
+            loop.control = (DONT_UNROLL,)

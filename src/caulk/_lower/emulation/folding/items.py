@@ -1,8 +1,7 @@
 """Gives each fold its own variables and position, and runs the stretches for each in turn."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -21,21 +20,20 @@ from caulk._ir.nodes import (
     Value,
     Variable,
     group_size_of,
-    is_local,
     mentioned_in,
     root_of,
     walk,
 )
-from caulk._ir.opcodes import opcode
+from caulk._ir.opcodes import DONT_UNROLL, opcode
 from caulk._ir.rewrite import Rewriter
 from caulk._ir.types import BOOL, TRIPLE, U32, Array, Pointer, Type, lanes_of, without
-from caulk._lower.emulation.folding.stretches import FINISHED, FIRST, Splitter, Step, Stretch, stretches_in
+from caulk._lower.emulation.folding.stretches import FIRST, Splitter, Step, Stretch, stretches_in
+from caulk._lower.emulation.folding.variables import OF_A_FOLD, Variation, lasting_locals
 from caulk._target import Feature
 
 # These wait for other items by means of their own.
 _UNFOLDABLE = (Feature.WARP_MATRIX, Feature.WARPGROUP_MATRIX, Feature.ASYNC_COPY, Feature.TENSOR_COPY)
-_POSITIONS = ("LocalInvocationId", "LocalInvocationIndex", "GlobalInvocationId", "WorkgroupId")
-_OF_SUBGROUPS = ("SubgroupId", "NumSubgroups")
+_POSITIONS = (*OF_A_FOLD, "WorkgroupId", "NumSubgroups")
 
 
 def can_fold(module: Module, needs: Collection[Feature]) -> bool:
@@ -64,10 +62,7 @@ class Folding(Rewriter):
         is_global = any(each.type.storage in ("Input", "Private") for each in contents_of(*callees).variables)
         storage = "Private" if is_global else "Function"
         self._fold, self._group = Variable(Pointer(storage, U32), "fold"), Variable(Pointer(storage, TRIPLE))
-        self._next = local_variable(Array(U32, self._folds), "next_stretch")
-        for each in [*contents.variables_in("Private"), *self._lasting_locals()]:
-            type = Pointer(each.type.storage, Array(each.type.pointee, self._folds))
-            self._per_fold[each] = replace(each, type=type, initializer=None)
+        self._place_variables(contents.variables_in("Private"))
         retained = module.retained
         if builtin := module.size_builtin:
             self.values[builtin] = Constant(builtin.type, builtin.operands)
@@ -76,13 +71,19 @@ class Folding(Rewriter):
         resized = replace(module, entry_points=[replace(entry, modes=modes)], retained=retained)
         return super().run(resized, replace(contents, functions=callees))
 
-    def _lasting_locals(self) -> Iterator[Variable]:
-        """Those that may hold a value while another fold runs."""
-        uses: Counter[Variable] = Counter()
-        for stretch in stretches_in(self._steps):
-            for variable in filter(is_local, mentioned_in(stretch.nodes)):
-                uses[variable] += 1 + stretch.is_repeated
-        return (variable for variable, count in uses.items() if count > 1)
+    def _place_variables(self, privates: list[Variable]) -> None:
+        stretches = list(stretches_in(self._steps))
+        variation, lasting = Variation(stretches), lasting_locals(stretches)
+        self._next = local_variable(U32, "next_stretch")
+        self._common = {each for each in lasting if not variation.varies(each)}
+        for each in [*privates, *lasting, *[self._next] * (not variation.is_in_step)]:
+            if each not in self._common:
+                type = Pointer(each.type.storage, Array(each.type.pointee, self._folds))
+                self._per_fold[each] = replace(each, type=type, initializer=None)
+
+    @property
+    def _is_in_step(self) -> bool:
+        return self._next not in self._per_fold
 
     # The order of work
 
@@ -90,15 +91,12 @@ class Folding(Rewriter):
         if old is not self._kernel:
             return super().function(old)
         new = Function(old.name, old.type, [], [], old.decorations, old.control)
-        builder = self.builder = Builder(new.body)
+        self.builder = Builder(new.body)
         with ExitStack() as groups:
             if self._folds_groups:
                 groups.enter_context(self._each_group())
-            with self._each_fold() as fold:
-                is_real = builder.test("ULessThan", self._index(), prod(self._size))
-                builder.store(
-                    builder.access(self._next, fold), builder.select(is_real, word(FIRST), FINISHED)
-                )
+            with nullcontext() if self._is_in_step else self._each_fold():
+                self._go_to(FIRST)
             self._run(self._steps)
         return new
 
@@ -120,23 +118,45 @@ class Folding(Rewriter):
             yield
 
     @contextmanager
-    def _each_fold(self) -> Iterator[Value]:
-        """A loop that counts at its top, so that `Continue` goes on to the next fold."""
-        builder = self.builder
-        builder.store(self._fold, word(-1))
-        with builder.loop():
+    def _each_fold(self) -> Iterator[None]:
+        """`Continue` goes on to the next fold. Every real item has a first one."""
+        builder, size = self.builder, prod(self._size)
+        builder.store(self._fold, word(0))
+        with builder.inside([]) as body:
+            yield
+        with builder.inside([]) as continuing:
             fold = builder.apply("IAdd", builder.load(self._fold), 1)
-            builder.break_if(builder.test("IEqual", fold, self._folds))
             builder.store(self._fold, fold)
-            yield fold
+            count, end = (self._index(), size) if size % self._items else (fold, self._folds)
+            has_more = builder.test("ULessThan", count, end)
+        builder.block.append(Loop(body, continuing, has_more, (DONT_UNROLL,)))
 
-    def _own(self, array: Variable) -> Value:
-        return self.builder.access(array, self.builder.load(self._fold))
+    @contextmanager
+    def _each_fold_at(self, stretch: Stretch) -> Iterator[None]:
+        """Folds that are in step each start from the same values of their common variables."""
+        builder = self.builder
+        if not self._is_in_step:
+            with self._each_fold(), builder.when(self._is_at(stretch.number)):
+                yield
+            return
+        common = [self.value(each) for each in mentioned_in(stretch.nodes) if each in self._common]
+        with builder.when(self._is_at(stretch.number)):
+            saved = [builder.load(each) for each in common]
+            with self._each_fold():
+                self._go_to(stretch.number)
+                for variable, value in zip(common, saved, strict=True):
+                    builder.store(variable, value)
+                yield
+
+    def _go_to(self, number: int) -> None:
+        self.builder.store(self.value(self._next), word(number))
 
     def _is_at(self, number: int) -> Value:
-        return self.builder.test("IEqual", self.builder.load(self._own(self._next)), number)
+        return self.builder.test("IEqual", self.builder.load(self.value(self._next)), number)
 
     def _any_at(self, number: int) -> Value:
+        if self._is_in_step:
+            return self._is_at(number)
         builder, found = self.builder, local_variable(BOOL)
         builder.store(found, FALSE)
         with self._each_fold():
@@ -157,7 +177,7 @@ class Folding(Rewriter):
             elif step.barrier:  # all real items come here once, and PoCL is slow to compile one in a branch
                 self.copy(step.barrier)
             self._running = step
-            with self._each_fold(), builder.when(self._is_at(step.number)):
+            with self._each_fold_at(step):
                 self.nodes(step.nodes)
             self._running = None
 
@@ -178,7 +198,9 @@ class Folding(Rewriter):
     # What a fold sees
 
     def value(self, value: Value) -> Any:
-        return self._own(self._per_fold[value]) if value in self._per_fold else super().value(value)
+        if value in self._per_fold:
+            return self.builder.access(self._per_fold[value], self.builder.load(self._fold))
+        return super().value(value)
 
     def touches(self, type: Type) -> bool:
         return False
@@ -186,12 +208,12 @@ class Folding(Rewriter):
     def instruction(self, old: Instruction) -> Any:
         builder, first = self.builder, old.operands[0] if old.operands else None
         if old.op == "Goto":
-            builder.store(self._own(self._next), word(old.operands[0]))
+            self._go_to(old.operands[0])
             return self._leave()
         if old.op == "FunctionCall":
             return self._call(old)
         name = getattr(root_of(first), "builtin", None) if isinstance(first, Value) else None
-        if name not in (*_POSITIONS, *_OF_SUBGROUPS) or old.op != "Load":
+        if name not in _POSITIONS or old.op != "Load":
             return self.copy(old)
         value, pointer = self._position(name), first
         while isinstance(pointer, Instruction) and not pointer.operands[1:]:
@@ -218,7 +240,7 @@ class Folding(Rewriter):
 
     def _position(self, name: str) -> Value:
         builder, (across, down, _) = self.builder, self._size
-        if name in _OF_SUBGROUPS:
+        if name in ("SubgroupId", "NumSubgroups"):
             return self._of_subgroups(name)
         if name == "WorkgroupId":
             return builder.load(self._group) if self._folds_groups else self.builtin(name, TRIPLE)

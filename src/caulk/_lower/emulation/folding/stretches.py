@@ -25,14 +25,16 @@ from caulk._ir.nodes import (
     blocks_of,
     is_local,
     mentioned_in,
+    root_of,
     walk,
 )
-from caulk._ir.opcodes import SUBGROUP_SCOPE, ends_in_jump
+from caulk._ir.opcodes import SUBGROUP_SCOPE, ends_in_jump, opcode
 from caulk._ir.rewrite import Copier
 from caulk._ir.types import VOID
 from caulk._spirv.escapes import carry_escaping_values
 
 FINISHED, FIRST = 0, 1  # the numbers of no stretch, and of the one where items start
+_MOST_REPEATED = 8  # instructions that are cheaper to run again than their result is to keep
 
 
 @dataclass(eq=False)
@@ -41,6 +43,14 @@ class Stretch:
     nodes: Block = field(default_factory=list)
     barrier: Instruction | None = None  # which items pass on their way in
     is_repeated: bool = False
+
+    @property
+    def gotos(self) -> list[Instruction]:
+        return [each for each in walk(self.nodes) if isinstance(each, Instruction) and each.op == "Goto"]
+
+    @property
+    def successors(self) -> set[int]:
+        return {each.operands[0] for each in self.gotos}
 
 
 @dataclass(eq=False)
@@ -58,6 +68,12 @@ Targets = Mapping[str, int]  # the stretch that each kind of jump leads to
 def stretches_in(steps: list[Step]) -> Iterator[Stretch]:
     for step in steps:
         yield from (step,) if isinstance(step, Stretch) else stretches_in(step.steps)
+
+
+def jumps_caught_by(region: If | Loop | Switch) -> set[str]:
+    if isinstance(region, Loop):
+        return {"Break", "Continue", "BreakSwitch"}
+    return {"BreakSwitch"} if isinstance(region, Switch) else set()
 
 
 def _goto(number: int) -> Instruction:
@@ -88,8 +104,9 @@ class Splitter:
             _store(each, each.initializer) for each in contents.variables_in("Private") if each.initializer
         ]
         self._inline(kernel, (), FINISHED)
+        _skip_empty(self.steps)
         regions: Block = [If(TRUE, each.nodes, []) for each in stretches_in(self.steps)]
-        carry_escaping_values(regions, version)
+        carry_escaping_values(regions, version, _positions_in(regions))
 
     def _waits(self, block: Block) -> bool:
         calls = (each for each in walk(block) if isinstance(each, Instruction) and each.op == "FunctionCall")
@@ -187,6 +204,37 @@ class Splitter:
         self._start(end)
 
 
+def _skip_empty(steps: list[Step]) -> None:
+    """In place, removes the stretches that only name the next, unless the kernel or a loop starts there."""
+    onward: dict[int, int] = {}
+
+    def sweep(steps: list[Step]) -> None:
+        for step in steps[:]:
+            if isinstance(step, Repetition):
+                sweep(step.steps)
+            elif step is not steps[0] and not step.barrier and step.nodes == step.gotos:
+                onward[step.number] = step.nodes[0].operands[0]  # type: ignore[union-attr]
+                steps.remove(step)
+
+    sweep(steps)
+    for goto in (each for stretch in stretches_in(steps) for each in stretch.gotos):
+        while goto.operands[0] in onward:
+            goto.operands = (onward[goto.operands[0]],)
+
+
+def _positions_in(block: Block) -> dict[Value, int]:
+    """The values that follow from built-ins and constants in a few instructions, and how many."""
+    costs: dict[Value, int] = {}
+    for node in (each for each in walk(block) if isinstance(each, Instruction)):
+        is_builtin = node.op == "Load" and getattr(root_of(node.operands[0]), "builtin", None)
+        parts = (each for each in node.operands if type(each) is Instruction)
+        if is_builtin or opcode(node.op).cheap:
+            cost = 1 + sum(costs.get(each, _MOST_REPEATED) for each in parts)
+            if cost <= _MOST_REPEATED:
+                costs[node] = cost
+    return costs
+
+
 def _store_results(block: Block, result: Variable) -> None:
     for node in block:
         for inner in () if isinstance(node, Instruction) else blocks_of(node):
@@ -201,7 +249,7 @@ def _redirected(block: Block, targets: Targets) -> Block:
         if isinstance(node, Instruction):
             block[at] = _goto(targets[node.op]) if node.op in targets else node
             continue
-        own = () if isinstance(node, If) else ("BreakSwitch", *("Break", "Continue") * isinstance(node, Loop))
+        own = jumps_caught_by(node)
         for inner in blocks_of(node):
             _redirected(inner, {op: number for op, number in targets.items() if op not in own})
     return block
