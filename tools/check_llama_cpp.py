@@ -90,10 +90,9 @@ def convert(path: Path, kind: str) -> None:
 
 
 def generate(command: list[str], **variables: str) -> str:
-    environment = os.environ | {
-        "GGML_VK_VISIBLE_DEVICES": "0",
-        **variables,
-    }  # or it passes over a CPU's driver
+    environment = (
+        os.environ | variables | {"GGML_VK_VISIBLE_DEVICES": "0"}
+    )  # or it passes over a CPU's driver
     done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{done.stderr[-3000:]}\n{' '.join(command)} ended with status {done.returncode}")
@@ -105,7 +104,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--kind", action="append", help="by default, Q8_0 and Q4_0")
-    parser.add_argument("--tokens", type=int, default=8)
+    parser.add_argument("--tokens", type=int, default=32)
     parser.add_argument("--prompt", default=PROMPT)
     options = parser.parse_args()
     folder, differences = options.folder.resolve(), 0
@@ -124,6 +123,7 @@ def main() -> int:
         modules = sorted(Path(dump).glob("*.spv"))
         for module in modules:
             subprocess.run(["spirv-val", "--target-env", "vulkan1.3", module], check=True)
+        print(f"All {len(modules)} modules pass spirv-val.", flush=True)
         return subprocess.run([VENDOR_COMPILE, "pi5", *modules]).returncode or differences
 
 
