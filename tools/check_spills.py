@@ -44,11 +44,16 @@ def attention(device, dtype):
     ops.attention(*(device.empty((4, 16, 1024, 64), dtype) for _ in range(3)), causal=True)
 
 
-def other_attention(device, dtype):
+def attention_gradients(device, dtype):
     for depth in (64, 128):
         operands = [device.empty((4, 16, 1024, depth), dtype) for _ in range(3)]
         ck.jit(ck.grad(lambda given: ops.sum(ops.attention(*given, causal=True))))(operands)
-        ops.attention(operands[0][:, :, :1], *operands[1:], key_length=device.zeros((), np.int32))
+
+
+def decoding(device, dtype):
+    for depth in (64, 128):
+        query, *cache = (device.empty((1, 16, length, depth), dtype) for length in (1, 4096, 4096))
+        ops.attention(query, *cache, key_length=device.zeros((), np.int32))
 
 
 def convolution(device, dtype):
@@ -70,7 +75,15 @@ def other_convolutions(device, dtype):
 
 WORK = {
     each.__name__: each
-    for each in (product, odd_products, attention, other_attention, convolution, other_convolutions)
+    for each in (
+        product,
+        odd_products,
+        attention,
+        attention_gradients,
+        decoding,
+        convolution,
+        other_convolutions,
+    )
 }
 
 

@@ -39,7 +39,7 @@ def test_matrices_that_a_driver_does_in_software_are_not_taken():
     [
         "intel-tgl --dtype=float32 --work=product --work=attention",
         "intel-arc --dtype=float16 --work=product --work=attention --work=convolution",
-        "intel-arc --dtype=float32 --work=product --opencl",
+        "intel-arc --dtype=float32 --work=product --work=decoding --opencl",
     ],
 )
 def test_the_library_does_not_spill_on_intel(choices):

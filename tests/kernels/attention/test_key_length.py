@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import support
 from array_references import normal
 from numpy.testing import assert_allclose
 
@@ -47,6 +50,17 @@ def test_in_half_precision(native, queries):
     arrays = operands(queries, keys, lengths, 16 if native.target.schedule == "cpu" else 64, np.float16)
     found = ops.attention(*map(native.array, arrays), causal=True, key_length=np.int32(lengths)[:, None])
     assert_allclose(found.numpy(), reference(*arrays, lengths, True), atol=3e-3)
+
+
+@pytest.mark.parametrize(("profile", "depth"), [("intel-tgl", 64), ("rx6600", 24)])
+@pytest.mark.parametrize("driver", ["check", support.SOFTWARE["pocl"]])
+def test_a_team_without_subgroups_shares_each_key(driver, profile, depth):
+    gpu = ck.device(support.require_device(driver), profile)
+    features = frozenset(each for each in gpu.features if "subgroup" not in each)
+    gpu = support.with_target(gpu, replace(gpu.target, features=features))
+    arrays = operands(2, 300, [300, 5], depth)
+    found = ops.attention(*map(gpu.array, arrays), causal=True, key_length=np.int32([[300], [5]]))
+    assert_allclose(found.numpy(), reference(*arrays, [300, 5], True), atol=2e-5)
 
 
 def test_long_keys_are_split_over_groups(device, monkeypatch):

@@ -19,6 +19,7 @@ _DEEPEST = 256  # more than this does not fit an item's registers
 _LONGEST = 65535  # some drivers end a loop after so many iterations
 _FEWEST_FOR_ROWS = 4  # with no more queries than this, the items divide the keys instead
 _FEWEST_KEYS_TO_SPLIT = 16
+_TEAM_WITHOUT_SUBGROUPS = 16  # an item that has whole rows to itself spills them
 _KEYS_IN_PART = 1024  # fewer take a group less time than a second launch would
 
 
@@ -80,14 +81,18 @@ def _split(inputs: Inputs, masking: Masking) -> tuple[SplitPlan, int] | None:
     if not policy.in_lockstep:
         return SplitPlan(*common, team=1, teams=1, unroll=4), shortest
     runs = math.gcd(*depths) // lanes
-    team = math.gcd(runs // 2 if runs % 2 == 0 and policy.has_many_registers else runs, subgroup)
+    shuffles = subgroup > 1 or not policy.has_fast_shared_memory
+    widest = subgroup if shuffles else _TEAM_WITHOUT_SUBGROUPS
+    team = math.gcd(runs // 2 if runs % 2 == 0 and policy.has_many_registers else runs, widest)
     items = min(
         512 if policy.has_many_registers and team > 1 else 64, power_of_two_below(target.limits.group_items)
     )
-    fitting = target.limits.shared_bytes // 2 // ((depths[1] + 1) * dtype.itemsize)
+    unroll = 4 if policy.has_many_registers and max(depths) <= 16 * team else 1
+    cells = depths[1] + 1 + (0 if shuffles else unroll * team)  # of shared memory, for each team
+    fitting = target.limits.shared_bytes // 2 // (cells * dtype.itemsize)
     teams = min(max(items, subgroup) // team, power_of_two_below(fitting))
     if team > 1 and teams * team < subgroup:
         return None
-    unroll = 4 if policy.has_many_registers and max(depths) <= 16 * team else 1
     idle = 2 * target._processors // math.prod(inputs.queries.shape[:-1]) if policy.has_many_processors else 1
-    return SplitPlan(*common, team, teams, unroll), max(min(idle, keys // _KEYS_IN_PART), shortest)
+    plan = SplitPlan(*common, team, teams, unroll, shuffles or team == 1)
+    return plan, max(min(idle, keys // _KEYS_IN_PART), shortest)

@@ -36,6 +36,7 @@ class SplitPlan:
     team: int
     teams: int
     unroll: int  # the keys that a team takes at once
+    shuffles: bool = True  # a team is within a subgroup; otherwise it adds up through shared memory
 
     @property
     def items(self) -> int:
@@ -61,9 +62,14 @@ class SplitPlan:
         return (vector(*(self.dtype(0),) * self.lanes),) * self.runs(side)
 
     @func
+    def member(self) -> Any:
+        """This item's team, and its place there."""
+        return split(local_id(0), self.team)
+
+    @func
     def places(self, side: int) -> Any:
         """Which of a row's runs are this item's."""
-        return tuple(run * self.team + split(local_id(0), self.team)[1] for run in range(self.runs(side)))
+        return tuple(run * self.team + self.member()[1] for run in range(self.runs(side)))
 
     @func
     def run_of(self, matrix: Buffer, row: Number, at: Number) -> Number:
@@ -80,11 +86,27 @@ class SplitPlan:
         return (values,) if self.lanes == 1 else tuple(value for value in values)
 
     @func
-    def dot(self, a: Any, b: Any) -> Number:
+    def share_of_dot(self, a: Any, b: Any) -> Number:
         products = a[0] * b[0]
         for run in unrolled(1, len(a)):
             products = fma(a[run], b[run], products)
-        return reduce_lanes(combined(self.parts(products), add), add, self.team)
+        return combined(self.parts(products), add)
+
+    @func
+    def dots(self, query: Any, keys: Any) -> Any:
+        """Every item of the group must come here."""
+        if self.shuffles:
+            return tuple(reduce_lanes(self.share_of_dot(query, key), add, self.team) for key in keys)
+        shares, (team, member) = shared((len(keys), self.teams, self.team), self.dtype), self.member()
+        for turn, key in enumerate(keys):
+            shares[turn, team, member] = self.share_of_dot(query, key)
+        shared_barrier()
+        dots = tuple(
+            combined(tuple(shares[turn, team, each] for each in range(self.team)), add)
+            for turn in range(len(keys))
+        )
+        shared_barrier()
+        return dots
 
     @func
     def score(self, inputs: Inputs, score: Number, query: Number, key: Number, end: Number) -> Number:
@@ -119,7 +141,7 @@ def _attend_in_parts(
     rest, part = split(group_id(0), out.shape[0])
     rest, row = split(rest, out.shape[3])
     batch, head = split(rest, out.shape[2])
-    inputs, team = inputs.of_head(batch, head), split(local_id(0), plan.team)[0]
+    inputs, team = inputs.of_head(batch, head), plan.member()[0]
     (start, keys), step = plan.masking.keys_of(inputs, row), plan.teams * plan.unroll
     share = (max(keys - start, 0) + out.shape[0] * step - 1) // (out.shape[0] * step) * step
     query = plan.read(inputs.queries, row, 0)
@@ -131,8 +153,8 @@ def _attend_in_parts(
             for side, each in enumerate((inputs.keys, inputs.values))
         )
         scores = tuple(
-            plan.score(inputs, plan.dot(query, read[0][turn]) * plan.dtype(scale), row, at, keys)
-            for turn, at in enumerate(wanted)
+            plan.score(inputs, dot * plan.dtype(scale), row, at, keys)
+            for dot, at in zip(plan.dots(query, read[0]), wanted, strict=True)
         )
         sums = sums.expecting(scores)
         for score, value in zip(scores, read[1], strict=True):
@@ -146,7 +168,7 @@ def _attend_in_parts(
 @func
 def _store(plan: Any, out: Buffer, sums: Sums, weight: Number) -> Number:
     """Adds up the teams' weighted results, and divides by the total of the weights, which it also gives."""
-    depth, (team, member) = plan.depths[1], split(local_id(0), plan.team)
+    depth, (team, member) = plan.depths[1], plan.member()
     results = shared((plan.teams, depth + 1), plan.dtype)
     for run, at in zip(sums.result, plan.places(1), strict=True):
         for lane, value in enumerate(plan.parts(run * weight)):
