@@ -24,8 +24,9 @@ HARDWARE = {
 }
 _EXPORT = """
 from caulk._runtime.drivers.vulkan import discover
+from caulk._runtime.drivers.vulkan.capabilities import with_capabilities
 from caulk._target import dump_profile
-print(dump_profile(discover()[0]._target), flush=True)
+print(dump_profile(with_capabilities(discover()[0])), flush=True)
 import os; os._exit(0)  # these drivers crash on teardown
 """
 
@@ -44,6 +45,7 @@ def facts(record):
     return {
         *(f"{key} {value}" for key, value in plain.items()),
         *record["features"],
+        *record["capabilities"],
         *map(str, record["matrices"]),
     }
 

@@ -1,8 +1,9 @@
 """Lowers every SPIR-V file of a folder for some profiles, and checks each result without Caulk's help.
 
 A result is *valid* if spirv-val accepts it, and if its capabilities and, at its constants' defaults, its
-sizes are within the profile's. The sweep fails if one is not, or if a refusal names no cause. Verdicts are
-added to the log as they come, and a second run takes up where the first stopped.
+sizes are within the profile's. Where a warning says that the defaults are too large, they are frozen, as it
+advises. The sweep fails if a result is not valid, or if a refusal names no cause. Verdicts are added to the
+log as they come, and a second run takes up where the first stopped.
 
 Usage: tools/drivers/on lavapipe python tools/sweep_shaders.py FOLDER LOG [--profile P]... [--every N]
 """
@@ -89,6 +90,9 @@ def fault_of(code: bytes, target: ck.Target) -> str:
 def judge(path: Path, profile: str) -> tuple[str, str]:
     try:
         lowered = spirv.lower(path, profile)
+        if any(each.startswith("at their defaults") for each in lowered.warnings):
+            defaults = {each.id: each.default for each in spirv.inspect(path).spec_constants}
+            lowered = spirv.lower(path, profile, spec=defaults)
     except ck.UnsupportedError as error:
         return "refused", error.message.removeprefix(f"{path}: ")
     except ck.CaulkError as error:

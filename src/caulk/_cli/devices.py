@@ -10,6 +10,7 @@ from rich.table import Table
 
 from caulk._runtime.drivers import discovery
 from caulk._runtime.drivers.interface import DeviceInfo
+from caulk._runtime.drivers.vulkan.capabilities import with_capabilities
 from caulk._target import Feature, dump_profile
 
 _TYPES = (Feature.INT8, Feature.INT16, Feature.INT64, Feature.FLOAT16, Feature.BFLOAT16, Feature.FLOAT64)
@@ -32,7 +33,7 @@ def devices(
 ) -> None:
     """List every device of every back end."""
     if export is not None:
-        print(dump_profile(discovery.select_device(export)._target), end="")
+        print(dump_profile(with_capabilities(discovery.select_device(export))), end="")
         return
     found = discovery.list_devices()
     if as_json:

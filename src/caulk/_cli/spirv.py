@@ -55,7 +55,7 @@ def lower(
     ] = None,
     assume: Annotated[
         list[str] | None,
-        typer.Option(metavar="CAPABILITY", help="Keep a capability that the target's record does not cover."),
+        typer.Option(metavar="CAPABILITY", help="Keep a capability that the target is said to lack."),
     ] = None,
 ) -> None:
     """Rewrite a Vulkan compute module to need only what a profile or a device has.

@@ -61,6 +61,7 @@ class Target:
     _assumes_finite: bool = False  # the driver makes 0 of x - x and 0 * x, whatever the module asks for
     _misrounds: tuple[str, ...] = ()  # the opcodes that the driver is known to round wrongly
     _fragments: tuple[FragmentLayout, ...] = ()  # of cooperative matrices, once the device has been asked
+    _capabilities: tuple[str, ...] | None = None  # the optional ones of SPIR-V, where they are known
     interpreted: bool = False  # run by the `check` device, for which the front end adds checks
 
     def __repr__(self) -> str:
@@ -101,4 +102,11 @@ class Target:
             schedule=profile.schedule,
             _processors=(profile if self.schedule != profile.schedule else self)._processors,
             matrices=tuple(shape for shape in self.matrices if shape in profile.matrices),
-        )
+        )._limited_to(profile._capabilities)
+
+    def _limited_to(self, capabilities: tuple[str, ...] | None) -> "Target":
+        """Where either list is unknown, the other holds."""
+        if capabilities is None:
+            return self
+        own = capabilities if self._capabilities is None else self._capabilities
+        return replace(self, _capabilities=tuple(each for each in own if each in capabilities))

@@ -23,6 +23,8 @@ def dump_profile(target: Target) -> str:
         "limits": asdict(target.limits),
         "matrices": [shape._asdict() for shape in target.matrices],
     }
+    if target._capabilities is not None:
+        record["capabilities"] = target._capabilities
     return json.dumps(record, indent=2) + "\n"
 
 
@@ -57,7 +59,14 @@ def _target_from(record: dict[str, Any]) -> Target:
         limits=Limits(**limits),
         schedule=_one_of("schedule", record["schedule"], get_args(Schedule)),
         matrices=tuple(MatrixShape(**shape) for shape in record["matrices"]),
+        _capabilities=_names("capabilities", record["capabilities"]) if "capabilities" in record else None,
     )
+
+
+def _names(name: str, values: Any) -> tuple[str, ...]:
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+        raise ValueError(f"{name} must be a list of names, not {values!r}")
+    return tuple(values)
 
 
 def _whole(name: str, values: list[Any], count: int, least: int = 1) -> tuple[int, ...]:

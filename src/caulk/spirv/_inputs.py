@@ -5,6 +5,7 @@ import os
 from caulk._errors import InputError
 from caulk._runtime.array.device import Device
 from caulk._runtime.drivers.discovery import select_device
+from caulk._runtime.drivers.vulkan.capabilities import with_capabilities
 from caulk._spirv.binary import MOST_BYTES
 from caulk._target import Target, named_target
 
@@ -36,9 +37,7 @@ def choose_target(profile: Profile | None, device: Device | str | None) -> Targe
     if device is None and wanted is not None:
         target = wanted
     else:
-        target = (
-            device.target if isinstance(device, Device) else select_device(device or _default_spec())._target
-        )
+        target = _target_of(device or _default_spec())
         if wanted is not None:
             target = target.restricted_to(
                 wanted, wanted.name if isinstance(profile, Target) else str(profile)
@@ -48,6 +47,12 @@ def choose_target(profile: Profile | None, device: Device | str | None) -> Targe
             f"{target.name} does not take Vulkan's SPIR-V", hint="Name a Vulkan device or profile."
         )
     return target
+
+
+def _target_of(device: Device | str) -> Target:
+    if isinstance(device, Device):
+        return device.target._limited_to(_target_of(device.spec)._capabilities)
+    return with_capabilities(select_device(device))
 
 
 def _default_spec() -> str:

@@ -47,7 +47,7 @@ def lower(
 
     The target is `profile` or `device`; with neither, CAULK_PROFILE or else the default Vulkan device.
     `spec` freezes specialisation constants, by id. A module that needs nothing comes back unchanged.
-    `assume` names capabilities from extensions that the target has, though its profile does not say so.
+    `assume` names optional capabilities that the target has, though its profile does not say so.
     """
     settings = {_id(id): _setting(value) for id, value in (spec or {}).items()}
     assumed = frozenset(map(_capability, [assume] if isinstance(assume, str) else assume))

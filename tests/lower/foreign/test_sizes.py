@@ -70,13 +70,29 @@ def test_the_pi_compiles_a_folded_group():
     vendor_compile("pi5", scratch_file(spirv.lower(glsl(BUFFER + source), "pi5").code))
 
 
-def test_constants_are_frozen_only_if_their_defaults_do_not_fit():
-    source = """layout(constant_id = 3) const int N = {}; layout(constant_id = 4) const uint K = 1;
-        shared uint s[N]; void main() {{ s[b[0]] = K; barrier(); b[1] = s[b[2]]; }}"""
-    small, large = (glsl(BUFFER + source.format(length)) for length in (4096, 4097))
-    assert spirv.lower(small, "pi5").code == small
-    lowered = spirv.lower(large, "pi5")
-    assert "constant 3 (int32 N) is frozen at its default, 4097" in lowered.warnings[0]
+def test_the_host_may_still_set_a_size_whose_default_is_too_large():
+    source = """layout(local_size_x = 1024, local_size_x_id = 0) in;
+        layout(constant_id = 3) const uint N = 5000; layout(constant_id = 4) const uint K = 1;
+        shared uint s[N];
+        void main() {
+            uint i = gl_LocalInvocationIndex;
+            s[i] = uint(uint64_t(b[gl_GlobalInvocationID.x]) * K); barrier();
+            b[gl_GlobalInvocationID.x] = s[gl_WorkGroupSize.x - 1 - i];
+        }"""
+    lowered, data = spirv.lower(glsl(BUFFER + source), "pi5"), np.arange(128, dtype=np.uint32)
+    (warning,) = lowered.warnings
+    assert re.search("too large for V3D.*their ids are 0, 3$", warning)
+    (b,) = run(on("lavapipe"), lowered.code, [data], "--groups", 2, "--spec=0:4:64", "--spec=3:4:64")
+    np.testing.assert_array_equal(b.reshape(2, 64), data.reshape(2, 64)[:, ::-1])
+    assert spirv.lower(glsl(BUFFER + source), "pi5", spec={0: 1024, 3: 5000}).spill_bytes == 20000
+
+
+def test_a_constant_is_frozen_where_no_value_would_fit():
+    source = """layout(constant_id = 3) const int N = 9; layout(constant_id = 4) const uint K = 1;
+        shared uint s[N], large[4097];
+        void main() { s[b[0]] = large[b[0]] = K; barrier(); b[1] = s[b[2]] + large[b[2]]; }"""
+    lowered = spirv.lower(glsl(BUFFER + source), "pi5")
+    assert "constant 3 (int32 N) is frozen at its default, 9" in lowered.warnings[0]
     assert [each.id for each in spirv.inspect(lowered.code).spec_constants] == [4]
 
 

@@ -1,5 +1,6 @@
 """Success means a module that is valid for the target, and that its driver runs rightly."""
 
+import json
 import re
 
 import numpy as np
@@ -7,16 +8,38 @@ import pytest
 from foreign_modules import assemble, disassemble, glsl, on, run, scratch_file, validate
 from support import require_device, vendor_compile
 
+import caulk as ck
 from caulk import UnsupportedError, spirv
+from caulk._target import dump_profile
 
 BUFFER = "layout(binding = 0) buffer B { uint b[]; };"
+CLOCK = "#extension GL_ARB_shader_clock : require\n" + BUFFER + "void main() { b[0] = clock2x32ARB().x; }"
 
 
-def test_a_capability_that_no_target_records_is_refused_unless_assumed():
-    clock = "#extension GL_ARB_shader_clock : require\n" + BUFFER + "void main() { b[0] = clock2x32ARB().x; }"
-    with pytest.raises(UnsupportedError, match=r"(?s)needs ShaderClockKHR.*--assume ShaderClockKHR"):
-        spirv.lower(glsl(clock), "pi5")
-    assert spirv.lower(glsl(clock), "pi5", assume=["ShaderClockKHR"]).code == glsl(clock)
+def test_a_capability_that_the_target_lacks_is_refused_unless_assumed():
+    for target in ({"profile": "pi5"}, {"device": require_device("vulkan:swiftshader")}):
+        with pytest.raises(UnsupportedError, match=r"(?s)needs ShaderClockKHR.*--assume ShaderClockKHR"):
+            spirv.lower(glsl(CLOCK), **target)
+        assert spirv.lower(glsl(CLOCK), **target, assume=["ShaderClockKHR"]).code == glsl(CLOCK)
+
+
+def test_a_capability_that_the_target_has_is_kept():
+    lavapipe = require_device("vulkan:llvmpipe")
+    for target in ({"profile": "rx6600"}, {"device": lavapipe}, {"device": ck.device(lavapipe, "rx6600")}):
+        lowered = spirv.lower(glsl(CLOCK), **target)
+        assert (lowered.code, lowered.warnings) == (glsl(CLOCK), ())
+    vendor_compile("rx6600", scratch_file(lowered.code))
+    with pytest.raises(UnsupportedError, match="needs ShaderClockKHR"):
+        spirv.lower(glsl(CLOCK), device=ck.device(lavapipe, "pi5"))
+
+
+def test_a_profile_file_that_lists_no_capabilities_gives_a_warning(tmp_path):
+    record = json.loads(dump_profile(ck.target("pi5")))
+    del record["capabilities"]
+    (tmp_path / "old.json").write_text(json.dumps(record))
+    lowered = spirv.lower(glsl(CLOCK), tmp_path / "old.json")
+    assert lowered.code == glsl(CLOCK)
+    assert lowered.warnings[0].startswith("capability ShaderClockKHR is left as it is")
 
 
 def test_an_address_of_halves_is_made_from_words():

@@ -10,6 +10,7 @@ from caulk._ir.opcodes import opcode
 from caulk._ir.types import Pointer, Type, nested_types
 from caulk._spirv import grammar
 from caulk._spirv.capabilities import DERIVED, FLOAT_ATOMIC_CAPABILITIES, FOR_FEATURE
+from caulk._spirv.optional import optional_capabilities
 from caulk._target import Feature, Target
 
 _VARIABLE_POINTERS = {"StorageBuffer": "VariablePointersStorageBuffer", "Workgroup": "VariablePointers"}
@@ -32,14 +33,20 @@ def rejected_capabilities(capabilities: frozenset[str], target: Target) -> list[
     return [name for name in known if target.features.isdisjoint(FEATURES_BY_CAPABILITY[name])]
 
 
-def unrecorded_capabilities(capabilities: frozenset[str], target: Target) -> list[str]:
-    """Those that come from extensions which a target says nothing about."""
-    entries = map(
-        grammar.by_name("Capability").__getitem__, capabilities - DERIVED - FEATURES_BY_CAPABILITY.keys()
-    )
+def lacking_capabilities(capabilities: Set[str], target: Target, emulated: Set[str]) -> set[str]:
+    """Those that the target's list of optional ones leaves out. It may predate some that are `emulated`."""
+    if target._capabilities is None:
+        return set()
+    optional = (optional_capabilities().keys() | emulated) - FEATURES_BY_CAPABILITY.keys()
+    return set(capabilities & optional).difference(target._capabilities)
+
+
+def unrecorded_capabilities(capabilities: Set[str], target: Target) -> list[str]:
+    """Those that come from extensions, and that the target does not say it has."""
+    names = set(capabilities).difference(DERIVED, FEATURES_BY_CAPABILITY, target._capabilities or ())
     return sorted(
         entry.name
-        for entry in entries
+        for entry in map(grammar.by_name("Capability").__getitem__, names)
         if entry.extensions and not (entry.version and entry.version <= target.version)
     )
 

@@ -16,6 +16,7 @@ from caulk._lower.corrections.unrolling import limit_unrolling
 from caulk._lower.emulation.atomics import tearing_atomics
 from caulk._lower.emulation.spilling import BoundSpilling, Spilling, shared_bytes
 from caulk._lower.foreign.capabilities import (
+    lacking_capabilities,
     rejected_capabilities,
     unrecorded_capabilities,
     without_unused_capabilities,
@@ -24,8 +25,8 @@ from caulk._lower.foreign.cooperative import MATRIX_CAPABILITIES, CooperativeLow
 from caulk._lower.foreign.dot_products import DOT_CAPABILITIES, DotExpansion, has_emulated_dots
 from caulk._lower.foreign.pool import LoopGuard, PoolSpilling
 from caulk._lower.foreign.resources import check_limits, free_slot
-from caulk._lower.foreign.sizes import oversized_parts, widens_open_array
-from caulk._lower.foreign.specialisation import Freezing, Setting, frozen_warning, open_constants
+from caulk._lower.foreign.sizes import at_defaults, constants_in, oversized_parts, widens_open_array
+from caulk._lower.foreign.specialisation import Freezing, Setting, frozen_warning
 from caulk._lower.foreign.uniform_blocks import UniformFlattening
 from caulk._lower.foreign.versions import Downgrade, is_too_new, without_size_ids
 from caulk._lower.pipeline import Lowering
@@ -35,6 +36,7 @@ from caulk._spirv.importer import import_module, stages_of
 from caulk._target import Feature, Target
 
 NARROW_STORAGE = {Feature.STORAGE8, Feature.STORAGE16, Feature.UNIFORM8, Feature.UNIFORM16}
+_EMULATED = DOT_CAPABILITIES | MATRIX_CAPABILITIES
 PADDING = (
     "8- or 16-bit data in buffers is now accessed a whole word at a time: "
     "the host must pad each such buffer, and the range that it binds, to a multiple of 4 bytes"
@@ -49,6 +51,10 @@ _CUT_LOOPS = "this driver stops loops after 65,535 iterations in all, and then g
 _WIDENED = (
     "8- or 16-bit elements in shared memory now take 4 bytes each, so the host must allow for that in the "
     "sizes that it specialises; freeze those with --spec to have the elements packed"
+)
+_LARGE_DEFAULTS = (
+    "at their defaults, some constants make the group or its shared memory too large for {}: the host must "
+    "set smaller ones, or you can freeze them with --spec to have the module fitted; their ids are {}"
 )
 _ALONE = "no other dispatch may use the same 64-bit atomics' memory at the same time"
 
@@ -79,21 +85,23 @@ def lower_for_pipeline(
 class _Foreign:
     def __init__(self, binary: Binary, target: Target, assumed: Set[str]) -> None:
         self._binary, self._target = binary, target
-        self._unrecorded = set(unrecorded_capabilities(binary.capabilities, target)) - assumed
-        self._warnings: list[str] = []
+        self._lacking = lacking_capabilities(binary.capabilities - assumed, target, _EMULATED)
+        self._warnings = [
+            f"capability {name} is left as it is: nothing records whether {target.name} has it"
+            for name in unrecorded_capabilities(binary.capabilities - assumed - self._lacking, target)
+        ]
         self._spill_slot: tuple[int, int] | None = None
 
     def lower(self, settings: Mapping[int, Setting]) -> Outcome:
         binary, target = self._binary, self._target
-        if unknown := sorted(self._unrecorded - DOT_CAPABILITIES - MATRIX_CAPABILITIES):
+        if names := sorted(self._lacking - _EMULATED):
             raise UnsupportedError(
-                f"the module needs {', '.join(unknown)}, which {target.name} is not known to have "
-                "and Caulk cannot emulate",
-                hint=f"If the device does, add {' '.join(f'--assume {name}' for name in unknown)}.",
+                f"the module needs {', '.join(names)}, which {target.name} lacks and Caulk cannot emulate",
+                hint=f"If your driver has more, add {' '.join(f'--assume {name}' for name in names)}.",
             )
         looks_acceptable = not (
             self._must_change(settings)
-            or self._unrecorded
+            or self._lacking
             or binary.version > target.version
             or rejected_capabilities(binary.capabilities, target)
         )
@@ -101,17 +109,17 @@ class _Foreign:
             module = import_module(binary)
         except UnsupportedError:
             if looks_acceptable:
-                return Outcome(None, (), [])
+                return Outcome(None, (), self._warnings)
             raise
         lowering = Lowering(without_unused_capabilities(module, contents_of(module)), target)
         others = [f"{name!r} ({model})" for name, model in stages_of(binary) if model != "GLCompute"]
-        needs_work = (
-            lowering.missing or oversized_parts(module, lowering.contents, target, settings) is not None
-        )
+        needs_work = lowering.missing or self._is_oversized(lowering, settings)
         if looks_acceptable and not needs_work and (others or not self._meets_fault(lowering)):
             check_limits(module, target)
             lowering.check()
-            return Outcome(None, (), self._loop_warnings(lowering))
+            return Outcome(
+                None, (), self._warnings + self._size_warnings(lowering) + self._loop_warnings(lowering)
+            )
         if others:
             raise UnsupportedError(
                 "the module must be rewritten, and only compute entry points can be, "
@@ -122,6 +130,15 @@ class _Foreign:
 
     def _must_change(self, settings: Mapping[int, Setting]) -> bool:
         return bool(settings)
+
+    def _is_oversized(self, lowering: Lowering, settings: Mapping[int, Setting]) -> bool:
+        return bool(oversized_parts(lowering.module, lowering.contents, self._target, settings))
+
+    def _size_warnings(self, lowering: Lowering) -> list[str]:
+        """A default is often a mere placeholder, so the constant stays the host's to set."""
+        module, contents = lowering.module, lowering.contents
+        ids = constants_in(oversized_parts(module, contents, self._target, at_defaults(contents, {})))
+        return [_LARGE_DEFAULTS.format(self._target.name, ", ".join(map(str, ids)))] if ids else []
 
     def _meets_fault(self, lowering: Lowering) -> bool:
         instructions = lowering.contents.instructions
@@ -158,14 +175,14 @@ class _Foreign:
         """Removes the forms that no Python kernel has, and so no emulation expects."""
         target = self._target
         self._freeze(lowering, settings)
-        if Feature.COOPERATIVE_MATRIX in lowering.missing or self._unrecorded & MATRIX_CAPABILITIES:
+        if Feature.COOPERATIVE_MATRIX in lowering.missing or self._lacking & MATRIX_CAPABILITIES:
             matrices = CooperativeLowering(target)
             lowering.apply(matrices)
             lowering.take(without_unused_capabilities(lowering.module, lowering.contents))
             lowering.emulated = tuple(sorted({*lowering.emulated, Feature.COOPERATIVE_MATRIX}))
             self._warnings += [PADDING] * matrices.reads_words
         self._freeze_sizes(lowering)
-        if self._unrecorded & DOT_CAPABILITIES or has_emulated_dots(
+        if self._lacking & DOT_CAPABILITIES or has_emulated_dots(
             lowering.module, lowering.contents, target.features
         ):
             lowering.apply(DotExpansion())
@@ -182,17 +199,18 @@ class _Foreign:
             self._warnings += freezing.warnings
 
     def _freeze_sizes(self, lowering: Lowering) -> None:
-        """What is to be folded or moved must have a known size."""
+        """What is to be folded or moved, whatever the host sets, must have a known size."""
         module, contents, target = lowering.module, lowering.contents, self._target
-        parts = oversized_parts(module, contents, target, {}) or []
+        parts = oversized_parts(module, contents, target, {})
         if any("atomic" in each for each in lowering.missing) and tearing_atomics(contents, target):
             sizes = (size for entry in module.entry_points for size in group_size_of(module, entry))
-            parts += [each for each in sizes if isinstance(each, Value)]
-        if constants := dict(open_constants(contents_of(*parts))):
+            parts.append([each for each in sizes if isinstance(each, Value)])
+        if constants := constants_in(parts):
             self._warnings += [
                 frozen_warning(id, each, ", to fit the target") for id, each in constants.items()
             ]
             self._freeze(lowering, dict.fromkeys(constants))
+        self._warnings += self._size_warnings(lowering)
         self._warnings += [_WIDENED] * widens_open_array(lowering.contents, target)
 
     def _spilling(self, lowering: Lowering, variables: Sequence[Variable]) -> Spilling:
@@ -206,16 +224,22 @@ class _Foreign:
 class _ForPipeline(_Foreign):
     def __init__(self, binary: Binary, target: Target, *, must_change: bool, has_pool: bool) -> None:
         super().__init__(binary, target, binary.capabilities)
-        self._is_lacking, self._has_pool, self._uses_pool = must_change, has_pool, False
+        self._is_doubted, self._has_pool, self._uses_pool = must_change, has_pool, False
 
     def _must_change(self, settings: Mapping[int, Setting]) -> bool:
-        return self._is_lacking
+        return self._is_doubted
+
+    def _is_oversized(self, lowering: Lowering, settings: Mapping[int, Setting]) -> bool:
+        return super()._is_oversized(lowering, at_defaults(lowering.contents, settings))
+
+    def _size_warnings(self, lowering: Lowering) -> list[str]:
+        return []
 
     def _meets_fault(self, lowering: Lowering) -> bool:
         return super()._meets_fault(lowering) or (self._has_pool and bool(self._loop_warnings(lowering)))
 
     def _rewrite(self, lowering: Lowering, settings: Mapping[int, Setting]) -> Outcome:
-        every = {id: settings.get(id) for id, _ in open_constants(lowering.contents)}
+        every = at_defaults(lowering.contents, settings)
         return super()._rewrite(lowering, every)._replace(uses_pool=self._uses_pool)
 
     def _spilling(self, lowering: Lowering, variables: Sequence[Variable]) -> Spilling:

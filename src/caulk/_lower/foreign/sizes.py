@@ -1,10 +1,10 @@
-"""Finds the specialisation constants whose values make a module too large, so that it can be fitted."""
+"""Finds the specialisation constants whose values make a module too large, and what they size."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from math import prod
 
 from caulk._ir.contents import Contents, contents_of
-from caulk._ir.nodes import Constant, Module, Value, group_size_of
+from caulk._ir.nodes import Constant, Global, Module, Value, group_size_of
 from caulk._ir.types import Array, natural_size, nested_types
 from caulk._lower.emulation.narrow_storage import widened_size
 from caulk._lower.foreign.specialisation import Freezing, Setting, open_constants
@@ -13,26 +13,33 @@ from caulk._target import Target
 
 def oversized_parts(
     module: Module, contents: Contents, target: Target, settings: Mapping[int, Setting]
-) -> list[Value] | None:
-    """The sizes and shared variables that exceed a limit, at these settings or else the defaults.
+) -> list[list[Value]]:
+    """For each limit that is exceeded, the sizes or shared variables that count towards it.
 
-    None if nothing does. A size that is a plain number is not listed.
+    A constant that is not in `settings` is taken to be as small as a host could make it.
     """
-    frozen = Freezing((), {id: settings.get(id) for id, _ in open_constants(contents)})
-    found: list[Value] | None = None
+    frozen, limits = Freezing((), settings), target.limits
+    found: list[list[Value]] = []
     for entry in module.entry_points:
         sizes = group_size_of(module, entry)
-        numbers = (frozen.value(each) if isinstance(each, Value) else each or 1 for each in sizes)
-        if prod(x.bits if isinstance(x, Constant) else x for x in numbers) > target.limits.group_items:
-            found = [*(found or ()), *(each for each in sizes if isinstance(each, Value))]
+        constants: list[Value] = [each for each in sizes if isinstance(each, Value)]
+        known = [each.bits for each in map(frozen.value, constants) if isinstance(each, Constant)]
+        if prod(known) * prod(each for each in sizes if isinstance(each, int)) > limits.group_items:
+            found.append(constants)
         used = contents if len(module.entry_points) == 1 else contents_of(entry.function)
         shared = used.variables_in("Workgroup")
-        if (
-            sum(widened_size(frozen.type(x.type.pointee), target) for x in shared)
-            > target.limits.shared_bytes
-        ):
-            found = [*(found or ()), *shared]
+        if sum(widened_size(frozen.type(each.type.pointee), target) for each in shared) > limits.shared_bytes:
+            found.append([*shared])
     return found
+
+
+def at_defaults(contents: Contents, settings: Mapping[int, Setting]) -> dict[int, Setting]:
+    """`settings`, with every other constant at its default."""
+    return {id: settings.get(id) for id, _ in open_constants(contents)}
+
+
+def constants_in(parts: Iterable[Iterable[Value]]) -> dict[int, Global]:
+    return dict(open_constants(contents_of(*(each for some in parts for each in some))))
 
 
 def widens_open_array(contents: Contents, target: Target) -> bool:

@@ -119,7 +119,7 @@ class Adapter:
         self.limits = self.properties.limits
         self.version = min(unpack_version(self.properties.apiVersion), instance.version)
         offered = listed(calls.vkEnumerateDeviceExtensionProperties, vk.ExtensionProperties, handle, None)
-        self._offered = {extension.extensionName.decode() for extension in offered}
+        self.offered = {extension.extensionName.decode() for extension in offered}
         self.memory = vk.PhysicalDeviceMemoryProperties()
         calls.vkGetPhysicalDeviceMemoryProperties(handle, c.byref(self.memory))
         families = listed(calls.vkGetPhysicalDeviceQueueFamilyProperties, vk.QueueFamilyProperties, handle)
@@ -198,7 +198,7 @@ class Adapter:
         return option.core is not None and self.version >= option.core
 
     def _has(self, option: _Option) -> bool:
-        return self._is_core(option) or option.extension in self._offered
+        return self._is_core(option) or option.extension in self.offered
 
     def _query(self, kind: type[_Properties], option: _Option | None = None) -> _Properties:
         """A structure of properties, which is all zeros if the device lacks `option`."""
