@@ -7,9 +7,9 @@ from typing import ClassVar
 from caulk._codegen.printer import CPrinter
 from caulk._codegen.ptx import PTX_FEATURES, inline_assembly
 from caulk._integers import round_up
-from caulk._ir.nodes import Instruction, Variable
+from caulk._ir.nodes import Instruction, Module, Variable
 from caulk._ir.opcodes import opcode
-from caulk._ir.types import BF16, F32, Type, Vector, natural_size, part_of
+from caulk._ir.types import BF16, F32, Type, Vector, lanes_of, natural_size, part_of
 
 _MOST_STATIC_SHARED = 48 * 1024
 _SHARED_ALIGNMENT = 1024  # the period of the matrix units' swizzle
@@ -50,6 +50,8 @@ def _conversion(name: str, result: str, source: str, instruction: str) -> str:
 
 
 class CudaPrinter(CPrinter):
+    """A vector is a struct only in memory. NVRTC is much quicker when arithmetic names each lane alone."""
+
     templates: ClassVar[dict[str, str]] = {
         "BitCount": "__popc({0})",
         "GLSL.FindUMsb": "31 - __clz({0})",
@@ -67,6 +69,10 @@ class CudaPrinter(CPrinter):
     restrict = "__restrict__"
     long_suffix = "ull"
     struct_literal = "{}{{{}}}"
+
+    def __init__(self, module: Module, name: str) -> None:
+        super().__init__(module, name)
+        self._lanes: dict[str, list[str]] = {}  # of each vector that has been spelt out
 
     def prelude(self) -> str:
         text = _PRELUDE
@@ -110,11 +116,26 @@ class CudaPrinter(CPrinter):
     def make_vector(self, type: Type, lanes: list[str]) -> str:
         assert isinstance(type, Vector)
         element = self.type(type.element)
-        converted = (lane if lane.isidentifier() else f"({element})({lane})" for lane in lanes)
-        return f"{self.type(type)}{{{', '.join(converted)}}}"
+        converted = [lane if lane.isidentifier() else f"({element})({lane})" for lane in lanes]
+        self._lanes[text := f"{self.type(type)}{{{', '.join(converted)}}}"] = converted
+        return text
 
     def lane(self, vector: str, index: int) -> str:
-        return f"{vector}.s[{index}]"
+        return self._lanes[vector][index] if vector in self._lanes else f"{vector}.s[{index}]"
+
+    def define(self, instruction: Instruction, expression: str) -> str | None:
+        type, lanes = instruction.type, self._lanes.get(expression)
+        if instruction.op == "CompositeExtract" and expression.isidentifier():
+            self._text[instruction] = expression
+            return None
+        if lanes is None or not isinstance(type, Vector):
+            return super().define(instruction, expression)
+        stem = self.text(instruction)
+        is_new = [not lane.isidentifier() for lane in lanes]
+        names = [f"{stem}_{at}" if is_new[at] else lane for at, lane in enumerate(lanes)]
+        self._text[instruction] = self.make_vector(type, names)
+        values = ", ".join(f"{names[at]} = {lane}" for at, lane in enumerate(lanes) if is_new[at])
+        return f"const {self.type(type.element)} {values};" if values else None
 
     def bitcast(self, text: str, type: Type) -> str:
         return f"bitcast<{self.type(type)}>({text})"
@@ -132,6 +153,10 @@ class CudaPrinter(CPrinter):
         op, operands = instruction.op, instruction.operands
         if op in _WARP_FUNCTIONS:
             return _WARP_FUNCTIONS[op].format(*map(self.text, operands[1:]))
+        if op == "GLSL.Fma" and lanes_of(instruction.type) > 1:
+            # NVRTC fuses these itself. Its time grows with the square of the calls, and a tile has thousands.
+            lanes = ([self.lane(self.text(each), at) for each in operands] for at in range(lanes_of(instruction.type)))
+            return self.make_vector(instruction.type, ["{} * {} + {}".format(*each) for each in lanes])
         if opcode(op).feature in PTX_FEATURES:
             return inline_assembly(instruction, self.text, self.type)
         return {"ControlBarrier": "__syncthreads()", "MemoryBarrier": "__threadfence()"}.get(op)

@@ -317,8 +317,10 @@ class CPrinter(ABC):
                 return " ".join(f"{self.lane(pointer, lane)} = {self.lane(value, lane)};" for lane in lanes)
             return f"{pointer} = {value};"
         expression = self.special(instruction) or self._expression(instruction)
-        if instruction.type is VOID:
-            return f"{expression};"
+        return f"{expression};" if instruction.type is VOID else self.define(instruction, expression)
+
+    def define(self, instruction: Instruction, expression: str) -> str | None:
+        """The statement that gives the instruction's text its value, if it needs one."""
         return f"const {self.type(instruction.type)} {self.text(instruction)} = {expression};"
 
     def _volatile_lanes(self, pointer: Value) -> range:
