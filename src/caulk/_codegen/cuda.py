@@ -155,7 +155,10 @@ class CudaPrinter(CPrinter):
             return _WARP_FUNCTIONS[op].format(*map(self.text, operands[1:]))
         if op == "GLSL.Fma" and lanes_of(instruction.type) > 1:
             # NVRTC fuses these itself. Its time grows with the square of the calls, and a tile has thousands.
-            lanes = ([self.lane(self.text(each), at) for each in operands] for at in range(lanes_of(instruction.type)))
+            lanes = (
+                [self.lane(self.text(each), at) for each in operands]
+                for at in range(lanes_of(instruction.type))
+            )
             return self.make_vector(instruction.type, ["{} * {} + {}".format(*each) for each in lanes])
         if opcode(op).feature in PTX_FEATURES:
             return inline_assembly(instruction, self.text, self.type)

@@ -2,7 +2,6 @@
 
 import cmath
 import inspect
-from collections.abc import Hashable
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -26,7 +25,7 @@ from caulk._lang.rows import as_values
 from caulk._lang.source import Func
 from caulk._lang.tiles.arithmetic import elementwise
 from caulk._lang.tiles.builtins import where
-from caulk._lang.values import Tile, describe, is_static
+from caulk._lang.values import Tile, are_numbers, describe, is_static
 from caulk._lang.vectors import ShapeError, broadcast, is_small
 
 _IMPLEMENTED: dict[Any, Builtin] = {**MATH_FUNCTIONS, **PYTHON_FUNCTIONS, **COMPLEX_FUNCTIONS}
@@ -72,7 +71,9 @@ def call_object(
         function, arguments = function.__func__, (function.__self__, *arguments)
     if not trusted and _is_among(function, _SYNONYMS):
         function = _SYNONYMS[function]
-    if dtypes.is_dtype(function) or _is_among(function, _ELEMENTWISE):
+    if are_numbers(arguments) and not keywords:
+        pass  # there is no row to read, and nothing to broadcast over
+    elif dtypes.is_dtype(function) or _is_among(function, _ELEMENTWISE):
         operands = as_values(context, (*arguments, *keywords.values()))
         apply = partial(_call_with, context, function, tuple(keywords), trusted)
         arguments, keywords = _with_names(operands, tuple(keywords))
@@ -133,12 +134,8 @@ def _refuse_own_constructor(record: type) -> None:
 
 
 def _is_among(function: Any, functions: Any) -> bool:
-    return (
-        callable(function)
-        and not isinstance(function, MethodType | tuple)
-        and isinstance(function, Hashable)
-        and function in functions
-    )
+    is_plain = callable(function) and not isinstance(function, (MethodType, tuple))
+    return is_plain and type(function).__hash__ is not None and function in functions
 
 
 def _with_names(operands: tuple[Any, ...], names: tuple[str, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:

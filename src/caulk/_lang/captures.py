@@ -43,7 +43,9 @@ class Captures:
 
     def name(self, source: Source, name: str) -> Any:
         """`MISSING` for one that is not defined."""
-        if source.is_library:
+        if source.is_library and not source.function.__closure__:
+            value = frozen(source.function.__globals__.get(name, MISSING))
+        elif source.is_library:
             value = frozen(present_value(source.function, name))
         else:
             place, _ = locate(source.function, name)
@@ -59,13 +61,12 @@ class Captures:
 
     def attribute(self, owner: Any, name: str) -> Any:
         """`MISSING` for one that the object lacks."""
-        place = id(owner), name
-        holding = next((each for each in self._captures if id(owner) in each.found.holders), None)
-        if holding is None:
-            return getattr(owner, name, MISSING)
-        if place not in self._values:
-            holding.values[place] = frozen(getattr(owner, name, MISSING))
-        return self._values[place]
+        for holding in self._captures:
+            if id(owner) in holding.found.holders:
+                if (place := (id(owner), name)) not in self._values:
+                    holding.values[place] = frozen(getattr(owner, name, MISSING))
+                return self._values[place]
+        return getattr(owner, name, MISSING)
 
 
 def frozen(value: Any) -> Any:

@@ -80,6 +80,8 @@ def cast(context: Context, value: Any, dtype: DType) -> Typed:
     """Any number as a real `dtype`. A weak int that is known not to fit is an error."""
     if dtype not in IR_TYPES:
         raise CompileError(f"{dtype} is not supported here")
+    if type(value) is Typed and value.dtype is dtype:
+        return Typed(value.value, dtype)
     if dtype == BOOL and is_complex(value):
         return cast(context, reduce_truths("LogicalOr", context, (value.real, value.imag)), BOOL)
     value, builder = as_number(value), context.builder

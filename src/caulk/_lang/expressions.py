@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import MethodType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -47,6 +47,7 @@ from caulk._lang.values import (
     Typed,
     Unusable,
     WeakInt,
+    are_numbers,
     describe,
     is_integer,
     is_number,
@@ -66,6 +67,12 @@ def _compare_constants(symbol: str, left: Any, right: Any) -> bool:
 
 
 class Expressions(Flow, ABC):
+    _visitors: ClassVar[dict[type, Callable[..., Any]]]  # the method `on_Name` for `ast.Name`, and so on
+
+    def __init_subclass__(cls) -> None:
+        names = (name for name in dir(cls) if name.startswith("on_"))
+        cls._visitors = {getattr(ast, name.removeprefix("on_")): getattr(cls, name) for name in names}
+
     def __init__(self, context: Context, source: Source, names: Names) -> None:
         super().__init__(context, names)
         self.source = source
@@ -80,12 +87,11 @@ class Expressions(Flow, ABC):
         outer = len(path)
         path.append(node)
         try:
-            if len(path) > DEEPEST_SYNTAX:
+            if outer >= DEEPEST_SYNTAX:
                 raise too_deep("statements and expressions", DEEPEST_SYNTAX)
-            method = getattr(self, "on_" + type(node).__name__, None)
-            if method is None:
+            if (method := self._visitors.get(type(node))) is None:
                 raise syntax.unsupported(node)
-            return truth(self.context, method(node)) if as_condition else method(node)
+            return truth(self.context, method(self, node)) if as_condition else method(self, node)
         except ShapeError as mismatch:
             raise CompileError(
                 str(mismatch), location=None if self.source.is_library else self.source.location(node)
@@ -109,7 +115,7 @@ class Expressions(Flow, ABC):
     def items(self, value: Any) -> tuple[Any, ...]:
         if isinstance(value, Typed) and value.lanes > 1:
             return split_lanes(self.context, value)
-        return methods.items_of(*as_values(self.context, (value,)))
+        return value if type(value) is tuple else methods.items_of(*as_values(self.context, (value,)))
 
     def on_Constant(self, node: ast.Constant) -> Any:
         if isinstance(node.value, bytes):
@@ -128,8 +134,7 @@ class Expressions(Flow, ABC):
         )
 
     def on_Name(self, node: ast.Name) -> Any:
-        if node.id in self.scope:
-            value = self.scope[node.id]
+        if (value := self.scope.get(node.id, MISSING)) is not MISSING:
             if isinstance(value, Unusable):
                 raise value.error(node.id)
             return value
@@ -184,7 +189,10 @@ class Expressions(Flow, ABC):
             return broadcast(partial(self.attribute, node=node), owner)
         if isinstance(owner, Tile):
             return tile_builtins.attribute(self.context, owner, node.attr)
-        if (found := methods.class_function(owner, node.attr)) is not None:
+        if (
+            isinstance(owner, tuple | type)
+            and (found := methods.class_function(owner, node.attr)) is not None
+        ):
             return found
         if is_number(owner) and (found := self._of_number(owner, node.attr)) is not None:
             return found
@@ -262,9 +270,11 @@ class Expressions(Flow, ABC):
         function = self.visit(node.func)
         takes_lists = function is vector or function is matrix
         arguments = self.values(map(syntax.lists_as_tuples, node.args) if takes_lists else node.args)
-        if any(keyword.arg is None for keyword in node.keywords):
-            raise CompileError("** arguments are not supported in a kernel")
-        keywords = {str(keyword.arg): self.visit(keyword.value) for keyword in node.keywords}
+        keywords = {}
+        for keyword in node.keywords:
+            if keyword.arg is None:
+                raise CompileError("** arguments are not supported in a kernel")
+            keywords[keyword.arg] = self.visit(keyword.value)
         return call_object(self.context, function, arguments, keywords, trusted=self.source.is_library)
 
     def on_BinOp(self, node: ast.BinOp) -> Any:
@@ -288,6 +298,8 @@ class Expressions(Flow, ABC):
         return self._operate(operators.binary, symbol, left, right)
 
     def _operate(self, operator: Callable[..., Any], symbol: str, *operands: Any) -> Any:
+        if are_numbers(operands):
+            return operator(self.context, symbol, *operands)
         operands = as_values(self.context, operands)
         return tiles.elementwise(self.context, partial(operator, self.context, symbol), *operands)
 

@@ -35,7 +35,8 @@ def invoke(context: Context, function: Func, args: tuple[Any, ...], kwargs: dict
     source = function._source
     names = _bind(source, args, kwargs)
     for name, annotation in source.annotations.items():
-        names[name] = _checked(context, source, name, names[name], annotation)
+        if annotation is not Any:
+            names[name] = _checked(context, source, name, names[name], annotation)
     if isinstance(function, Routine):
         return _call_routine(context, function, list(names.values()))
     if context.depth >= DEEPEST_CALL:
@@ -63,8 +64,6 @@ def _bind(source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict
 
 
 def _checked(context: Context, source: Source, name: str, value: Any, annotation: Any) -> Any:
-    if annotation is Any:
-        return value
     subject = f"{name} of {source.name}()"
     if is_const(annotation) and not merge.is_constant(value):
         raise CompileError(f"{subject} is a ck.Const, so it must be known while compiling")

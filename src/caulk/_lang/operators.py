@@ -24,12 +24,13 @@ from caulk._lang.values import (
     describe,
     is_complex,
     is_static,
+    is_weak,
     is_weak_float,
 )
 from caulk._lang.vectors import as_small, broadcast, is_small, product
-from caulk._lang.weak_ops import is_on_device
 
 _DIVISIONS = ("//", "%", ">>")  # which an operand's high bits reach the low bits of
+_ON_DEVICE = Typed, WeakInt, WeakFloat
 _LONGEST_PRODUCT = 4  # a float power above this goes through pow, which is more accurate
 
 
@@ -46,6 +47,8 @@ def _acts_weak(a: Any, b: Any) -> bool:
 
 def common_dtype(context: Context, *numbers: Any) -> DType:
     typed = [number.dtype for number in numbers if isinstance(number, Typed)]
+    if len(typed) == len(numbers):
+        return reduce(dtypes.promote, typed)
     weak = [number for number in numbers if not isinstance(number, Typed)]
     if all(dtype == BOOL for dtype in typed):
         typed += [default_dtype(context, number) for number in weak]
@@ -60,9 +63,11 @@ def common_dtype(context: Context, *numbers: Any) -> DType:
 def cast_all(context: Context, numbers: Any, dtype: DType) -> list[Value]:
     """The numbers in one dtype, with scalars spread over the lanes of any vector among them."""
     typed = [cast(context, number, dtype) for number in numbers]
-    lanes = max(each.lanes for each in typed)
-    if any(each.lanes not in (1, lanes) for each in typed):
+    if len(lengths := {each.lanes for each in typed}) == 1:
+        return [each.value for each in typed]
+    if len(lengths - {1}) > 1:
         raise CompileError("these vectors have different lengths")
+    lanes = max(lengths)
     return [each.value if each.lanes == lanes else context.builder.splat(each.value, lanes) for each in typed]
 
 
@@ -75,9 +80,8 @@ def in_single_precision(context: Context, numbers: Any, dtype: DType, compute: C
 
 def _stays_weak(numbers: Any) -> bool:
     """Whether there is a weak float among the numbers, and no float or vector to give it a type."""
-    typed = [each for each in numbers if isinstance(each, Typed)]
     return any(map(is_weak_float, numbers)) and not any(
-        dtypes.is_float(each.dtype) or each.lanes > 1 for each in typed
+        dtypes.is_float(each.dtype) or each.lanes > 1 for each in numbers if isinstance(each, Typed)
     )
 
 
@@ -119,6 +123,8 @@ def _at_least_float32(context: Context, result: Any) -> Any:
 
 def binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
     """`symbol` is an arithmetic or bitwise operator, "min" or "max"."""
+    if is_weak(a) and is_weak(b) and symbol != "@":
+        return _weak_binary(context, symbol, a, b)
     if is_small(a) or is_small(b):
         return _on_vectors(context, symbol, a, b)
     if isinstance(a, tuple) or isinstance(b, tuple):
@@ -130,7 +136,7 @@ def binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
     if is_complex(a) or is_complex(b):
         return complex_arithmetic.operate(context, symbol, a, b)
     a, b = as_number(a), as_number(b)
-    both_bools = all(isinstance(each, Typed) and each.dtype == BOOL for each in (a, b))
+    both_bools = isinstance(a, Typed) and isinstance(b, Typed) and a.dtype == BOOL == b.dtype
     if (_acts_weak(a, b) and not (both_bools and symbol in "&|^")) or _stays_weak((a, b)):
         return _weak_binary(context, symbol, a, b)
     dtype = common_dtype(context, a, b)
@@ -207,7 +213,7 @@ def _require_fit(context: Context, number: WeakInt, dtype: DType) -> None:
 
 
 def _weak_binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
-    if not any(is_on_device(each) or isinstance(each, Typed) for each in (a, b)):
+    if not isinstance(a, _ON_DEVICE) and not isinstance(b, _ON_DEVICE):
         return weak_ops.before_launch(context, symbol, a, b)
     if symbol == "**" and is_static(b) and (is_weak_float(a) or is_weak_float(b) or b < 0):
         return as_weak_floats(context, (a,), lambda x: binary(context, symbol, x, b))

@@ -39,6 +39,7 @@ from caulk._lang.tiles.survey import Survey
 from caulk._lang.tiles.unit_multipliers import unit_shape
 from caulk._lang.values import ArrayRef, Complex, Storage
 from caulk._lang.weak_ops import INT32_RANGE
+from caulk._system.interpreter import compiling
 from caulk._target import Feature, MatrixShape, Target
 
 FAULT_SLOT, SPILL_SLOT = -1, -2  # the second is for shared memory that does not fit
@@ -92,6 +93,7 @@ class Translation:
     items: int | None = None  # for an open geometry, in place of a module: the group that suits the tiles
 
 
+@compiling
 def translate(
     program: Program,
     parameters: dict[str, Any],

@@ -1,5 +1,6 @@
 """What a name can hold at run time."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -169,8 +170,18 @@ def is_static(value: Any) -> bool:
     )
 
 
+_WEAK = frozenset((int, float, bool, Host, WeakInt, WeakFloat))
+_REAL = _WEAK | {Typed}
+_OTHER_NUMBERS = Complex, complex, np.number, np.bool_
+
+
 def is_weak(value: Any) -> bool:
-    return type(value) in (int, float, bool, Host, WeakInt, WeakFloat)
+    return type(value) in _WEAK
+
+
+def are_numbers(values: Iterable[Any]) -> bool:
+    """Whether all are weak or typed real numbers, which most operands are."""
+    return _REAL.issuperset(map(type, values))
 
 
 def at_launch(value: Any) -> Any:
@@ -179,15 +190,16 @@ def at_launch(value: Any) -> Any:
 
 
 def is_weak_float(value: Any) -> bool:
-    return type(at_launch(value)) in (float, WeakFloat)
+    kind = type(value.value if type(value) is Host else value)
+    return kind is float or kind is WeakFloat
 
 
 def is_complex(value: Any) -> bool:
-    return isinstance(value, Complex | complex | np.complexfloating)
+    return isinstance(value, (Complex, complex, np.complexfloating))
 
 
 def is_number(value: Any) -> bool:
-    return is_weak(value) or isinstance(value, Typed | Complex | complex | np.number | np.bool_)
+    return type(value) in _REAL or isinstance(value, _OTHER_NUMBERS)
 
 
 def is_integer(value: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 import caulk._torch.operators  # noqa: F401
-from caulk._system.collector import collector_paused
+from caulk._system.interpreter import compiling
 from caulk._torch import private
 from caulk._torch.operators.attention import attend
 from caulk._torch.private import aten
@@ -52,12 +52,13 @@ def _without_values(gradient: Any, x: Any, *rest: Any) -> Any:
     return aten.nll_loss_backward(gradient, gradient.new_zeros((), dtype=x.dtype).expand(x.shape), *rest)
 
 
+@compiling
 def compile_graph(graph: Any, example_inputs: Any, *, mode: str | None = None, options: Any = None) -> Any:
     """Every `mode` means the same."""
     if options:
         raise ValueError(f"the caulk back end takes no options, such as {next(iter(options))!r}")
     rules = {**private.decompositions_of(_SPELT_OUT), aten.nll_loss_backward.default: _without_values}
-    with collector_paused(), private.expanding_attention_as(attend):
+    with private.expanding_attention_as(attend):
         return private.compile_with_autograd(graph, example_inputs, rules, _CompiledGraph, _note_saved)
 
 

@@ -12,6 +12,7 @@ from caulk._runtime.array.device import Device
 from caulk._runtime.launching import tuner
 from caulk._runtime.layout import Layout
 from caulk._runtime.plans.slots import Group, sharing_groups, sharing_key
+from caulk._system.interpreter import compiling
 from caulk._system.lru import LruCache
 from caulk._torch import devices, private, rules
 from caulk._torch.dtypes import caulk_dtype
@@ -177,6 +178,7 @@ def _step_by_step(op: Operator, call: _Call) -> Any:
     return refuse_or_fall_back(op, call.args, call.kwargs, op.name())
 
 
+@compiling
 def _traced(op: Operator, device: Device, call: _Call, groups: list[Group]) -> _Runner:
     builder, binding = Builder(device, call.arrays, groups), _binding(op)
     stand_ins, slots = iter(builder.inputs), iter(range(len(call.numbers)))

@@ -11,7 +11,7 @@ import torch
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
 from caulk._runtime.plans.slots import Group, sharing_groups, sharing_key
-from caulk._system.collector import collector_paused
+from caulk._system.interpreter import compiling
 from caulk._system.lru import LruCache
 from caulk._torch import devices, generators, private, rules
 from caulk._torch.fallback import announce_or_refuse
@@ -103,7 +103,7 @@ class TracedStage(Stage):
         if (runner := self._runners.find(kind)) is None:
             if not is_repeated and self._can_wait(kind, tensors):
                 return super().run(values)
-            with collector_paused(), private.plain_dispatch():
+            with private.plain_dispatch():
                 runner = self._runners.keep(kind, self._traced(device, given, arrays, groups))
         return runner(tensors, arrays)
 
@@ -113,6 +113,7 @@ class TracedStage(Stage):
         is_here = all(each.device.type == NAME or not each.ndim for each in tensors)
         return bool(self._runners and tensors) and is_here and meetings < _MEETINGS_BEFORE_TRACING
 
+    @compiling
     def _traced(self, device: Device, given: list[Any], arrays: list[Array], groups: list[Group]) -> Any:
         builder, values = Builder(device, arrays, groups), {}
         stand_ins = iter(builder.inputs)

@@ -76,9 +76,8 @@ class LayoutMultiplier:
         return max(each for each in range(1, most + 1) if self.padded_depth // self.step % each == 0)
 
     @func
-    def _lines_of_b(self, feed: TileFeed, tile: Any, chunk: Number) -> Any:
+    def _lines_of_b(self, feed: TileFeed, tile: Any, chunk: Number, columns: Any) -> Any:
         """For each depth of a chunk of A, this item's elements of B."""
-        columns = self.layout.columns.clamped(self.layout.starts()[1])
         if feed.by_depth:
             return zip(*(feed.elements(tile, column, chunk) for column in columns), strict=True)
         chunks = tuple(split(column, feed.lanes)[0] for column in columns[:: feed.lanes])
@@ -88,26 +87,27 @@ class LayoutMultiplier:
         )
 
     @func
-    def _chunks_of_a(self, feed: Any, tile: Any, chunk: Number) -> Any:
+    def _chunks_of_a(self, feed: Any, tile: Any, chunk: Number, rows: Any) -> Any:
         """For each of this item's rows."""
         if feed is not None:
-            return tuple(
-                feed.elements(tile, row, chunk) for row in self.layout.rows.clamped(self.layout.starts()[0])
-            )
-        rows = range(len(self.layout.rows.steps))
+            return tuple(feed.elements(tile, row, chunk) for row in rows)
         return tuple(
-            tuple(tile[row * self.depth + chunk * self.step + k] for k in range(self.step)) for row in rows
+            tuple(tile[row * self.depth + chunk * self.step + k] for k in range(self.step))
+            for row in range(len(rows))
         )
 
     @func
-    def _add_outer_products(self, feed: Any, tile: Any, chunk: Number, lefts: Any, totals: Any) -> Any:
-        for a, b in zip(zip(*lefts, strict=True), self._lines_of_b(feed, tile, chunk), strict=True):
+    def _add_outer_products(
+        self, feed: Any, tile: Any, chunk: Number, columns: Any, lefts: Any, totals: Any
+    ) -> Any:
+        for a, b in zip(zip(*lefts, strict=True), self._lines_of_b(feed, tile, chunk, columns), strict=True):
             totals = add_outer_product(a, _in_runs(b, self.layout.columns.run), totals)
         return totals
 
     @func
-    def _add_inner_products(self, feed: Any, tile: Any, chunk: Number, lefts: Any, totals: Any) -> Any:
-        columns = self.layout.columns.clamped(self.layout.starts()[1])
+    def _add_inner_products(
+        self, feed: Any, tile: Any, chunk: Number, columns: Any, lefts: Any, totals: Any
+    ) -> Any:
         rights = tuple(vector(*feed.elements(tile, column, chunk)) for column in columns)
         return add_outer_product(tuple(vector(*each) for each in lefts), rights, totals)
 
@@ -125,10 +125,11 @@ class LayoutMultiplier:
             a = _in_memory(a) if unroll < steps else a
         add = self._add_inner_products if is_inner else self._add_outer_products
         for first in range(0, steps, unroll) if unroll < steps else (0,):
+            down, across = self.layout.starts()
+            rows, columns = self.layout.rows.clamped(down), self.layout.columns.clamped(across)
             for at in unrolled(unroll):
-                totals = add(
-                    feeds[1], tiles[1], first + at, self._chunks_of_a(feeds[0], a, first + at), totals
-                )
+                lefts = self._chunks_of_a(feeds[0], a, first + at, rows)
+                totals = add(feeds[1], tiles[1], first + at, columns, lefts, totals)
         found = _out_of_runs(tuple(run for line in totals for run in line))
         if not is_inner:
             return found

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from caulk._errors import CaulkError, InputError
 from caulk._ir.validator import InvalidIRError
-from caulk._system.collector import collector_paused
+from caulk._system.interpreter import collector_paused
 
 # Caulk checks a module's structure but not the types of its operands, so a pass can trip over a bad one.
 _TRIPPED = (

@@ -25,6 +25,7 @@ from caulk._lang.values import rebuild_tuple
 from caulk._runtime.drivers.interface import Executable
 from caulk._runtime.submission import timeline
 from caulk._system.files import explaining
+from caulk._system.interpreter import compiling
 from caulk._system.settings import is_debugging
 from caulk._target import Target
 
@@ -38,6 +39,7 @@ class CompiledKernel:
     the features that the kernel uses and the target lacks.
     """
 
+    @compiling
     @deep_stack()
     def __init__(self, name: str, translation: Translation, target: Target) -> None:
         # Here, because a process that finds all of its kernels in the cache never needs these.
