@@ -85,7 +85,7 @@ class Builder:
         inputs = [*self._arrays, *[seeds] * bool(seeds.size), *(each.stand_in for each in tables)]
         plan = make_plan(self._device, inputs, wanted[: len(values)], wanted[len(values) :], lasting=lasting)
         written = [at for at, array in enumerate(self._arrays) if array._allocation in writes]
-        return Program(self._device, plan.run, seeds.size, written, tables)
+        return Program(self._device, plan.run_soon, seeds.size, written, tables)
 
 
 class _Table(NamedTuple):

@@ -220,6 +220,11 @@ class Driver(ABC):
         """Like `load`, but the compiler may still be running, and fail only at the program's first use."""
         return self.load(executable)
 
+    @property
+    def is_compiling(self) -> bool:
+        """Whether a launch may have to wait for what `load_soon` started."""
+        return False
+
     @abstractmethod
     def submit(self, command: Command) -> None:
         """Starts a command without waiting for it."""

@@ -32,6 +32,8 @@ def shortcut(piece, otherwise):
         {steps}
         {checks}
         with queue.lock:
+            if queue.backlog:
+                queue.catch_up()
             fill({memories}{scalars})
             if start():
                 retry()

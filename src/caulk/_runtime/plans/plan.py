@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 from caulk._runtime.array.array import ALIGNMENT, Array
 from caulk._runtime.array.device import Device
+from caulk._runtime.array.exporting import shared
 from caulk._runtime.drivers.interface import Command, Copy, Dispatch, Memory, Overlapping
 from caulk._runtime.plans.slots import assign_blocks
 from caulk._runtime.submission.pool import Allocation, reclaim
 from caulk._runtime.submission.queue import Slot
-from caulk._runtime.submission.recording import Capture, Recorded
+from caulk._runtime.submission.recording import Capture, Deferral, Recorded
 from caulk._runtime.submission.steps import Step, faults_of, resolved
 from caulk._system.lru import LruCache
 
@@ -189,6 +190,7 @@ class Plan:
         self._recordings: LruCache[list[Recorded]] = LruCache(_MOST_BINDINGS)
         self._stretches: list[Recorded | list[_Step]] | None = None
         self._generation = self._queue.generation
+        self._has_started = False
 
     @property
     def launches(self) -> int:
@@ -203,6 +205,8 @@ class Plan:
         for each in inputs:
             allocations.append(each._allocation)
         with queue.lock:
+            if queue.backlog and queue.local.recording is None:
+                queue.catch_up()
             if self._is_replayed or queue.local.recording is not None:
                 self._run_general(allocations, shifts, numbers)
             else:
@@ -219,6 +223,21 @@ class Plan:
         for template, place in self._results:
             results.append(template._on(allocations[place]))
         return results
+
+    def run_soon(self, inputs: Sequence[Array], numbers: Sequence[Any] = ()) -> list[Array]:
+        """Like `run`, but it waits for no compiler, whose failure is then raised by some later call.
+
+        Another library that shares memory with this one relies on the work being in the device's stream.
+        """
+        queue = self._queue
+        if (self._has_started and not queue.backlog) or queue.recording is not None:
+            return self.run(inputs, numbers)
+        with queue.lock:
+            self._has_started = True
+            if shared or not queue.driver.is_compiling:
+                return self.run(inputs, numbers)
+            with Deferral(queue):
+                return self.run(inputs, numbers)
 
     def return_scratch(self) -> None:
         self._forget_recordings()

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from caulk._runtime.drivers.interface import (
     Clear,
     Command,
     DeviceInfo,
+    Driver,
     Executable,
     Memory,
     OutOfMemoryError,
@@ -24,10 +25,11 @@ from caulk._runtime.drivers.interface import (
     Replay,
 )
 from caulk._runtime.submission import timeline
+from caulk._runtime.submission.backlog import BackloggedDriver
 from caulk._runtime.submission.faults import FaultCell
 from caulk._runtime.submission.pool import Allocation, Block, Pool, unpooled
 from caulk._runtime.submission.scratch import Scratch
-from caulk._runtime.submission.steps import Recorder, Step, resolved
+from caulk._runtime.submission.steps import Recorder, Step, faults_of, resolved
 
 _Result = TypeVar("_Result")
 _MOST_UNWANTED_REPLAYS = 32  # freeing them takes a wait for the device
@@ -88,7 +90,9 @@ class _PerThread(threading.local):
 
 class Queue:
     def __init__(self, info: DeviceInfo) -> None:
-        self.driver = timeline.traced(discovery.connect(info), info)
+        backlogged = BackloggedDriver(timeline.traced(discovery.connect(info), info))
+        self.driver = cast(Driver, backlogged)
+        self.backlog, self.catch_up, self._defer = backlogged.backlog, backlogged.catch_up, backlogged.defer
         self.lock: Any = threading.RLock()
         self.local = _PerThread()
         self.unwanted_replays: list[Replay] = []
@@ -189,6 +193,13 @@ class Queue:
             if step.faults:
                 self.faults.expect(step.faults)
             self.driver.submit(resolved(step.command))
+
+    def defer(self, steps: Sequence[Step]) -> None:
+        """Submits them once they have been compiled, without waiting for that. A later call may then fail."""
+        with self.lock:
+            if faults := faults_of(steps):
+                self.faults.expect(faults)
+            self._defer(resolved(step.command) for step in steps)
 
     def upload(self, allocation: Allocation, offset: int, data: Bytes) -> None:
         if isinstance(allocation, Slot) and self.local.recording is not None:

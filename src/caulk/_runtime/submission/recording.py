@@ -74,6 +74,15 @@ class Capture(Recording):
         self._restore()
 
 
+class Deferral(Recording):
+    """Its steps go to the queue's backlog."""
+
+    def _leave(self, *exception: Any) -> None:
+        self._restore()
+        if exception[0] is None:
+            self._queue.defer(self._steps)
+
+
 def unrecorded(queue: Queue) -> AttributeScope:
     """For work that is to be done now, and once, although a recording needs its result."""
     return AttributeScope(queue.local, "recording", None)

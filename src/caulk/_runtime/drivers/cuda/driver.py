@@ -3,7 +3,6 @@
 import ctypes
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import cycle
@@ -11,8 +10,9 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
+from caulk._runtime.drivers import background
 from caulk._runtime.drivers.cuda.calls import checked, in_context, untimed_event, wait_for
-from caulk._runtime.drivers.cuda.nvrtc import compile_cubin, compile_in_background
+from caulk._runtime.drivers.cuda.nvrtc import compile_cubin
 from caulk._runtime.drivers.cuda.program import Program
 from caulk._runtime.drivers.cuda.sharing import Sharing
 from caulk._runtime.drivers.cuda.staging import Downloader, PinnedResults, Uploader
@@ -93,14 +93,18 @@ class CudaDriver(Driver):
         return self._pinned.take(size)
 
     def load(self, executable: Executable) -> Program:
-        cubin = Future[bytes]()
-        cubin.set_result(compile_cubin(str(executable.code), self._target))
+        cubin = background.compile_now(partial(compile_cubin, str(executable.code), self._target))
         program = Program(executable, cubin)
         self._finish_loading(program)
         return program
 
     def load_soon(self, executable: Executable) -> Program:
-        return Program(executable, compile_in_background(str(executable.code), self._target))
+        cubin = background.compile_soon(partial(compile_cubin, str(executable.code), self._target))
+        return Program(executable, cubin)
+
+    @property
+    def is_compiling(self) -> bool:
+        return background.is_busy()
 
     @in_context
     def _finish_loading(self, program: Program) -> None:

@@ -1,8 +1,5 @@
 """Compiles CUDA C++ to machine code. This needs neither a GPU nor its driver."""
 
-import os
-import threading
-from concurrent.futures import Future
 from functools import cache
 from typing import Any
 
@@ -11,7 +8,6 @@ from caulk._system.cache import cached
 from caulk._target import Target
 
 _HINT = "Install Caulk's `cuda` extra (pip install cuda-bindings nvidia-cuda-nvrtc)."
-_compilers = threading.Semaphore(os.cpu_count() or 1)
 
 
 def compile_cubin(source: str, target: Target) -> bytes:
@@ -19,21 +15,6 @@ def compile_cubin(source: str, target: Target) -> bytes:
     suffix = "a" if target.version == (9, 0) else ""  # only sm_90a has Hopper's warp-group instructions
     options = [f"--gpu-architecture=sm_{major}{minor}{suffix}".encode(), b"-std=c++17"]
     return cached("cuda", (source, *options, *version()), lambda: _compile(source, options)[0])
-
-
-def compile_in_background(source: str, target: Target) -> Future[bytes]:
-    """NVRTC releases the interpreter's lock, so several kernels compile at once."""
-    cubin = Future[bytes]()
-
-    def work() -> None:
-        with _compilers:
-            try:
-                cubin.set_result(compile_cubin(source, target))
-            except Exception as error:
-                cubin.set_exception(error)
-
-    threading.Thread(target=work, name="caulk-nvrtc").start()
-    return cubin
 
 
 def version() -> tuple[int, int]:

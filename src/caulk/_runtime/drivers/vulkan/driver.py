@@ -9,6 +9,7 @@ from itertools import count
 from typing import NamedTuple
 
 from caulk._errors import CaulkError
+from caulk._runtime.drivers import background
 from caulk._runtime.drivers.interface import (
     Bytes,
     Command,
@@ -27,7 +28,7 @@ from caulk._runtime.drivers.vulkan.device import Device
 from caulk._runtime.drivers.vulkan.instance import at_own_exit
 from caulk._runtime.drivers.vulkan.journal import Journal
 from caulk._runtime.drivers.vulkan.memory import Allocator, Span
-from caulk._runtime.drivers.vulkan.program import Program
+from caulk._runtime.drivers.vulkan.program import Compiler, Program
 from caulk._runtime.drivers.vulkan.queue import Queue
 from caulk._runtime.drivers.vulkan.staging import Downloader, Uploader
 
@@ -79,10 +80,21 @@ class VulkanDriver(Driver):
         self._calls.raise_complaints()
 
     def load(self, executable: Executable) -> Program:
+        return self._load(executable, background.compile_now)
+
+    def load_soon(self, executable: Executable) -> Program:
+        return self._load(executable, background.compile_soon)
+
+    @property
+    def is_compiling(self) -> bool:
+        """A capture must see each command before its block ends."""
+        return background.is_busy() and not self._journals
+
+    def _load(self, executable: Executable, compiler: Compiler) -> Program:
         shape = executable.buffers, executable.last_buffer_is_uniform
         if executable.buffers and shape not in self._bindings:
             self._bindings[shape] = Bindings(self._device, *shape)
-        return Program(self._device, executable, self._bindings.get(shape))
+        return Program(self._device, executable, self._bindings.get(shape), compiler)
 
     def submit(self, command: Command) -> None:
         for journal in self._journals:

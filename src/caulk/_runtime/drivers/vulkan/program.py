@@ -1,6 +1,9 @@
 """A SPIR-V module and its pipelines, one for each group size."""
 
 import ctypes as c
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 
 from caulk._runtime.drivers.interface import Executable
 from caulk._runtime.drivers.vulkan import api as vk
@@ -12,10 +15,13 @@ from caulk._target import Feature
 
 _RELY_ON_SUBGROUP_SIZE = {f for f in Feature if f.startswith("subgroup_")} | {Feature.COOPERATIVE_MATRIX}
 _CACHE_HEADER_BYTES = 32
+Compiler = Callable[[Callable[[], int]], Future[int]]  # `compile_now` or `compile_soon`
 
 
 class Program:
-    def __init__(self, device: Device, executable: Executable, bindings: Bindings | None) -> None:
+    def __init__(
+        self, device: Device, executable: Executable, bindings: Bindings | None, compiler: Compiler
+    ) -> None:
         assert isinstance(executable.code, bytes)
         self._device, self.executable = device, executable
         self.bindings = bindings
@@ -37,12 +43,13 @@ class Program:
             ),
         )
         self._pipelines: dict[int, int] = {}
-        if executable.group_items is not None:
-            self.pipeline(executable.group_items)
+        items = executable.group_items
+        self._started = {} if items is None else {items: compiler(partial(self._compile, items))}
 
     def pipeline(self, group_items: int) -> int:
         if group_items not in self._pipelines:
-            self._pipelines[group_items] = self._compile(group_items)
+            started = self._started.pop(group_items, None)
+            self._pipelines[group_items] = started.result() if started else self._compile(group_items)
         return self._pipelines[group_items]
 
     def _compile(self, group_items: int) -> int:
