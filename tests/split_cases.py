@@ -1,6 +1,7 @@
 """Operands that are hard on split products, and their products in exact arithmetic."""
 
 from fractions import Fraction
+from itertools import product, starmap
 
 import numpy as np
 
@@ -127,12 +128,28 @@ def split_product(a, b):
     return out
 
 
-def _integers(lines):
-    """Python's integers, and for each line the power of two that is their unit."""
-    fractions, exponents = np.frexp(lines.astype(np.float64))
-    least = exponents.min(1, keepdims=True)
-    whole = np.ldexp(fractions, 53).astype(np.int64).astype(object) << (exponents - least).astype(object)
-    return whole, [Fraction(2) ** (int(each) - 53) for each in least[:, 0]]
+LIMB = 18  # bits. A word holds the sum of 2 ** 27 products of two.
+
+
+def _taken_apart(line):
+    """Each element's power of two, whether it is negative, and the limbs of the integer that is left."""
+    (fractions, exponents), bits = np.frexp(line), np.finfo(line.dtype).nmant + 1
+    whole = np.ldexp(abs(fractions), bits).astype(np.int64)
+    return exponents - bits, line < 0, [whole >> at & (1 << LIMB) - 1 for at in range(0, bits, LIMB)]
+
+
+def _exact_dot(x, y):
+    """And that of the magnitudes. Terms with the same power of two and sign are added first, in words."""
+    exponents = x[0].astype(np.int64) + y[0]
+    least = int(exponents.min())
+    bins = 2 * (exponents - least) + (x[1] ^ y[1])
+    sums = np.zeros((len(x[2]) + len(y[2]), bins.max() + 1), np.int64)
+    for (i, p), (j, q) in product(enumerate(x[2]), enumerate(y[2])):
+        np.add.at(sums[i + j], bins, p * q)
+    by_sign = [0, 0]
+    for limb, at in np.argwhere(sums).tolist():
+        by_sign[at % 2] += int(sums[limb, at]) << LIMB * limb + at // 2
+    return (by_sign[0] - by_sign[1]) * Fraction(2) ** least, sum(by_sign) * Fraction(2) ** least
 
 
 class Exact:
@@ -140,11 +157,11 @@ class Exact:
 
     def __init__(self, a, b, terms=100_000):
         self.info, self.depth = np.finfo(a.dtype), len(b)
-        side = max(int((terms / self.depth) ** 0.5), 2)
+        side = max(int((terms / self.depth) ** 0.5), 4)
         rows, columns = (np.unique(np.linspace(0, n - 1, side).astype(int)) for n in (len(a), b.shape[1]))
-        (x, x_units), (y, y_units) = _integers(a[rows]), _integers(b.T[columns])
-        units, self.part = np.outer(x_units, y_units), np.ix_(rows, columns)
-        self.values, self.sizes = x @ y.T * units, abs(x) @ abs(y).T * units
+        self.part = np.ix_(rows, columns)
+        pairs = product(map(_taken_apart, a[rows]), map(_taken_apart, b.T[columns]))
+        self.values, self.sizes = zip(*starmap(_exact_dot, pairs), strict=True)
 
     def errors(self, result):
         """In roundoffs of |a| @ |b|, where the ordinary product's bound is the depth.
@@ -155,7 +172,7 @@ class Exact:
             Fraction(float(x)) for x in (self.info.eps / 2, self.info.tiny, self.info.max)
         )
         found = []
-        for value, exact, size in zip(result[self.part].flat, self.values.flat, self.sizes.flat, strict=True):
+        for value, exact, size in zip(result[self.part].flat, self.values, self.sizes, strict=True):
             if size > huge:
                 continue
             if not np.isfinite(value) or (value and not size):

@@ -9,6 +9,8 @@ from the ordinary product's.
 """
 
 import argparse
+import os
+import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
@@ -23,42 +25,58 @@ import support
 import caulk as ck
 from caulk._kernels.split import planner
 from caulk._target import Feature
+from caulk._target.catalogue import profile_names
 
-PROFILES = "native", "minimal", "pi4", "pi5", "intel-tgl", "rx6600", "rx7900"
+PROFILES = "native", *profile_names()
+DEPTHS = 131, 1_000_000
+DEEP = 10_000
+FEW_LINES = 4  # of a deep product. A GPU gets each thrice, since it has other kernels for so few.
 
 
-def devices(specs, profiles):
-    for spec in specs:
-        for profile in profiles:
-            yield f"{spec} {profile}", ck.device(spec, None if profile == "native" else profile)
-        device = ck.device(spec)
-        if device.target.schedule == "cpu" and device.target.matrices and "native" in profiles:
-            features = device.features | {Feature.BYTE_DOT_PRODUCT}
-            for name, changes in (
-                ("matrix units", {}),
-                ("byte dots", {"features": features, "matrices": ()}),
-            ):
-                target = replace(device.target, name=name, schedule="large", **changes)
-                yield f"{spec} as a GPU with {name}", support.with_target(device, target)
+def devices(spec, profiles):
+    for profile in profiles:
+        yield profile, ck.device(spec, None if profile == "native" else profile)
+    device = ck.device(spec)
+    if device.target.schedule == "cpu" and device.target.matrices and "native" in profiles:
+        byte_dots = {"features": device.features | {Feature.BYTE_DOT_PRODUCT}, "matrices": ()}
+        for name, changes in (("matrix units", {}), ("byte dots", byte_dots)):
+            target = replace(device.target, name=name, schedule="large", **changes)
+            yield f"as a GPU with {name}", support.with_target(device, target)
 
 
 @cache
 def problem(case, dtype, depth):
-    a, b = split_cases.operands(case, *((36, 68) if depth < 10_000 else (4, 4)), depth, dtype)
+    a, b = split_cases.operands(case, *((36, 68) if depth < DEEP else (FEW_LINES,) * 2), depth, dtype)
     return a, b, split_cases.Exact(a, b)
 
 
-def worst_errors(device, dtype, depth):
-    for case in split_cases.CASES:
-        a, b, exact = problem(case, dtype, depth)
-        result = ck.matmul(device.array(a), device.array(b), precision="split").numpy()
-        yield case, exact.errors(result).max()
+def worst_error(device, case, dtype, depth):
+    a, b, exact = problem(case, dtype, depth)
+    copies = 3 if depth >= DEEP and device.spec in support.gpu_specs() else 1
+    factors = map(device.array, (np.tile(a, (copies, 1)), np.tile(b, (1, copies))))
+    return exact.errors(ck.matmul(*factors, precision="split").numpy()[-len(a) :, -b.shape[1] :]).max()
 
 
 def has_ordinary_specials(device, dtype):
     a, b = map(device.array, split_cases.with_specials(dtype))
     found = ck.matmul(a, b, precision="split").numpy()
     return split_cases.agree_on_specials(found, ck.matmul(a, b).numpy())
+
+
+def results(device, depths):
+    """Of each check, what to say and whether it passed."""
+    for dtype in filter(lambda each: planner.method_of(each, 128, device.target), map(np.dtype, "fd")):
+        for depth in depths:
+            worst = {case: worst_error(device, case, dtype, depth) for case in split_cases.CASES}
+            figures = "  ".join(f"{case} {error:.2g}" for case, error in worst.items())
+            yield f"{dtype}, depth {depth}: {figures}", max(worst.values()) <= depth
+        yield f"{dtype}: special values", has_ordinary_specials(device, dtype)
+
+
+def fails_on_rusticl():
+    """Which needs a process of its own."""
+    command = [sys.executable, *sys.argv, "--device", "opencl:llvmpipe"]
+    return subprocess.run(command, env=os.environ | support.rusticl_settings(), check=False).returncode != 0
 
 
 def main():
@@ -69,22 +87,19 @@ def main():
     parser.add_argument("--factorisations", action="store_true", help="check those instead, on one device")
     options, failures = parser.parse_args(), 0
     support.expose_installed_drivers()
-    specs = options.device or [*support.SOFTWARE.values(), support.WEBGPU["lavapipe"], *support.gpu_specs()]
+    specs = options.device or [*support.SOFTWARE.values(), *support.WEBGPU.values(), *support.gpu_specs()]
     if options.factorisations:
         errors = split_cases.factorisation_errors(ck.device(specs[0], "intel-tgl"), 300)
         print("solve {:.2g}  qr {:.2g}  orthogonality {:.2g}".format(*errors))
         sys.exit("failed" if max(errors) > 1e-14 else 0)
     planner.method_for = split_cases.method_however_small
-    for name, device in devices(specs, options.profile or PROFILES):
-        for dtype in filter(lambda each: planner.method_of(each, 128, device.target), map(np.dtype, "fd")):
-            for depth in options.depth or (131, 4096, 1_000_000):
-                worst = dict(worst_errors(device, dtype, depth))
-                failures += (failed := bool(max(worst.values()) > depth))
-                figures = "  ".join(f"{case} {error:.2g}" for case, error in worst.items())
-                print(f"{name}, {dtype}, depth {depth}: {figures}{'  FAILED' * failed}", flush=True)
-            if not has_ordinary_specials(device, dtype):
-                failures += 1
-                print(f"{name}, {dtype}: special values FAILED")
+    for spec in specs:
+        for name, device in devices(spec, options.profile or PROFILES):
+            for text, has_passed in results(device, options.depth or DEPTHS):
+                failures += not has_passed
+                print(f"{spec} {name}, {text}  {'ok' if has_passed else 'FAILED'}", flush=True)
+    if not options.device:
+        failures += fails_on_rusticl()
     sys.exit(f"{failures} failed" if failures else 0)
 
 

@@ -102,5 +102,5 @@ def redo(a: Array, b: Array, out: Array, dtype: DType, doubts: Doubts, epilogue:
         launch(a, b, out, doubts.counts, operands, plan, epilogue)
     else:
         matrices, down, across = doubts.counts.shape
-        launch = redo_elements.over((matrices, down, across * PATCH * PATCH), (1, 1, _ITEMS))
-        launch(a, b, out, doubts, operands, dtype, epilogue)
+        size = matrices, down, across * PATCH * PATCH
+        redo_elements.over(size, (1, 1, _ITEMS))(a, b, out, doubts, operands, dtype, epilogue)
