@@ -18,6 +18,7 @@ from caulk._lower.corrections.arithmetic import Corrections, needs_correction
 from caulk._lower.corrections.bypasses import Bypasses, crowded_branches
 from caulk._lower.corrections.early_exits import EarlyExits, crowded_regions
 from caulk._lower.corrections.fast_math import FastMathGuards
+from caulk._lower.corrections.second_exits import SecondExits, loops_that_load_first
 from caulk._lower.corrections.vulkan_rules import MemoryModelUpgrade, with_float_modes
 from caulk._lower.emulation.algebra import Algebra, is_algebra
 from caulk._lower.emulation.atomics import AtomicLowering, lacks_atomic, tearing_atomics
@@ -156,6 +157,8 @@ class Lowering:
             self.apply(MultiplyHighLowering())
         if self.target._is_shader and (branches := crowded_branches(self.contents)):
             self.apply(Bypasses(branches))
+        if self.target._is_shader and (loops := loops_that_load_first(self.contents)):
+            self.apply(SecondExits(loops))
 
     def check(self) -> None:
         if self.missing:

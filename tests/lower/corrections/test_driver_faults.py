@@ -149,3 +149,23 @@ def test_a_loop_may_hold_many_branches():
     x, out = np.int32([3, 59, 20]), np.zeros(60, np.int32)
     many_branches.over(1, device=require_device(SOFTWARE["swiftshader"]))(x, out)
     np.testing.assert_array_equal(out, (x[:, None] > np.arange(60)).sum(axis=0))
+
+
+@ck.kernel
+def searches(x, out):
+    wanted, at = ck.global_id(0), 0
+    while x[at] < wanted:
+        at += 1
+    out[0, wanted] = x[at]
+    while True:
+        found, at = x[at], at + 1
+        if found >= 2 * wanted:
+            break
+    out[1, wanted] = found
+
+
+@pytest.mark.webgpu("swiftshader")
+def test_what_a_loop_loaded_outlasts_it(device):
+    x, out = np.arange(1, 40, 3, np.int32), np.zeros((2, 16), np.int32)
+    searches.over(16, device=device)(x, out)
+    np.testing.assert_array_equal(out, x[np.searchsorted(x, np.outer([1, 2], np.arange(16)))])
