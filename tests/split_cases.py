@@ -97,7 +97,7 @@ def agree_on_specials(found, ordinary):
     """Whether two products of `with_specials` have the same infinities, NaNs, signed zeros and subnormals."""
     info = np.finfo(found.dtype)
     found, ordinary = (
-        np.where(np.isnan(x), 1, np.where(abs(x) < info.tiny, x, np.sign(x) * (2 + np.isinf(x))))
+        np.where(np.isnan(x), 1, np.where(abs(x) < info.tiny, x, np.copysign(2 + np.isinf(x), x)))
         for x in (found, ordinary)
     )
     return np.array_equal(found, ordinary) and np.array_equal(np.signbit(found), np.signbit(ordinary))

@@ -5,7 +5,7 @@
 
 Every product is split, whether or not that pays. Each line gives the worst error of each case, in roundoffs
 of |a| @ |b|. The bound is the depth. It fails if any passes that, or if a special value comes out differently
-from the ordinary product's.
+from the ordinary product's. To save time on software drivers, four cases there share each deep product.
 """
 
 import argparse
@@ -31,6 +31,7 @@ PROFILES = "native", *profile_names()
 DEPTHS = 131, 1_000_000
 DEEP = 10_000
 FEW_LINES = 4  # of a deep product. A GPU gets each thrice, since it has other kernels for so few.
+BLENDS = ("positive", "normal", "cancelling", "mixed"), ("opposed", "widely_mixed", "crossed", "scaled")
 
 
 def devices(spec, profiles):
@@ -45,16 +46,23 @@ def devices(spec, profiles):
 
 
 @cache
-def problem(case, dtype, depth):
-    a, b = split_cases.operands(case, *((36, 68) if depth < DEEP else (FEW_LINES,) * 2), depth, dtype)
+def problem(cases, dtype, depth):
+    """Where there are several cases, each gives one row and one column."""
+    sizes = (36, 68) if depth < DEEP else (FEW_LINES,) * 2
+    a, b = split_cases.operands(cases[0], *sizes, depth, dtype)
+    for line, case in enumerate(cases[1:], 1):
+        rows, columns = split_cases.operands(case, *sizes, depth, dtype)
+        a[line], b[:, line] = rows[line], columns[:, line]
     return a, b, split_cases.Exact(a, b)
 
 
-def worst_error(device, case, dtype, depth):
-    a, b, exact = problem(case, dtype, depth)
-    copies = 3 if depth >= DEEP and device.spec in support.gpu_specs() else 1
-    factors = map(device.array, (np.tile(a, (copies, 1)), np.tile(b, (1, copies))))
-    return exact.errors(ck.matmul(*factors, precision="split").numpy()[-len(a) :, -b.shape[1] :]).max()
+def worst_errors(device, dtype, depth):
+    is_gpu = device.spec in support.gpu_specs()
+    for cases in BLENDS if depth >= DEEP and not is_gpu else zip(split_cases.CASES):
+        (a, b, exact), copies = problem(cases, dtype, depth), 3 if depth >= DEEP and is_gpu else 1
+        factors = map(device.array, (np.tile(a, (copies, 1)), np.tile(b, (1, copies))))
+        result = ck.matmul(*factors, precision="split").numpy()[-len(a) :, -b.shape[1] :]
+        yield "+".join(cases), exact.errors(result).max()
 
 
 def has_ordinary_specials(device, dtype):
@@ -67,7 +75,7 @@ def results(device, depths):
     """Of each check, what to say and whether it passed."""
     for dtype in filter(lambda each: planner.method_of(each, 128, device.target), map(np.dtype, "fd")):
         for depth in depths:
-            worst = {case: worst_error(device, case, dtype, depth) for case in split_cases.CASES}
+            worst = dict(worst_errors(device, dtype, depth))
             figures = "  ".join(f"{case} {error:.2g}" for case, error in worst.items())
             yield f"{dtype}, depth {depth}: {figures}", max(worst.values()) <= depth
         yield f"{dtype}: special values", has_ordinary_specials(device, dtype)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
@@ -57,6 +58,14 @@ def check_specials(device, dtype):
 def lavapipe(profile=None, **changes):
     device = ck.device(support.require_device(support.SOFTWARE["lavapipe"]), profile)
     return support.with_target(device, replace(device.target, **changes))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_reference_is_exact(dtype):
+    a, b = split_cases.operands("widely_mixed", 1, 1, 500, dtype)
+    terms = [Fraction(float(x)) * Fraction(float(y)) for x, y in zip(a.flat, b.flat, strict=True)]
+    exact = split_cases.Exact(a, b)
+    assert (*exact.values, *exact.sizes) == (sum(terms), sum(map(abs, terms)))
 
 
 def test_float64_from_words_without_float64(doubts):

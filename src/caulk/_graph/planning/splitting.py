@@ -26,6 +26,9 @@ from caulk._runtime.array.array import Array
 from caulk._target import Target
 
 _MORE_BINDINGS = len(Pieces._fields) + 1  # and one for faults
+_MOST_BY_COLUMNS = (
+    1 << 22
+)  # elements. Narrow strips of a larger operand leave the cache before they are split.
 
 
 @dataclass(eq=False)
@@ -95,7 +98,7 @@ def _can_split(cluster: Cluster, operand: SplitOperand, versions: Versions, targ
         return False
     if cluster.grid is not None:
         return operand.is_by_rows and cluster.grid == operand.grid
-    return operand.is_by_rows or operand.lines.mT.is_reshape
+    return operand.is_by_rows or (operand.lines.mT.is_reshape and operand.lines.size <= _MOST_BY_COLUMNS)
 
 
 def launch_split(

@@ -14,7 +14,7 @@ from caulk._kernels.split.residues import Residues
 from caulk._lang.dtypes import FLOAT32, FLOAT64, DType
 from caulk._target import Feature, Target
 
-_DEEPEST = 1 << 16  # for which the margins of `guard` hold. The graph cuts a deeper product into several.
+_DEEPEST = 49152  # within the margins of `guard`. The graph cuts a deeper product into several.
 _NARROWEST = 32  # of a product's three sizes
 _SMALLEST_EMULATED = 1 << 21  # multiplications
 _LEAST_GAIN = 1.1

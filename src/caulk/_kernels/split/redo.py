@@ -85,8 +85,9 @@ def redo_elements(
         if (row < a.shape[0]) & (column < b.shape[1]):
             for k in range(a.shape[1]):
                 x, y = dtype(a[row, k]), dtype(b[k, column])
-                if not _changes_nothing(x, y, total):
-                    total = fma(x, y, total)
+                if _changes_nothing(x, y, total):
+                    continue  # since a plain assignment would become a select
+                total = fma(x, y, total)
             sink.write(row, column, (total,))
 
 
