@@ -67,6 +67,25 @@ def test_a_chain_is_one_launch_and_a_repeated_value_is_made_once(caulk_device, p
     assert len(plans) == 1 and plans[0] <= 4
 
 
+def test_repeats_stay_apart_if_they_are_returned_or_random(caulk_device):
+    def repeating(x):
+        return (
+            x.sin()[1:],
+            x.sin().t(),
+            x.sin().sum(),
+            torch.rand_like(x) - torch.rand_like(x),
+            x * 0.0,
+            -(x * -0.0),
+        )
+
+    x = torch.rand(3, 4) + 1
+    first, second, total, noise, *zeros = compiled(repeating)(x.to("caulk"))
+    first.zero_()
+    assert_close((second.cpu(), total.cpu()), (x.sin().t(), x.sin().sum()))
+    assert noise.any()
+    assert not any(each.signbit().any() for each in zeros)
+
+
 def test_cross_entropy_saves_no_log_probabilities(caulk_device):
     def loss(logits, labels):
         return functional.cross_entropy(logits.float(), labels)

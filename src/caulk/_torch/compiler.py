@@ -9,6 +9,7 @@ from caulk._system.interpreter import compiling
 from caulk._torch import private
 from caulk._torch.operators.attention import attend
 from caulk._torch.private import aten
+from caulk._torch.repeats import merge_repeats
 from caulk._torch.restriding import depends_on_strides
 from caulk._torch.stages import Opaque, Stage, TracedStage
 
@@ -59,7 +60,14 @@ def compile_graph(graph: Any, example_inputs: Any, *, mode: str | None = None, o
         raise ValueError(f"the caulk back end takes no options, such as {next(iter(options))!r}")
     rules = {**private.decompositions_of(_SPELT_OUT), aten.nll_loss_backward.default: _without_values}
     with private.expanding_attention_as(attend):
-        return private.compile_with_autograd(graph, example_inputs, rules, _CompiledGraph, _note_saved)
+        return private.compile_with_autograd(
+            graph, example_inputs, rules, _CompiledGraph, _for_inference, _note_saved
+        )
+
+
+def _for_inference(module: Any, example_inputs: Any) -> "_CompiledGraph":
+    merge_repeats(module.graph)
+    return _CompiledGraph(module, example_inputs)
 
 
 def _note_saved(forward: Any, backward: Any, returned: int) -> None:

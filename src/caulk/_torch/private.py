@@ -187,11 +187,11 @@ def compile_with_autograd(
     inputs: Any,
     decompositions: dict[Any, Callable[..., Any]],
     compiler: Callable[..., Any],
+    inference_compiler: Callable[..., Any],
     on_split: Callable[[Any, Any, int], None],
 ) -> Any:
     """`on_split` is told the forward graph, the backward one, and how many outputs are not only saved."""
     from torch._dynamo.backends.common import aot_autograd
-    from torch._functorch.compile_utils import fx_graph_cse
     from torch._functorch.partitioners import min_cut_rematerialization_partition as partition
 
     def split(joint: Any, joint_inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
@@ -199,13 +199,9 @@ def compile_with_autograd(
         on_split(graphs[0], graphs[1], num_fwd_outputs)
         return graphs
 
-    def compile_without_repeats(module: Any, example_inputs: Any) -> Any:
-        module.graph = fx_graph_cse(module.graph)  # which splitting does for a graph with gradients
-        return compiler(module, example_inputs)
-
     backend = aot_autograd(
         fw_compiler=compiler,
-        inference_compiler=compile_without_repeats,
+        inference_compiler=inference_compiler,
         partition_fn=split,
         decompositions=decompositions,
         keep_inference_input_mutations=True,
