@@ -39,11 +39,12 @@ CASES = {
     ("values", "bfloat16"): "add addmm mean nextafter .cross_entropy .layer_norm .max_pool2d",
     ("values", "float16"): "cumsum frexp mul scatter_add softmax .conv2d",
     ("values", "complex64"): "abs angle fft.hfft index_put linalg.lu_solve sgn var vdot .pad.constant",
-    ("out", "float32"): "add cat cumsum max.reduction_with_dim mm sort topk",
+    ("out", "float32"): "add cat cumsum lu max.reduction_with_dim mm sort topk",
+    ("out", "complex64"): "linalg.vector_norm",
     ("in-place", "float32"): "clamp cumsum index_put masked_scatter scatter_add tril",
     ("strided", "float32"): "bmm gather linalg.det sum topk .avg_pool2d .conv2d .layer_norm",
     ("compiled", "float32"): "_unsafe_masked_index repeat_interleave .bilinear",
-    ("errors", "float32"): "cat index_add kthvalue masked_scatter .max_pool2d",
+    ("errors", "float32"): "bucketize cat index_add kthvalue masked_scatter .max_pool2d",
 }
 
 
@@ -135,6 +136,12 @@ def test_a_determinants_gradient_follows_either_order_in_memory():
 def test_a_norm_drops_a_last_axis_of_size_one():
     x = torch.randn(3, 1)
     assert_close(torch.linalg.vector_norm(x.to("caulk"), dim=-1).cpu(), x[:, 0].abs())
+
+
+def test_a_convolution_refuses_a_negative_dilation():
+    x = torch.ones(1, 1, 4, device="caulk")
+    with pytest.raises(RuntimeError, match="dilation"):
+        functional.conv1d(x, x[..., :2], dilation=-1)
 
 
 def test_labels_after_the_end_do_not_count():

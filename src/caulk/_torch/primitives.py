@@ -10,7 +10,7 @@ from caulk._runtime.array.device import Device
 from caulk._runtime.layout import Layout, Sizes
 from caulk._torch import devices, eager, private, storage, transfers
 from caulk._torch.dtypes import caulk_dtype
-from caulk._torch.layouts import layout_of
+from caulk._torch.layouts import densified, layout_of
 from caulk._torch.private import NAME, Operator, aten
 from caulk._torch.storage import as_array, as_tensor
 from caulk._torch.transfers import resolved
@@ -79,6 +79,13 @@ def _resize(x: torch.Tensor, size: Any, *, memory_format: Any = None) -> torch.T
     if tuple(size) == x.shape and memory_format is None:
         return x
     return _set_storage(x, x.untyped_storage(), x.storage_offset(), *_layout(size, memory_format)[:2])
+
+
+@_kernel(aten.resize_as_.default)
+def _resize_as(x: torch.Tensor, like: torch.Tensor, *, memory_format: Any = None) -> torch.Tensor:
+    if memory_format is not torch.preserve_format:
+        return _resize(x, like.shape, memory_format=memory_format)
+    return _set_storage(x, x.untyped_storage(), x.storage_offset(), *densified(layout_of(like))[:2])
 
 
 @_kernel(aten._local_scalar_dense.default)

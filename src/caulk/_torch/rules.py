@@ -137,7 +137,8 @@ def _write_results(op: Operator, *args: Any, **kwargs: Any) -> Any:
     form, outs = functional_form(op), [each.name for each in private.parameters_of(op) if _is_out(each)]
     places = [kwargs.pop(name) for name in outs] or [args[0]]
     if outs and kwargs.get("dtype") is None and ("dtype", True) in _names(form) and len(outs) == 1:
-        kwargs["dtype"] = places[0].dtype
+        is_measure = private.name_of(op).endswith("norm") and args[0].is_complex()  # which is real
+        kwargs["dtype"] = places[0].dtype.to_complex() if is_measure else places[0].dtype
     if outs and ("device", True) in _names(form):
         kwargs["device"] = places[0].device
     omitted = [each for each in private.parameters_of(op)[len(args) :] if not each.is_keyword]

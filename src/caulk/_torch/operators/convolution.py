@@ -22,6 +22,8 @@ def _convolved(shape: Sizes, dtype: DType, settings: Sequence[Any], x: Tensor, w
     if x.dtype != weights.dtype:
         raise RuntimeError(f"Input type ({x.dtype}) and weight type ({weights.dtype}) should be the same")
     stride, padding, dilation, is_transposed, _, groups = settings
+    if min(*stride, *dilation) < 1 or min(padding) < 0:
+        raise RuntimeError("strides and dilations must be positive, and padding must not be negative")
     steps = (per_axis(each, x.ndim - 2) for each in (stride, dilation, padding))
     axes = list(map(Axis, (x.shape if is_transposed else shape)[2:], weights.shape[2:], *steps))
     arithmetic = Arithmetic(dtype, precision_for(x.dtype))

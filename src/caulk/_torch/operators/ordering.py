@@ -97,6 +97,8 @@ def _search(
 
 @lowers(aten.bucketize)
 def _bucketize(result: Result, values: Any, edges: Tensor, **options: Any) -> Tensor:
+    if edges.ndim != 1:
+        raise RuntimeError(f"boundaries must be a vector, but have the shape {list(edges.shape)}")
     return _search(result, edges, values, **options)
 
 
