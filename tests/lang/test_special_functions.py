@@ -109,3 +109,8 @@ def test_random_numbers_are_the_same_on_every_device(check, name, profile):
     device = ck.device(support.require_device(support.SOFTWARE[name]), profile)
     for found, expected in zip(drawn(device, 500), drawn(check, 500), strict=True):
         assert found.tobytes() == expected.tobytes()
+
+
+def test_random_numbers_compile_for_cuda():
+    arrays = [np.zeros((1, 2), each) for each in ("f4", "f8", "i4", "i8")]
+    support.compile_for_nvidia(draw.compile("sm_90a", 7, *arrays))

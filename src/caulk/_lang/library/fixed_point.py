@@ -30,10 +30,18 @@ def times(a: Number, b: Number) -> Number:
     """The high word of the product."""
     if a.dtype is uint32:
         return instruction("MultiplyHigh", uint32, a, b)
-    (a_low, a_high), (b_low, b_high) = (a & 0xFFFFFFFF, a >> 32), (b & 0xFFFFFFFF, b >> 32)
-    first = a_high * b_low + uint64(times(uint32(a), uint32(b)))
-    second = a_low * b_high + (first & 0xFFFFFFFF)
-    return a_high * b_high + (first >> 32) + (second >> 32)
+    (a_low, a_high), (b_low, b_high) = (uint32(a), uint32(a >> 32)), (uint32(b), uint32(b >> 32))
+    first_low, first_high = _multiply_add(a_high, b_low, times(a_low, b_low))
+    second_high = _multiply_add(a_low, b_high, first_low)[1]
+    low, high = _multiply_add(a_high, b_high, first_high)
+    return (uint64(high) << 32 | uint64(low)) + uint64(second_high)
+
+
+@func
+def _multiply_add(a: Number, b: Number, c: Number) -> Any:
+    """The low and the high word. NVRTC never finishes a long chain of these in 64-bit arithmetic."""
+    low = a * b + c
+    return low, times(a, b) + uint32(low < c)
 
 
 @func
