@@ -121,6 +121,10 @@ def _inverse(ordered: Tensor, order: Tensor) -> Tensor:
     return indexing.put(runs, order, runs)[:, 0]
 
 
+def _counted_from(first: Tensor, steps: Tensor) -> Tensor:
+    return first + ops.astype(steps, first.dtype)
+
+
 def _marked(x: Array) -> Array | None:
     """The distinct integers of a vector, unless they spread much further than a sample of them does."""
     sample, limits = x[:: x.size // _SAMPLED | 1].numpy(), np.iinfo(x.dtype)
@@ -133,7 +137,7 @@ def _marked(x: Array) -> Array | None:
     found = Chosen(marks)
     if has_others.item():
         return None
-    return operate(lambda first, steps: first + ops.astype(steps, first.dtype), least, found.positions())
+    return operate(_counted_from, least, found.positions())
 
 
 def _counts(firsts: Chosen, size: int) -> Array:

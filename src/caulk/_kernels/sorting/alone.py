@@ -60,7 +60,7 @@ def _count(keys: Buffer, shift: Number, ordering: Ordering) -> Any:
 def count_stretches(keys: Buffer, table: Buffer, shift: int32, ordering: Const) -> None:
     counts, (row, tile, _, _) = _count(keys, shift, ordering), _stretch(keys)
     for digit in range(DIGITS):
-        table[row, digit, tile] = counts[digit]
+        table[row, tile, digit] = counts[digit]
 
 
 @kernel
@@ -74,9 +74,9 @@ def move_stretches(
         for digit in range(1, DIGITS):
             ends[digit] += ends[digit - 1]
     else:
-        ends = private(DIGITS, int32)
+        ends, start = private(DIGITS, int32), int32(0)
         for digit in range(DIGITS):
-            ends[digit] = table[row, digit, tile]
+            ends[digit], start = start + table[row, tile, digit], start + table[row, -1, digit]
     for at in range(end - 1, first - 1, -1):
         bits = keys[row, at]
         digit = ordering.digit(ordering.word(bits), shift)

@@ -19,7 +19,7 @@ _FEWEST_VOTERS = 16  # each strand has counts of its own, so narrower ones would
 # Each pair is for a small device and for a large one.
 _STRANDS = 4, 8
 _DEPTHS = 8, 16
-_DEPTHS_OF_KEYS_ALONE = 8, 24
+_DEPTHS_OF_KEYS_ALONE = 8, 12  # NVIDIA's Vulkan runs fewer groups at once if they are deeper
 
 
 def sort_rows(descending: bool, x: Array, out: Array, order: Array | None = None) -> None:
@@ -46,12 +46,11 @@ def _run_passes(count: Any, move: Any, plan: Any, tiles: int, x: Array, results:
     device, shifts = x.device, range(0, 8 * x.dtype.itemsize, DIGIT_BITS)
     spare: Any = tuple(None if each is None else device.empty(each.shape, each.dtype) for each in results)
     written, other = (results, spare) if len(shifts) % 2 else (spare, results)
-    counts, table = (device.empty((len(x), DIGITS, tiles), int32) if tiles > 1 else None for _ in range(2))
+    counts, table = (device.empty((len(x), tiles, DIGITS), int32) if tiles > 1 else None for _ in range(2))
     for shift in shifts:
         if counts is not None and table is not None:
             count(x, counts, shift, plan)
-            lines = (each.reshape(len(x), -1, 1) for each in (counts, table))
-            scan_lines(add, int32(0), *lines, as_vectors=True)
+            scan_lines(add, int32(0), counts, table)
         move(x, other[1], *written, table, shift, plan)
         x, written, other = written[0], other, written
 
@@ -61,7 +60,7 @@ def _tiling(ordering: Ordering, length: int, target: Target, depths: tuple[int, 
     subgroup, is_large = usable_subgroup_size(target), target._policy.has_many_registers
     votes = subgroup >= _FEWEST_VOTERS
     width, strand_bytes = (min(subgroup, 32), 4 * DIGITS) if votes else (32, 8 * DIGITS)
-    free = target.limits.shared_bytes - 12 * DIGITS  # the offsets, and the scan of the counts
+    free = target.limits.shared_bytes - 16 * DIGITS  # the offsets, and the scans of the counts
     strands = min(min(target.limits.group_items, DIGITS) // width, free // 2 // strand_bytes)
     strands = power_of_two_below(min(strands, _STRANDS[is_large]))
     depth = (free - strands * strand_bytes) // (strands * width * (ordering.word.itemsize + 4))

@@ -88,9 +88,11 @@ class Tiling(NamedTuple):
         shared_barrier()
         staged = shared(self.length, self.ordering.word)
         staged_origins: Any = None if origins is None else shared(self.length, int32)
+        # Where NVIDIA's compiler knows that this is 1, it tests a bit in three instructions instead of one.
+        one = (shift & DIGIT_BITS - 1) + 1
         for step, digit in enumerate(digits):
             if marks is None:
-                place = self._place_by_votes(counts[strand], digit)
+                place = self._place_by_votes(counts[strand], digit, one)
             else:
                 place = self._place_by_marks(counts[strand], marks[strand], digit)
             staged[place] = elements[step]
@@ -99,12 +101,14 @@ class Tiling(NamedTuple):
         return staged, staged_origins, ends
 
     @func
-    def _place_by_votes(self, starts: Buffer, digit: Number) -> Number:
+    def _place_by_votes(self, starts: Buffer, digit: Number, one: Number) -> Number:
         """The next free place for the digit, in order of lane. `starts` advances past all that are taken."""
-        lane, peers = subgroup_lane() & self.width - 1, uint32((1 << self.width) - 1)
+        lane, others = subgroup_lane() & self.width - 1, ~uint32((1 << self.width) - 1)
         for bit in unrolled(DIGIT_BITS):
-            moved = digit << 31 - bit
-            peers &= ~(strand_ballot(moved < 0, self.subgroup) ^ uint32(moved >> 31))
+            is_set = digit & one << bit != 0
+            votes = strand_ballot(is_set, self.subgroup)
+            others |= ~votes if is_set else votes
+        peers = ~others
         rank, last = popcount(peers & (uint32(1) << uint32(lane)) - 1), 31 - clz(peers)
         start = int32(0)
         if lane == last:
@@ -125,13 +129,17 @@ class Tiling(NamedTuple):
         return start + popcount(peers & bit - 1)
 
     @func
+    def sum_before(self, count: Number) -> Number:
+        """Over the earlier items of the group."""
+        return Teams(add, self.items, min(self.subgroup, self.items)).scan(count, int32(0))[0]
+
+    @func
     def _accumulate(self, counts: Buffer) -> Any:
         """Turns the counts into starts, in order of digit and then of strand."""
         found = tuple(
             tuple(counts[each, digit] for each in range(self.strands)) for digit in self.own_digits()
         )
-        teams = Teams(add, self.items, min(self.subgroup, self.items))
-        start = teams.scan(sum(sum(each) for each in found), int32(0))[0]
+        start = self.sum_before(sum(sum(each) for each in found))
         ends: Any = ()
         for digit, of_digit in zip(self.own_digits(), found, strict=True):
             for each, count in enumerate(of_digit):
@@ -143,7 +151,7 @@ class Tiling(NamedTuple):
 
 @kernel
 def count_tiles(keys: Buffer, table: Buffer, shift: int32, tiling: Const) -> None:
-    """`table` is of (row, digit, tile)."""
+    """`table` is of (row, tile, digit)."""
     row, tile = split(group_id(0), count_blocks(keys.shape[1], tiling.length))
     counts, elements = shared(DIGITS, int32), tiling.read_keys(keys[row], tile)
     for digit in tiling.own_digits():
@@ -153,25 +161,26 @@ def count_tiles(keys: Buffer, table: Buffer, shift: int32, tiling: Const) -> Non
         atomic_add(counts, tiling.ordering.digit(bits, shift), 1)
     shared_barrier()
     for digit in tiling.own_digits():
-        table[row, digit, tile] = counts[digit]
+        table[row, tile, digit] = counts[digit]
 
 
 @kernel
 def move_tiles(
     keys: Buffer, order: Any, out_keys: Buffer, out_order: Any, table: Buffer, shift: int32, tiling: Const
 ) -> None:
-    """`table` has been scanned along each row. The first pass does not read `order`."""
+    """`table` has running totals over the tiles. The first pass does not read `order`."""
     row, tile = split(group_id(0), count_blocks(keys.shape[1], tiling.length))
     first = tile * tiling.length
     elements = tiling.read_keys(keys[row], tile)
     origins = None if order is None else tuple(first + at for at in tiling.own())
     if origins is not None and shift > 0:
         origins = tiling.read(order[row], tile, int32(0))
-    ends_in_row = tuple(table[row, digit, tile] for digit in tiling.own_digits())
+    totals, so_far = (tuple(table[row, at, digit] for digit in tiling.own_digits()) for at in (-1, tile))
+    start = tiling.sum_before(sum(totals))
     staged, staged_order, ends = tiling.stage(elements, origins, shift)
     offsets = shared(DIGITS, int32)
-    for digit, end_in_row, end in zip(tiling.own_digits(), ends_in_row, ends, strict=True):
-        offsets[digit] = end_in_row - end
+    for digit, total, count, end in zip(tiling.own_digits(), totals, so_far, ends, strict=True):
+        offsets[digit], start = start + count - end, start + total
     shared_barrier()
     for at in range(item_in_group(), min(tiling.length, keys.shape[1] - first), tiling.items):
         bits = staged[at]
