@@ -288,3 +288,14 @@ def test_array_annotations_are_enforced(check):
         launch(result, np.int8([2]))
     with pytest.raises(ck.CompileError, match=r"counts of first\(\) must be an array of integer"):
         launch(result, result)
+
+
+@pytest.mark.parametrize(("width", "across"), [(250, 250), (260, 32)])
+def test_a_volume_gets_groups_of_one_row_unless_they_would_be_part_empty(check, width, across):
+    @ck.kernel
+    def note(out):
+        out[ck.global_id(0), ck.global_id(1), ck.global_id(2)] = ck.local_id(2)
+
+    out = np.zeros((2, 3, width), np.int32)
+    note.over(out.shape, device=check)(out)
+    assert (out == np.arange(width) % across).all()

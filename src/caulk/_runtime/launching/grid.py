@@ -93,6 +93,8 @@ def choose_group(size: Sizes, requested: Sizes | None, target: Target) -> Sizes:
         return (items,)
     # A few shapes only, since each is compiled separately.
     across = min(items, 4 if size[-1] <= 8 else target._policy.group_width)
+    if len(size) == 3 and target._policy.has_many_processors and 8 * (-size[-1] % items) <= size[-1]:
+        across = items  # a group's neighbours in a volume are mostly outside it, whatever its shape
     return (*(1,) * (len(size) - 2), items // across, across)
 
 
