@@ -76,7 +76,7 @@ def _launch_transposition(cluster: Cluster, out: Array, array_of: ArrayOf) -> bo
     view, runs, target = root.inputs[0], root.inputs[0].layout.runs(), out.device.target
     is_turned = len(runs) in (2, 3) and runs[-2][1] == 1 and min(runs[-2][0], runs[-1][0]) >= _SHORTEST_TURNED
     has_room = (
-        target._policy.has_fast_shared_memory and target.limits.shared_bytes >= view.dtype.itemsize << 13
+        target._policy.has_fast_shared_memory and target.limits.shared_bytes >= view.dtype.itemsize * 6144
     )
     place = out._layout.reshaped(tuple(size for size, _ in runs))
     if not (is_turned and has_room and place and view.base in cluster.reads and view.dtype.itemsize > 1):

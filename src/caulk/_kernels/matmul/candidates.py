@@ -264,6 +264,9 @@ def _with_arithmetic(problem: Problem, target: Target) -> Iterator[tuple[Multipl
         if stages == 2 and target._policy.has_many_registers and target.limits.subgroup_size == 32:
             yield ArithmeticMultiplier(192, 128, 16, dtype, 3, 2), stages
         yield ArithmeticMultiplier(64, 64, 32, dtype, 2, 1, 2), stages
+    if dtype == dtypes.FLOAT64 and Feature.FLOAT64 in target.features and target._policy.has_many_registers:
+        yield ArithmeticMultiplier(128, 64, 16, dtype, 2, 1), stages
+        yield ArithmeticMultiplier(64, 64, 16, dtype, 2, 1), stages
     yield ArithmeticMultiplier(64, 64, 16, dtype, 1, 1), stages
     yield ArithmeticMultiplier(32, 64, 32, dtype, 1, 1, 2), stages
     yield ArithmeticMultiplier(32, 32, 64, dtype, 1, 1, 4), stages

@@ -77,7 +77,8 @@ class ArithmeticMultiplier(Multiplier):
     @property
     def products_per_clock(self) -> float:
         reuse = self.blocks_down * self.blocks_across / (self.blocks_down + self.blocks_across)
-        return float((72 + 14 * reuse) / (self.dtype.itemsize / 4))
+        is_starved = self.dtype.itemsize >= 8 and self.blocks_down * self.blocks_across == 1  # of operands
+        return float((72 + 14 * reuse) / (self.dtype.itemsize / 4) / (1 + is_starved))
 
     @property
     def scratch_bytes(self) -> int:
