@@ -269,8 +269,6 @@ def judge(entry, run, sample):
     except Wrong:
         if is_random(partial(on, "cpu")):
             return "random"
-        if is_as_accurate(found, expected, on("cpu", in_float64)):
-            return "as accurate"
         if (unique := WITH_FREE_SIGNS.get(entry.full_name)) and run is not gradients:
             found, expected = (
                 [unique(*(x.cpu() for x in each)) for each in (results if run is out else [results])]
@@ -278,6 +276,8 @@ def judge(entry, run, sample):
             )
             compare(entry, found, expected, elements=True, may_be_on_cpu=True)
             return "equivalent"
+        if is_as_accurate(found, expected, on("cpu", in_float64)):
+            return "as accurate"
         raise
     return "agrees"
 

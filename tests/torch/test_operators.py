@@ -117,7 +117,7 @@ def test_a_singular_matrix_is_reported_and_its_solutions_are_not_finite():
 
 @pytest.mark.parametrize("name", ["linalg.eigh", "linalg.svd"])
 def test_vectors_are_the_cpus_but_for_their_signs(name):
-    assert verdict(name, "values", most=3) in ("agrees", "equivalent", "as accurate")
+    assert verdict(name, "values", most=3) in ("agrees", "equivalent")
     assert verdict(name, "gradients", most=3) in ("agrees", "as accurate")
 
 
