@@ -176,11 +176,12 @@ def move_tiles(
     if origins is not None and shift > 0:
         origins = tiling.read(order[row], tile, int32(0))
     totals, so_far = (tuple(table[row, at, digit] for digit in tiling.own_digits()) for at in (-1, tile))
-    start = tiling.sum_before(sum(totals))
+    offsets, start = shared(DIGITS, int32), tiling.sum_before(sum(totals))
+    for digit, total, count in zip(tiling.own_digits(), totals, so_far, strict=True):
+        offsets[digit], start = start + count, start + total
     staged, staged_order, ends = tiling.stage(elements, origins, shift)
-    offsets = shared(DIGITS, int32)
-    for digit, total, count, end in zip(tiling.own_digits(), totals, so_far, ends, strict=True):
-        offsets[digit], start = start + count - end, start + total
+    for digit, end in zip(tiling.own_digits(), ends, strict=True):
+        offsets[digit] -= end
     shared_barrier()
     for at in range(item_in_group(), min(tiling.length, keys.shape[1] - first), tiling.items):
         bits = staged[at]
