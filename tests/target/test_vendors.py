@@ -46,8 +46,12 @@ def test_the_library_does_not_spill_on_intel(choices):
     assert ": 0 spills" in _tool("check_spills.py", *choices.split())
 
 
-def test_intels_schedules_compute_rightly():
-    gpu = ck.device(support.require_device(support.SOFTWARE["lavapipe"]), "intel-arc")
+@pytest.mark.parametrize(
+    ("driver", "profile"),
+    [(support.SOFTWARE["lavapipe"], "intel-arc"), (support.WEBGPU["lavapipe"], "apple-m1")],
+)
+def test_the_medium_schedules_compute_rightly(driver, profile):
+    gpu = ck.device(support.require_device(driver), profile)
     q, k, v = np.random.default_rng(0).standard_normal((3, 1, 1, 70, 32), np.float32)
     scores = q @ k.mT / np.sqrt(32)
     np.testing.assert_allclose((gpu.array(q) @ gpu.array(k).mT).numpy() / np.sqrt(32), scores, atol=1e-5)

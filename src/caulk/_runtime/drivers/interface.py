@@ -45,10 +45,15 @@ VENDORS = {  # by their PCI or Khronos number
 
 
 def schedule_for(kind: Kind, vendor: str) -> Schedule:
-    """Intel's GPUs, large or small, have fast shared memory and few registers."""
+    """Intel's and Apple's GPUs have fast shared memory, and at most 128 registers for an item.
+
+    AMD's and NVIDIA's integrated GPUs are made of the same processors as their cards.
+    """
     if kind == "cpu":
         return "cpu"
-    return "medium" if vendor == "Intel" else "large" if kind == "gpu" else "small"
+    if vendor in ("Intel", "Apple"):
+        return "medium"
+    return "large" if kind == "gpu" or vendor in ("AMD", "NVIDIA") else "small"
 
 
 class OutOfMemoryError(DeviceError):
