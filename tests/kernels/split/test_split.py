@@ -7,6 +7,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+import scipy.linalg
 import split_cases
 import support
 
@@ -82,6 +83,16 @@ def test_only_the_doubted_elements_are_computed_again(doubts):
     b = np.eye(depth)[:, 1 : columns + 1]
     assert np.array_equal(split(lavapipe("pi5"), a, b), a @ b)
     assert doubts[0].numpy()[0, :2, :2].sum() == ((a @ b)[:64, :64] < 1).sum()
+
+
+def test_a_graded_matrix_is_factorised_without_help(doubts):
+    """The first update of a Gaussian elimination, with rows and columns scaled across 40 bits."""
+    random = np.random.default_rng(0)
+    scales = random.permutation(np.logspace(0, -12, 512))
+    _, lower, upper = scipy.linalg.lu(scales[:, None] * random.standard_normal((512, 512)) * scales)
+    a, b = lower[64:, :64], upper[:64, 64:]
+    assert split_cases.Exact(a, b, 10_000).errors(split(lavapipe("pi5"), a, b)).max() <= 64
+    assert not doubts[0].numpy().any()
 
 
 def test_float64_from_bytes(doubts):
