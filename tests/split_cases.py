@@ -80,13 +80,17 @@ def operands(case, m, n, k, dtype, **options):
 
 
 def with_specials(dtype):
-    """Every 32nd line holds something unusual, so that none is helped by its neighbour's being doubted."""
+    """Every 32nd line holds something unusual, so that none is helped by its neighbour's being doubted.
+
+    A term overflows, and so does a sum, but not in a way that depends on the order of adding.
+    """
     info, (a, b) = np.finfo(dtype), operands("normal", 7 * 32, 3 * 32, 131, dtype)
     a[0, 3], a[32, 130], a[64, :2] = np.inf, np.nan, (np.inf, -np.inf)
     a[96], a[97], a[98, 1:] = 0, -0.0, 0
     a[128] *= info.smallest_subnormal * 64
     a[160, 1:], a[160, 0] = 0, info.smallest_subnormal * 5
-    a[192] = info.max / 2
+    a[192:194], a[192, 4], a[193, 5:7] = 0, info.max / 2, info.max * 0.75
+    b[5:7] = np.cos(b[5:7] / 4)
     b[3, 1], b[0, 2], b[:, 3], b[:, 4] = 0, 0, 0, abs(b[:, 4])
     b[:, 32] *= 2.0 ** (info.maxexp - 30)
     b[7, 64] = -np.inf

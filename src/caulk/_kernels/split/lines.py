@@ -116,7 +116,7 @@ def _measure(line: Any, runs: Any, method: Any, format: Any) -> Any:
     extent = _Extent(uint32(0), uint32(0xFFFFFFFF), float32(0), float32(0))
     for run in runs:
         keys = tuple(size_key(each) for each in _read(line, run, method))
-        top, least = max(*keys), min(*(key - 1 for key in keys))
+        top, least = max(keys), min(tuple(key - 1 for key in keys))
         sizes = tuple(_magnitude(key, top, format) for key in keys)
         extent = _joined(extent, _Extent(top, least, sum(sizes), sum(x * x for x in sizes)), format)
     return extent

@@ -61,7 +61,8 @@ class Residues:
 
     @property
     def run(self) -> int:
-        return 16 // self.carrier.itemsize
+        """Words are for small GPUs, which have no registers for several elements' residues."""
+        return 1 if self.carrier == INT32 else 16
 
     @property
     def plane_count(self) -> int:
@@ -100,9 +101,8 @@ class Residues:
         digits = tuple(_digits(x, int32(scale)) for x in values)
         for plane, modulus in enumerate(self.moduli):
             residues = tuple(_residue(each, modulus) for each in digits)
-            if self.carrier.itemsize == 4:
-                for at, residue in enumerate(residues):
-                    planes[(plane, *place, run * self.run + at)] = residue
+            if self.run == 1:
+                planes[(plane, *place, run)] = residues[0]
             else:
                 words = tuple(_as_word(residues[at : at + 4]) for at in range(0, self.run, 4))
                 as_vectors(planes, uint32, 4)[(plane, *place, run)] = vector(*words)
