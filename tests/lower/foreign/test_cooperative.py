@@ -66,6 +66,23 @@ def test_a_product_whose_sizes_the_host_chooses(scope, optimised):
     np.testing.assert_array_equal(c, np.r_[1, 1, wanted.ravel()])
 
 
+def test_matrices_are_kept_only_at_a_size_that_the_units_take():
+    source = """layout(local_size_x = 32) in; layout(binding = 0) buffer X { float16_t a[]; };
+        layout(binding = 1) buffer Y { float c[]; };
+        void main() {
+            A(float16_t, 16, 16) x; B(float16_t, 16, 16) y;
+            coopMatLoad(x, a, 0, 16, ROWS); coopMatLoad(y, a, 0, 16, COLUMNS);
+            coopMatStore(coopMatMulAdd(x, y, C(float, 16, 16)(0)), c, 0, 16, ROWS);
+        }"""
+    original = glsl(f"{HEAD}#define SCOPE gl_ScopeSubgroup\n{source}", "vulkan1.3")
+    assert spirv.lower(original, "rx7900").code == original
+    assert spirv.lower(original, "intel-arc", assume=["CooperativeMatrixKHR"]).code == original
+    lowered("Workgroup", source, "rx7900")
+    a = rng.integers(-3, 4, (16, 16)).astype(np.float16)
+    c = results(lowered("Subgroup", source, "intel-arc"), [a, np.zeros(256, np.float32)])[1]
+    np.testing.assert_array_equal(c, (a @ a.T).ravel())
+
+
 def test_integers_are_extended_and_saturate_in_each_subgroup():
     source = """layout(local_size_x = 16) in;
         layout(binding = 0) buffer X { uint8_t a[]; };

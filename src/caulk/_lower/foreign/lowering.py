@@ -21,7 +21,7 @@ from caulk._lower.foreign.capabilities import (
     unrecorded_capabilities,
     without_unused_capabilities,
 )
-from caulk._lower.foreign.cooperative import MATRIX_CAPABILITIES, CooperativeLowering
+from caulk._lower.foreign.cooperative import MATRIX_CAPABILITIES, CooperativeLowering, has_misfit_matrices
 from caulk._lower.foreign.dot_products import DOT_CAPABILITIES, DotExpansion, has_emulated_dots
 from caulk._lower.foreign.pool import LoopGuard, PoolSpilling
 from caulk._lower.foreign.resources import check_limits, free_slot
@@ -84,7 +84,7 @@ def lower_for_pipeline(
 
 class _Foreign:
     def __init__(self, binary: Binary, target: Target, assumed: Set[str]) -> None:
-        self._binary, self._target = binary, target
+        self._binary, self._target, self._assumed = binary, target, assumed
         self._lacking = lacking_capabilities(binary.capabilities - assumed, target, _EMULATED)
         self._warnings = [
             f"capability {name} is left as it is: nothing records whether {target.name} has it"
@@ -113,7 +113,7 @@ class _Foreign:
             raise
         lowering = Lowering(without_unused_capabilities(module, contents_of(module)), target)
         others = [f"{name!r} ({model})" for name, model in stages_of(binary) if model != "GLCompute"]
-        needs_work = lowering.missing or self._is_oversized(lowering, settings)
+        needs_work = lowering.missing or self._is_oversized(lowering, settings) or self._lacks_units(lowering)
         if looks_acceptable and not needs_work and (others or not self._meets_fault(lowering)):
             check_limits(module, target)
             lowering.check()
@@ -133,6 +133,12 @@ class _Foreign:
 
     def _is_oversized(self, lowering: Lowering, settings: Mapping[int, Setting]) -> bool:
         return bool(oversized_parts(lowering.module, lowering.contents, self._target, settings))
+
+    def _lacks_units(self, lowering: Lowering) -> bool:
+        if Feature.COOPERATIVE_MATRIX in lowering.missing or self._lacking & MATRIX_CAPABILITIES:
+            return True
+        is_assumed = "CooperativeMatrixKHR" in self._assumed
+        return not is_assumed and has_misfit_matrices(lowering.contents, self._target)
 
     def _size_warnings(self, lowering: Lowering) -> list[str]:
         """A default is often a mere placeholder, so the constant stays the host's to set."""
@@ -175,7 +181,7 @@ class _Foreign:
         """Removes the forms that no Python kernel has, and so no emulation expects."""
         target = self._target
         self._freeze(lowering, settings)
-        if Feature.COOPERATIVE_MATRIX in lowering.missing or self._lacking & MATRIX_CAPABILITIES:
+        if self._lacks_units(lowering):
             matrices = CooperativeLowering(target)
             lowering.apply(matrices)
             lowering.take(without_unused_capabilities(lowering.module, lowering.contents))

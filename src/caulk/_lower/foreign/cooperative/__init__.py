@@ -4,6 +4,10 @@ The items of a matrix's scope are its team. They take its elements in turn, coun
 keeps its own in an array. Sizes stay open to specialisation, and a subgroup may have any size.
 """
 
-from caulk._lower.foreign.cooperative.lowering import MATRIX_CAPABILITIES, CooperativeLowering
+from caulk._lower.foreign.cooperative.lowering import (
+    MATRIX_CAPABILITIES,
+    CooperativeLowering,
+    has_misfit_matrices,
+)
 
-__all__ = ["MATRIX_CAPABILITIES", "CooperativeLowering"]
+__all__ = ["MATRIX_CAPABILITIES", "CooperativeLowering", "has_misfit_matrices"]

@@ -21,8 +21,8 @@ from caulk._ir.nodes import (
     pointer_type,
     root_of,
 )
-from caulk._ir.opcodes import opcode
-from caulk._ir.types import U32, Array, Float, Int, Type, width_of
+from caulk._ir.opcodes import GROUP_SCOPE, opcode
+from caulk._ir.types import U32, Array, Float, Int, Opaque, Type, width_of
 from caulk._lower.emulation.memory import Access, split_access
 from caulk._lower.foreign.capabilities import without_capabilities
 from caulk._lower.foreign.cooperative import tensors
@@ -40,6 +40,18 @@ _ALONG_ROWS, _ALONG_COLUMNS, _IN_SQUARES = 1, 2, 4
 _HAS_VIEW, _HAS_DECODER = 1, 2
 
 Span = tuple[Value, Value]  # a first index, and a count
+
+
+def has_misfit_matrices(contents: Contents, target: Target) -> bool:
+    """Whether a fixed scope or size is one that the target's units are known not to take."""
+    if not target.matrices or target._capabilities is None or {*target._capabilities} >= MATRIX_CAPABILITIES:
+        return False  # with the whole of NVIDIA's extension, any size will do
+    sizes = {size for m, n, k, *_ in target.matrices for size in ((m, k), (k, n), (m, n))}
+    for type in (each for each in contents.types if isinstance(each, Opaque) and is_matrix(each)):
+        scope, rows, columns = (getattr(each, "bits", None) for each in type.operands[1:4])
+        if scope == GROUP_SCOPE or (rows and columns and (rows, columns) not in sizes):
+            return True
+    return False
 
 
 class CooperativeLowering(Teams):
