@@ -18,7 +18,7 @@ from foreign_modules import (
 )
 from support import vendor_compile
 
-from caulk import spirv
+from caulk import CaulkError, spirv
 
 BUFFER = "layout(binding = 0) buffer B { uint b[]; };"
 WIDE = "#extension GL_EXT_shader_atomic_int64 : require\nlayout(binding = 0) buffer B { int64_t b[]; };"
@@ -94,6 +94,16 @@ def test_a_constant_is_frozen_where_no_value_would_fit():
     lowered = spirv.lower(glsl(BUFFER + source), "pi5")
     assert "constant 3 (int32 N) is frozen at its default, 9" in lowered.warnings[0]
     assert [each.id for each in spirv.inspect(lowered.code).spec_constants] == [4]
+
+
+def test_a_frozen_length_may_be_zero_but_not_negative():
+    source = """layout(constant_id = 0) const int N = 64; shared uint s[N / 32];
+        void main() { if (N >= 32) { s[b[0]] = 1; barrier(); } b[1] = N >= 32 ? s[0] : 7; }"""
+    code = spirv.lower(glsl(BUFFER + source), "pi5", spec={0: 8}).code
+    validate(code)
+    assert run(on("lavapipe"), code, [np.zeros(2, np.uint32)])[0][1] == 7
+    with pytest.raises(CaulkError, match="an array has -2 elements"):
+        spirv.lower(glsl(BUFFER + source), "pi5", spec={0: -64})
 
 
 def test_64_bit_atomics_are_exact_on_one_item():

@@ -212,6 +212,13 @@ class Freezing(Rewriter):
         self._prologue = prologue
         return lowered
 
+    def length(self, length: Any) -> Any:
+        """SPIR-V has no empty array, and no program can tell one from an array that it never touches."""
+        found = self.value(length) if isinstance(length, Value) else None
+        if isinstance(found, Constant) and getattr(found.type, "signed", False) and found.signed < 0:
+            raise InputError(f"with these specialisation constants, an array has {found.signed} elements")
+        return 1 if isinstance(found, Constant) and not found.bits else super().length(length)
+
     def variable(self, variable: Variable) -> Any:
         prologue, self._prologue = self._prologue, None
         copy = super().variable(variable)
