@@ -152,6 +152,9 @@ def test_the_moduli_suit_every_depth(name):
         ("sm_90a", "float32", "split", 4096, Halves),
         ("sm_90a", "float32", "split", 128, None),
         ("sm_90a", "float32", None, 4096, None),
+        ("sm_90a", "float32", "split", (8192, 384, 384), Halves),
+        ("sm_90a", "float32", "split", (512, 512, 8192), None),
+        ("sm_90a", "float64", "split", 4096, Residues),
         ("sm_90a", "float64", "split", 8192, Residues),
         ("sm_90a", "float64", "split", 512, None),
         ("sm_90a", "float16", "split", 4096, None),
@@ -163,6 +166,7 @@ def test_the_moduli_suit_every_depth(name):
     ],
 )
 def test_only_what_gains_is_split(name, dtype, precision, size, expected):
-    square = Operand(np.dtype(dtype), Layout.packed((size, size)))
-    problem = Problem(square, square, square, np.promote_types(dtype, "float32"), precision)
+    m, n, k = size if isinstance(size, tuple) else (size,) * 3
+    operands = (Operand(np.dtype(dtype), Layout.packed(shape)) for shape in ((m, k), (k, n), (m, n)))
+    problem = Problem(*operands, np.promote_types(dtype, "float32"), precision)
     assert type(planner.method_for(problem, ck.target(name))) is (expected or type(None))

@@ -17,7 +17,8 @@ from caulk._target import Feature, Target
 _DEEPEST = 49152  # within the margins of `guard`. The graph cuts a deeper product into several.
 _NARROWEST = 32  # of a product's three sizes
 _SMALLEST_EMULATED = 1 << 21  # multiplications
-_LEAST_GAIN = 1.1
+_LEAST_GAIN = 1.25  # by the estimates, which measure about a fifth kinder to splitting
+_CHECKING_BYTES = 4  # that could be moved while the guard checks one element
 
 
 def is_wanted(dtype: DType, precision: str | None, target: Target) -> bool:
@@ -55,4 +56,5 @@ def _clocks(method: Method, problem: Problem, target: Target) -> float:
     shapes = problem.a.layout.shape, problem.b.transposed.layout.shape
     moved = (2 * prod(each) * method.dtype.itemsize + bytes_of_planes(method, each) for each in shapes)
     splitting = sum(clocks_to_move(size, target) for size in moved)
-    return splitting + method.clocks(problem, target) + 2 * LAUNCH_CLOCKS
+    checking = clocks_to_move(_CHECKING_BYTES * prod(problem.out.layout.shape), target) + LAUNCH_CLOCKS
+    return splitting + checking + method.clocks(problem, target)
