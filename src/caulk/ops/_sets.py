@@ -154,8 +154,10 @@ def unique_values(x: ArrayLike, /) -> Array:
     may_be_marked = is_integer(array.dtype) and array.size >= _FEWEST_MARKED
     if may_be_marked and (found := _marked(array.ravel())) is not None:
         return found
-    ordered = operate(_ordered_values, array)
-    return Chosen(ordered, starts_run).of(ordered)
+    # With room for all, the device need not wait for the host to read the count.
+    padded, count = operate(lambda each: searching.run_starts(_ordered_values(each)), array)
+    values = padded[: count.item()]
+    return values if 2 * values.size >= padded.size else values.copy()
 
 
 def unique_counts(x: ArrayLike, /) -> UniqueCounts:

@@ -43,6 +43,16 @@ def true_positions(mask: Tensor, tallied: Tensor, count: int) -> Tensor:
     return call(launch, [ops.reshape(mask, (mask.size,)), tallied], [((count,), INT32)])[0]
 
 
+def run_starts(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The first of each run of equal elements of a vector, followed by anything; and how many there are."""
+
+    def launch(flat: Array, totals: Array, out: Array) -> None:
+        compaction.compact(compaction.starts_run, flat, totals, flat, out)
+
+    tallied = tally(x, compaction.starts_run)
+    return call(launch, [x, tallied], [(x.shape, x.dtype)])[0], tallied[-1]
+
+
 @func
 def _precedes(a: Number, b: Number) -> Number:
     return (a < b) | ((b != b) & (a == a))
