@@ -1,4 +1,4 @@
-"""Runs a small network through ncnn's Vulkan back end under `caulk exec`, in float32 and in float16.
+"""Runs a small network through ncnn's Vulkan back end under `caulk exec`, at three precisions.
 
 The results must be those of ncnn's CPU code, and every module that reached the driver must pass spirv-val.
 It needs PyPI's ncnn, which bypasses the layer if VK_DRIVER_FILES is set.
@@ -34,6 +34,7 @@ Softmax softmax 1 1 k l 0=1 1=1
 InnerProduct head 1 1 l out 0=10 1=1 2=640""".splitlines()
 WEIGHTS = (32, 27), (32, 288), (32, 9), (64, 32), (10, 64)  # of the layers that have any: outputs, inputs
 FLOAT32_FOLLOWS = bytes(4)
+TOLERANCES = {"float32": 1e-5, "float16 storage": 1e-2, "float16 arithmetic": 1e-2}
 
 
 def write_network(folder, random):
@@ -45,12 +46,13 @@ def write_network(folder, random):
             file.write(FLOAT32_FOLLOWS + weights.astype(np.float32).tobytes())
 
 
-def infer(folder, image, *, on_vulkan, in_half):
+def infer(folder, image, precision, *, on_vulkan):
     import ncnn
 
     net = ncnn.Net()
     net.opt.use_vulkan_compute, net.opt.use_bf16_storage = on_vulkan, False
-    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = in_half
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = precision != "float32"
+    net.opt.use_fp16_arithmetic = precision == "float16 arithmetic"
     if on_vulkan:
         net.set_vulkan_device(0)
     net.load_param(str(folder / "net.param"))
@@ -64,12 +66,10 @@ def compare(folder):
     random = np.random.default_rng(0)
     write_network(folder, random)
     image = random.standard_normal((3, 32, 32), np.float32)
-    expected = infer(folder, image, on_vulkan=False, in_half=False)
-    for in_half, tolerance in ((False, 1e-5), (True, 1e-2)):
-        error = abs(infer(folder, image, on_vulkan=True, in_half=in_half) - expected).max()
-        print(
-            f"float{16 if in_half else 32}: the error is {error:.1e} in {abs(expected).max():.2f}", flush=True
-        )
+    expected = infer(folder, image, "float32", on_vulkan=False)
+    for precision, tolerance in TOLERANCES.items():
+        error = abs(infer(folder, image, precision, on_vulkan=True) - expected).max()
+        print(f"{precision}: the error is {error:.1e} in {abs(expected).max():.2f}", flush=True)
         assert error < tolerance * abs(expected).max()
 
 
