@@ -73,6 +73,7 @@ def test_a_long_run_of_returns(native):
     assert x.tolist() == list(range(len(x)))
 
 
+@pytest.mark.webgpu("lavapipe")
 def test_the_deepest_branches_run(native):
     check(nested_branches(64), native)
 

@@ -12,6 +12,7 @@ from caulk._ir.opcodes import ends_in_jump
 from caulk._ir.rewrite import Rewriter
 
 _MOST_BRANCHES = 12
+_MOST_NESTED = 32  # so that the deepest kernel stays within the 127 braces that wgpu allows
 
 
 def _rejoins(node: Node) -> bool:
@@ -52,11 +53,13 @@ def crowded_branches(contents: Contents) -> set[If]:
 class Bypasses(Rewriter):
     def __init__(self, branches: set[If]) -> None:
         super().__init__()
-        self._branches = branches
+        self._branches, self._nested = branches, 0
 
     def branch(self, old: If) -> If:
+        if old not in self._branches or self._nested == _MOST_NESTED:
+            return super().branch(old)
+        self._nested += 1
         new = super().branch(old)
-        if old not in self._branches:
-            return new
+        self._nested -= 1
         group = self.coordinate("WorkgroupId")
         return If(self.builder.test("IEqual", group, group), [new], [])
