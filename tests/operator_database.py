@@ -30,7 +30,7 @@ def factored(u, values, vh):
     return values, product, u.mH @ u, vh @ vh.mH
 
 
-# As on CUDA, their vectors' signs are not the CPU's.
+# Their vectors' signs need not be the CPU's.
 WITH_FREE_SIGNS = {
     "linalg.eigh": lambda values, vectors: factored(vectors, values, vectors.mH),
     "linalg.svd": factored,

@@ -40,6 +40,7 @@ CASES = {
     ("values", "float16"): "cumsum frexp mul scatter_add softmax .conv2d",
     ("values", "complex64"): "abs angle fft.hfft index_put linalg.lu_solve sgn var vdot .pad.constant",
     ("out", "float32"): "add cat cumsum lu max.reduction_with_dim mm sort topk",
+    ("gradients", "complex64"): ".pad.replicate",
     ("out", "complex64"): "linalg.vector_norm",
     ("in-place", "float32"): "clamp cumsum index_put masked_scatter scatter_add tril",
     ("strided", "float32"): "bmm gather linalg.det sum topk .avg_pool2d .conv2d .layer_norm",

@@ -49,7 +49,7 @@ def _along(x: Tensor, axis: int, taps: Taps) -> Tensor:
     if count == 1 and (taps.weights == 1).all():
         is_same = np.array_equal(taps.positions[:, 0], np.arange(taps.size))
         return x if is_same else ops.take(x, positions[:, 0], axis)
-    x = converted(x, working_dtype(x.dtype) if dtypes.is_float(x.dtype) else dtypes.FLOAT32)
+    x = converted(x, working_dtype(x.dtype) if dtypes.is_inexact(x.dtype) else dtypes.FLOAT32)
     weights, after = ops.constant(taps.weights.astype(x.dtype)), [None] * (x.ndim - axis - 1)
 
     def term(tap: Any) -> Tensor:
