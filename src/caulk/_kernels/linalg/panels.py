@@ -24,14 +24,14 @@ _HELD_BYTES = 256  # in an item's registers
 _STRETCH = 64
 
 
-def panel_size(x: Array, most: int = 32) -> int:
+def panel_size(x: Array, *, holds_nothing_else: bool = False) -> int:
     """How many of its elements an item can hold."""
     target = x.device.target
     if _is_emulated(x):
         return 8
     if not target._policy.has_many_registers:
         return 8 if target._policy.in_lockstep else 16
-    return min(most, _HELD_BYTES // x.dtype.itemsize)
+    return min(32, _HELD_BYTES // x.dtype.itemsize) << holds_nothing_else
 
 
 def stretch_size(x: Array) -> int:

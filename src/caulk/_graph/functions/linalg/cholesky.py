@@ -10,7 +10,6 @@ from caulk._integers import ceil_div, round_up
 from caulk._kernels.linalg.panels import factor_rows, panel_size
 from caulk._runtime.array.array import Array
 
-_MOST_IN_PANEL = 64
 _STRIPS = 8  # of the whole. Halves would spend a third of the arithmetic below the diagonal.
 
 
@@ -35,7 +34,7 @@ def _less_earlier(rows: Tensor, done: Tensor) -> Tensor:
 
 def _launch(x: Array, out: Array) -> None:
     """The lower factor is the transpose's upper one, transposed. Neighbouring items read that one's rows."""
-    panel = panel_size(x, _MOST_IN_PANEL)
+    panel = panel_size(x, holds_nothing_else=True)
     if x.shape[1] <= panel:
         _factor(x.mT, out.mT, panel)
         return
