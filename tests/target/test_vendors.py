@@ -82,3 +82,13 @@ def test_rusticl_runs_software_float64_with_constants(script):
         assert ((gpu.array(x) * 2.5 + 1).numpy() == x * 2.5 + 1).all()
     """
     script(program, **support.rusticl_settings())
+
+
+def test_rusticl_finishes_a_deep_product(script):
+    """Debian 12's stops a kernel's loops after 65,535 iterations in all."""
+    program = """
+        x = np.arange(8 * 30_000, dtype=np.int32).reshape(8, -1) % 7
+        gpu = ck.device("opencl:rusticl")
+        assert ((gpu.array(x) @ gpu.array(x.T)).numpy() == x @ x.T).all()
+    """
+    script(program, **support.rusticl_settings())

@@ -24,7 +24,7 @@ from caulk._lang.tiles.multipliers import add_outer_product
 from caulk._lang.values import Buffer, Const, Number
 from caulk._runtime.array.array import Array
 from caulk._runtime.launching.kernel import kernel
-from caulk._target import Target
+from caulk._target import Feature, Target
 
 _VECTORS = 2  # across a panel, and so across the block that is kept in registers
 _SIZES = (192, 256, 128), (96, 128, 128), (48, 64, 64)  # a tile's most rows and columns, and a stretch
@@ -186,7 +186,7 @@ def blocked_product(
 def blocked_plan(problem: Problem, target: Target) -> BlockedPlan | None:
     dtype, (height, width) = problem.accumulator, problem.out.layout.shape[-2:]
     fitting = [each for each in _SIZES if (each[0] + each[2]) * each[1] * 4 <= target.limits.shared_bytes]
-    if not (target._has_simd and dtype.itemsize == 4 and fitting):
+    if not (target._has_simd and Feature.LONG_LOOPS in target.features and dtype.itemsize == 4 and fitting):
         return None
     lanes = target._vector_lanes if width > 16 else 8
     # Processors with vectors of 16 have 32 registers, and most others 16.
