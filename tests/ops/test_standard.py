@@ -113,6 +113,10 @@ def test_copies_are_made_or_refused_as_asked(check):
             call()
 
 
+def test_an_empty_vector_has_an_infinite_norm_of_negative_order(check):
+    assert ops.linalg.vector_norm(check.zeros((2, 0)), axis=1, ord=-1).tolist() == [np.inf] * 2
+
+
 def test_isin_of_any_dtype_and_inverted(check):
     """The reference takes only integers, and ignores `invert`."""
     x = np.array([[1, 1j, np.nan], [1 + 1j, -0.0, 1j]], np.complex64)

@@ -25,9 +25,10 @@ def _norm(x: Tensor, axes: tuple[int, ...], order: float) -> Tensor:
         terms = sizes if order else ops.astype(ops.apply("not_equal", x, 0), sizes.dtype)
         return ops.reduce_axes("add", terms, axes, keepdims=True)
     if not math.prod(x.shape[axis] for axis in axes):
-        if order < 0:
-            raise ValueError(f"an axis of size 0 has no norm of order {order}")
-        return ops.reduce_axes("add", sizes, axes, keepdims=True)
+        if order == -math.inf:
+            raise ValueError("an axis of size 0 has no least element")
+        zeros = ops.reduce_axes("add", sizes, axes, keepdims=True)
+        return zeros if order > 0 else zeros + math.inf
     extreme = ops.reduce_axes("maximum" if order > 0 else "minimum", sizes, axes, keepdims=True)
     if math.isinf(order):
         return extreme
