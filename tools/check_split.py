@@ -24,6 +24,7 @@ import support
 
 import caulk as ck
 from caulk._kernels.split import planner
+from caulk._kernels.split.redo import is_emulated
 from caulk._target import Feature
 from caulk._target.catalogue import profile_names
 
@@ -66,9 +67,11 @@ def worst_errors(device, dtype, depth):
 
 
 def has_ordinary_specials(device, dtype):
-    a, b = map(device.array, split_cases.with_specials(dtype))
-    found = ck.matmul(a, b, precision="split").numpy()
-    return split_cases.agree_on_specials(found, ck.matmul(a, b).numpy())
+    """Emulated float64 is alike under every profile, and a CPU takes minutes to compile its tiled product."""
+    factors, is_slow = split_cases.with_specials(dtype), device.spec not in support.gpu_specs()
+    plain = ck.device(device.spec, "minimal") if is_slow and is_emulated(dtype, device.target) else device
+    found = ck.matmul(*map(device.array, factors), precision="split").numpy()
+    return split_cases.agree_on_specials(found, ck.matmul(*map(plain.array, factors)).numpy())
 
 
 def results(device, depths):
