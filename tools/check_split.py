@@ -23,12 +23,14 @@ import split_cases
 import support
 
 import caulk as ck
+from caulk._graph.planning import fusion
 from caulk._kernels.split import planner
 from caulk._kernels.split.redo import is_emulated
 from caulk._target import Feature
 from caulk._target.catalogue import profile_names
 
 PROFILES = "native", *profile_names()
+RUSTICL = "opencl:llvmpipe"
 DEPTHS = 131, 1_000_000
 DEEP = 10_000
 FEW_LINES = 4  # of a deep product. A GPU gets each thrice, since it has other kernels for so few.
@@ -86,7 +88,7 @@ def results(device, depths):
 
 def fails_on_rusticl():
     """Which needs a process of its own."""
-    command = [sys.executable, *sys.argv, "--device", "opencl:llvmpipe"]
+    command = [sys.executable, *sys.argv, "--device", RUSTICL]
     return subprocess.run(command, env=os.environ | support.rusticl_settings(), check=False).returncode != 0
 
 
@@ -104,6 +106,8 @@ def main():
         print("solve {:.2g}  qr {:.2g}  orthogonality {:.2g}".format(*errors))
         sys.exit("failed" if max(errors) > 1e-14 else 0)
     planner.method_for = split_cases.method_however_small
+    if specs == [RUSTICL]:  # whose compiler takes over 10 GB for one kernel that adds a deep product's parts
+        fusion._MOST_NODES = 2
     for spec in specs:
         for name, device in devices(spec, options.profile or PROFILES):
             for text, has_passed in results(device, options.depth or DEPTHS):
