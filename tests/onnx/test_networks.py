@@ -49,7 +49,7 @@ def test_float16_is_all_that_is_stored_between_products(model_device, clusters):
     clusters.clear()
     (result,) = InferenceSession(NETWORK, device=model_device, precision="float16").run(None, FEEDS)
     assert result.dtype == np.float32 and np.abs(result - exact).max() < 2e-3 * np.abs(exact).max()
-    assert {array.dtype.name for _, stored, _ in clusters[:-2] for array in stored.values()} == {"float16"}
+    assert {array.dtype.name for _, stored, *_ in clusters[:-2] for array in stored.values()} == {"float16"}
 
 
 def test_float16_leaves_squares_and_outputs_alone(model_device):

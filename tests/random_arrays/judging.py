@@ -11,7 +11,8 @@ ANY_INFINITY = {"sin", "sinh"}  # nor for an infinity beside a NaN
 
 
 def _arrays(result):
-    return [np.from_dlpack(each) for each in (result if isinstance(result, tuple | list) else [result])]
+    results = result if isinstance(result, tuple | list) else [result]
+    return [np.from_dlpack(each, device="cpu") for each in results]
 
 
 def _expected_dtype(name, args, kwargs, at, dtype):

@@ -88,6 +88,9 @@ def test_a_large_gpus_plans_on_any_device(any_device, kind, case):
 @pytest.mark.units("sm_90a")
 @pytest.mark.parametrize("kind", ["bfloat16", "float32"])
 def test_unaligned_operands_and_results_are_repacked(unit, kind):
+    if not unit.target.matrices:
+        pytest.skip("only matrix units take this path")
+
     def repacking(plans):
         staged = [each for each in plans if isinstance(getattr(each, "inner", None), StagedPlan)]
         return [[each for each in staged if getattr(each, "pads_result", None) == (kind == "bfloat16")][-1]]

@@ -108,6 +108,8 @@ def test_float32_from_halves(doubts):
 
 @pytest.mark.units("sm_80")
 def test_float32_on_warps(doubts, unit):
+    if not unit.target.matrices:
+        pytest.skip("only matrix units take this path")
     check_cases(unit, doubts, np.float32, ["normal"])
 
 

@@ -59,6 +59,7 @@ class SecondExits(Rewriter):
 
     def nodes(self, nodes: Block) -> None:
         if id(nodes) in self._bodies:
+            self.builder.location = None  # or the line before the loop would seem to be in it
             group = self.coordinate("WorkgroupId")
             self.builder.break_if(self.builder.test("INotEqual", group, group))
         super().nodes(nodes)
