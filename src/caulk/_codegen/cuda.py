@@ -146,6 +146,12 @@ class CudaPrinter(CPrinter):
     def math_call(self, name: str, type: Type, arguments: list[str]) -> str:
         return f"{name}{'f' * (type is F32)}({', '.join(arguments)})"
 
+    def _scalar(self, instruction: Instruction, texts: list[str]) -> str:
+        if instruction.op == "GLSL.Fma" and lanes_of(instruction.type) > 1:
+            # NVRTC fuses these itself. Its time grows with the square of the calls, and a tile has thousands.
+            return "{} * {} + {}".format(*texts)
+        return super()._scalar(instruction, texts)
+
     def atomic_function(self, operation: str, width: int) -> str:
         return "atomic" + _ATOMICS.get(operation, operation)
 
@@ -153,13 +159,6 @@ class CudaPrinter(CPrinter):
         op, operands = instruction.op, instruction.operands
         if op in _WARP_FUNCTIONS:
             return _WARP_FUNCTIONS[op].format(*map(self.text, operands[1:]))
-        if op == "GLSL.Fma" and lanes_of(instruction.type) > 1:
-            # NVRTC fuses these itself. Its time grows with the square of the calls, and a tile has thousands.
-            lanes = (
-                [self.lane(self.text(each), at) for each in operands]
-                for at in range(lanes_of(instruction.type))
-            )
-            return self.make_vector(instruction.type, ["{} * {} + {}".format(*each) for each in lanes])
         if opcode(op).feature in PTX_FEATURES:
             return inline_assembly(instruction, self.text, self.type)
         return {"ControlBarrier": "__syncthreads()", "MemoryBarrier": "__threadfence()"}.get(op)

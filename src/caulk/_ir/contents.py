@@ -30,6 +30,10 @@ class Contents:
     types: list[Type] = field(default_factory=list)
     has_loops: bool = False
 
+    def loops(self) -> list[Loop]:
+        nodes = (node for function in self.functions if self.has_loops for node in walk(function.body))
+        return [node for node in nodes if isinstance(node, Loop)]
+
     def variables_in(self, storage: str) -> list[Variable]:
         return [each for each in self.variables if each.type.storage == storage]
 

@@ -43,9 +43,7 @@ class Captures:
 
     def name(self, source: Source, name: str) -> Any:
         """`MISSING` for one that is not defined."""
-        if source.is_library and not source.function.__closure__:
-            value = frozen(source.function.__globals__.get(name, MISSING))
-        elif source.is_library:
+        if source.is_library:
             value = frozen(present_value(source.function, name))
         else:
             place, _ = locate(source.function, name)

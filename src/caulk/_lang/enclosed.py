@@ -148,7 +148,9 @@ def outer_names(function: FunctionType, source: Source | None = None) -> list[st
 
 def present_value(function: FunctionType, name: str) -> Any:
     """An outer name's value, or `MISSING`. Python's built-in names are not looked for."""
-    return _value_of(locate(function, name)[1])
+    if name in function.__code__.co_freevars:
+        return _value_of(locate(function, name)[1])
+    return function.__globals__.get(name, MISSING)
 
 
 class Search:

@@ -189,10 +189,7 @@ class Expressions(Flow, ABC):
             return broadcast(partial(self.attribute, node=node), owner)
         if isinstance(owner, Tile):
             return tile_builtins.attribute(self.context, owner, node.attr)
-        if (
-            isinstance(owner, tuple | type)
-            and (found := methods.class_function(owner, node.attr)) is not None
-        ):
+        if (found := methods.class_function(owner, node.attr)) is not None:
             return found
         if is_number(owner) and (found := self._of_number(owner, node.attr)) is not None:
             return found

@@ -28,9 +28,9 @@ from caulk._lang.values import (
     is_weak_float,
 )
 from caulk._lang.vectors import as_small, broadcast, is_small, product
+from caulk._lang.weak_ops import is_on_device
 
 _DIVISIONS = ("//", "%", ">>")  # which an operand's high bits reach the low bits of
-_ON_DEVICE = Typed, WeakInt, WeakFloat
 _LONGEST_PRODUCT = 4  # a float power above this goes through pow, which is more accurate
 
 
@@ -213,7 +213,7 @@ def _require_fit(context: Context, number: WeakInt, dtype: DType) -> None:
 
 
 def _weak_binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
-    if not isinstance(a, _ON_DEVICE) and not isinstance(b, _ON_DEVICE):
+    if not is_on_device(a) and not is_on_device(b):
         return weak_ops.before_launch(context, symbol, a, b)
     if symbol == "**" and is_static(b) and (is_weak_float(a) or is_weak_float(b) or b < 0):
         return as_weak_floats(context, (a,), lambda x: binary(context, symbol, x, b))

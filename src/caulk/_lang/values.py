@@ -190,8 +190,7 @@ def at_launch(value: Any) -> Any:
 
 
 def is_weak_float(value: Any) -> bool:
-    kind = type(value.value if type(value) is Host else value)
-    return kind is float or kind is WeakFloat
+    return type(at_launch(value)) in (float, WeakFloat)
 
 
 def is_complex(value: Any) -> bool:

@@ -38,7 +38,7 @@ _LOW_BITS_SUFFICE = ("+", "-", "*", "&", "|", "^")
 
 
 def is_on_device(value: Any) -> bool:
-    return isinstance(value, WeakInt | WeakFloat)
+    return isinstance(value, (Typed, WeakInt, WeakFloat))
 
 
 def before_launch(context: Context, symbol: str, a: Any, b: Any) -> Any:

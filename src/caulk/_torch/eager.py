@@ -17,6 +17,7 @@ from caulk._system.lru import LruCache
 from caulk._torch import devices, private, rules
 from caulk._torch.dtypes import caulk_dtype
 from caulk._torch.fallback import refuse_or_fall_back
+from caulk._torch.layouts import changes_signs
 from caulk._torch.private import NAME, Operator
 from caulk._torch.programs import Builder, Program
 from caulk._torch.storage import Form, shared_array
@@ -136,7 +137,7 @@ def _is_elsewhere(given: Any) -> bool:
 
 
 def _is_unresolved(given: Any) -> bool:
-    return isinstance(given, _Tensor) and given.device.type == NAME and (given.is_conj() or given.is_neg())
+    return isinstance(given, _Tensor) and given.device.type == NAME and changes_signs(given)
 
 
 def _with_operands_resolved(op: Operator, call: _Call) -> Any:

@@ -1,10 +1,15 @@
-"""The order in which a tensor's axes lie in memory."""
+"""How a tensor's elements lie in memory."""
 
 from collections.abc import Sequence
 
 import torch
 
 from caulk._runtime.layout import Layout, Sizes
+
+
+def changes_signs(tensor: torch.Tensor) -> bool:
+    """Whether it is a view that stands for the negative or the conjugate of its memory."""
+    return bool(tensor.is_conj() or tensor.is_neg())
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:

@@ -16,7 +16,7 @@ from caulk._runtime.plans.slots import Group, slots_for
 from caulk._runtime.submission.queue import Slot
 from caulk._torch import generators, private
 from caulk._torch.dtypes import caulk_dtype
-from caulk._torch.layouts import densified, layout_of
+from caulk._torch.layouts import changes_signs, densified, layout_of
 from caulk._torch.tracer import Tracer, contents_of, stand_in_for, value_of
 
 _MOST_SEEDS = 1 << 16
@@ -49,7 +49,7 @@ class Builder:
     def output(self, stand_in: torch.Tensor) -> Output:
         """With the stand-in's own strides, and sharing memory with what it shares storage with."""
         contents, dtype = contents_of(stand_in), caulk_dtype(stand_in.dtype)
-        if contents is None or not stand_in.numel() or stand_in.is_conj() or stand_in.is_neg():
+        if contents is None or not stand_in.numel() or changes_signs(stand_in):
             return self.copied_output(stand_in)
         if contents.source is not None:
             return Output(contents.source, True, dtype, layout_of(stand_in))

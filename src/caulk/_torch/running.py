@@ -11,6 +11,7 @@ from caulk._runtime.array.importing import from_dlpack
 from caulk._runtime.layout import Layout
 from caulk._torch import devices, transfers
 from caulk._torch.dtypes import TORCH_DTYPES
+from caulk._torch.layouts import changes_signs
 from caulk._torch.private import NAME
 from caulk._torch.programs import Output, Program
 from caulk._torch.storage import form_of, new_storage, shared_array
@@ -44,8 +45,7 @@ def _delivered(array: Array, place: torch.device) -> torch.Tensor:
 
 
 def _is_as_seen(tensor: torch.Tensor, array: Array, place: torch.device) -> bool:
-    is_resolved = not (tensor.is_conj() or tensor.is_neg())
-    return bool(tensor.device == place and tensor.stride() == array._strides and is_resolved)
+    return bool(tensor.device == place and tensor.stride() == array._strides and not changes_signs(tensor))
 
 
 def _advanced(output: Output, size: int) -> Layout:

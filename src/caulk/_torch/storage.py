@@ -14,6 +14,7 @@ from caulk._runtime.layout import MOST_ELEMENTS, Layout, Sizes
 from caulk._runtime.submission.pool import Allocation
 from caulk._torch import devices, private
 from caulk._torch.dtypes import TORCH_DTYPES, caulk_dtype
+from caulk._torch.layouts import changes_signs
 
 # PyTorch tells storages apart by their addresses, which not every driver has. These are never dereferenced.
 _SPAN_BITS = 36
@@ -118,7 +119,7 @@ def _like(device: Device, dtype: torch.dtype, shape: Sizes, strides: Sizes, offs
 
 def shared_array(tensor: torch.Tensor) -> Array | None:
     """None on another kind of device, and for a view that negates or conjugates its memory."""
-    if (backing := backing_of(tensor)) is None or tensor.is_conj() or tensor.is_neg():
+    if (backing := backing_of(tensor)) is None or changes_signs(tensor):
         return None
     like = _like(backing.device, tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset())
     return like._on(backing.allocation)
@@ -128,7 +129,7 @@ def own_array(tensor: torch.Tensor) -> Array | None:
     """The same for any tensor that a user may have."""
     if tensor.device.type != private.NAME:
         return None
-    if tensor.is_conj() or tensor.is_neg():
+    if changes_signs(tensor):
         raise ValueError("this view's memory has other signs than its elements; use its .clone()")
     if (array := shared_array(tensor) if private.has_memory(tensor) else None) is None:
         raise ValueError(

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from caulk._runtime.array.array import Array
 from caulk._runtime.array.device import Device
 from caulk._torch.dtypes import TORCH_DTYPES, caulk_dtype
-from caulk._torch.layouts import densified, layout_of, memory_order
+from caulk._torch.layouts import changes_signs, densified, layout_of, memory_order
 from caulk._torch.private import aten
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether its bytes are its elements, in order."""
-    return bool(tensor.is_contiguous() and not (tensor.is_neg() or tensor.is_conj()))
+    return bool(tensor.is_contiguous() and not changes_signs(tensor))
 
 
 def resolved(tensor: torch.Tensor) -> torch.Tensor:

@@ -8,7 +8,7 @@ starts with one more exit, on `x != x`, which SwiftShader keeps and other driver
 from collections.abc import Iterator
 
 from caulk._ir.contents import Contents
-from caulk._ir.nodes import Block, Function, Instruction, Loop, Variable, blocks_of, walk
+from caulk._ir.nodes import Block, Function, Instruction, Loop, Variable, blocks_of
 from caulk._ir.opcodes import ends_in_jump, opcode
 from caulk._ir.rewrite import Rewriter
 from caulk._spirv.escapes import carry_escaping_values
@@ -42,8 +42,7 @@ def _loads_before_leaving(loop: Loop) -> bool:
 
 
 def loops_that_load_first(contents: Contents) -> list[Loop]:
-    nodes = (node for function in contents.functions if contents.has_loops for node in walk(function.body))
-    return [node for node in nodes if isinstance(node, Loop) and _loads_before_leaving(node)]
+    return list(filter(_loads_before_leaving, contents.loops()))
 
 
 class SecondExits(Rewriter):

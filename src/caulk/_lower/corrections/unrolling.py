@@ -7,7 +7,7 @@ each operation for one instruction, and not for a call of an emulation's routine
 from collections.abc import Collection
 
 from caulk._ir.contents import Contents
-from caulk._ir.nodes import Loop, walk
+from caulk._ir.nodes import walk
 from caulk._ir.opcodes import DONT_UNROLL, UNROLL
 from caulk._target import Feature
 
@@ -17,8 +17,7 @@ _BY_ROUTINES = {Feature.FLOAT16, Feature.BFLOAT16, Feature.FLOAT64, Feature.INT6
 def limit_unrolling(contents: Contents, emulated: Collection[Feature]) -> None:
     """Works in place."""
     has_grown = not _BY_ROUTINES.isdisjoint(emulated)
-    nodes = (node for function in contents.functions if contents.has_loops for node in walk(function.body))
-    for loop in (node for node in nodes if isinstance(node, Loop)):
+    for loop in contents.loops():
         has_barrier = any(getattr(node, "op", "") == "ControlBarrier" for node in walk([loop]))
         if has_barrier or (has_grown and loop.control[0] & UNROLL):
             loop.control = (DONT_UNROLL,)
